@@ -56,6 +56,8 @@ class Request:
     eos_ids: frozenset[int] = frozenset()
     stop_token_ids: frozenset[int] = frozenset()
     stop_strings: tuple[str, ...] = ()
+    suppressed_ids: frozenset[int] = frozenset()
+    suppressed_first_ids: frozenset[int] = frozenset()
     sampling: Sampling = Sampling()
     logprobs: int | None = None
     priority: int = 0

@@ -96,12 +96,23 @@ class Sequence:
     def _may_stop(self) -> bool:
         return self.answered >= self.request.min_tokens
 
+    @property
+    def _banned(self) -> frozenset[int]:
+        banned = self.request.suppressed_ids
+        if not self.answered:
+            banned |= self.request.suppressed_first_ids
+        return banned if self._may_stop else banned | self.stops
+
     def _draw(self, logits: Logits) -> tuple[Token | None, Ending | None]:
-        request, stops = self.request, self.stops
+        request, stops, banned = self.request, self.stops, self._banned
         allowed = self.guide.allowed_ids(stops) if self.guide else None
         if allowed is not None and not len(allowed):
             return None, self._stopped_by(None)
-        banned = () if self._may_stop else stops
+        choices = range(len(logits)) if allowed is None else allowed
+        if len(choices) <= len(banned) and banned.issuperset(choices):
+            if self.guide and self.guide.outcome:
+                return None, self._stopped_by(None)
+            return None, Ending(StopReason.ERROR, error="the model suppresses every token that may come next")
         token_id = self._sampler.choose(logits, self._history, self.answered, banned, allowed)
         if token_id in stops:
             return None, self._stopped_by(token_id)

@@ -9,7 +9,7 @@ from lastword.core.embedding import EmbeddingRequest
 from lastword.core.errors import Reason, Refusal
 from lastword.core.events import Embedded, Ending, Event, StopReason
 from lastword.serving.call import Call
-from lastword.serving.model import Model
+from lastword.serving.model import Embedder, Model
 from lastword.serving.stream import Response, Stream, stop_reason
 from lastword.v1 import inference_pb2 as pb
 
@@ -65,8 +65,9 @@ class VectorStream(_EmbeddingStream[pb.EmbedResponse]):
 
 
 class ScoreStream(_EmbeddingStream[pb.RerankResponse]):
-    def __init__(self, request: EmbeddingRequest, call: Call, top_n: int | None) -> None:
+    def __init__(self, request: EmbeddingRequest, model: Embedder, call: Call, top_n: int | None) -> None:
         super().__init__(request, call)
+        self._activation = model.score_activation
         self._top_n = top_n
 
     def _has_unsent(self) -> bool:
@@ -81,9 +82,11 @@ class ScoreStream(_EmbeddingStream[pb.RerankResponse]):
             raise Refusal(Reason.DRAINING, "the server shut down before it had every score: retry on another")
         if ending.reason is StopReason.ERROR:
             raise Refusal(Reason.STEP_FAILED, ending.error)
-        ranked = sorted(self._vectors, key=lambda scored: -scored[1][0])[: self._top_n]
+        # A sigmoid gives every large logit the score 1, so the logits set the order.
+        logits = np.concatenate([vector for _, vector in self._vectors])
+        ranked, scores = np.argsort(-logits, kind="stable")[: self._top_n], self._activation(logits)
         return pb.RerankResponse(
-            results=[pb.RerankResult(index=index, score=vector[0]) for index, vector in ranked],
+            results=[pb.RerankResult(index=index, score=scores[index]) for index in ranked],
             usage=self.call.usage,
             model=self.call.model,
             model_version=self.call.model_version,

@@ -2,9 +2,11 @@
 
 import enum
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from lastword.core.requests import Sampling
+from lastword.engine.encoder import Floats
 from lastword.text.chat_template import ChatTemplate
 from lastword.text.embedding_inputs import EmbeddingInputs
 from lastword.text.guides import Guides
@@ -51,6 +53,12 @@ class Generator(Model):
     eos_ids: frozenset[int]
     default_sampling: Sampling
     default_max_tokens: int
+    default_min_tokens: int = 0
+    default_stop: tuple[str, ...] = ()
+    suppressed_ids: frozenset[int] = frozenset()
+    """Never drawn. Like every id here, they must be in the vocabulary."""
+    suppressed_first_ids: frozenset[int] = frozenset()
+    """Never drawn as an answer's first token."""
     cache_bytes_per_token: int
     cache_token_capacity: int
 
@@ -66,8 +74,10 @@ class Generator(Model):
 
 @dataclass(frozen=True, kw_only=True)
 class Embedder(Model):
-    """A cross-encoder is one too, whose vectors are scores."""
+    """A cross-encoder is one too, whose vectors are logits."""
 
     inputs: EmbeddingInputs
     dimensions: int
     normalize: bool
+    score_activation: Callable[[Floats], Floats] = lambda logits: logits
+    """From a cross-encoder's logits [documents] to its scores."""

@@ -53,10 +53,12 @@ def validate(asked: pb.GenerateRequest, model: Generator, key_digest: bytes) -> 
     guide, markup = constrain(asked, tools, prompt.token_ids, model)
     return Request(
         max_tokens=max_tokens,
-        min_tokens=asked.min_tokens,
+        min_tokens=asked.min_tokens or min(model.default_min_tokens, max_tokens),
         eos_ids=_eos_ids(asked, model),
         stop_token_ids=frozenset(asked.stop_token_ids),
-        stop_strings=tuple(asked.stop),
+        stop_strings=tuple(asked.stop) or model.default_stop,
+        suppressed_ids=model.suppressed_ids,
+        suppressed_first_ids=model.suppressed_first_ids,
         sampling=sampling,
         logprobs=asked.logprobs if asked.HasField("logprobs") else None,
         priority=asked.priority,
