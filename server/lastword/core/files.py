@@ -1,9 +1,10 @@
 """Reads the small files of a model as people save them, with errors that name the file."""
 
-import codecs
 import json
 from pathlib import Path
 from typing import Any
+
+import webencodings
 
 from lastword.core.errors import ModelError
 
@@ -21,9 +22,9 @@ def check_not_lfs_pointer(path: Path) -> None:
 
 
 def decode_text(data: bytes) -> str:
-    """UTF-8, or UTF-16 as Windows writes it. Drops a byte-order mark and makes newlines plain."""
-    is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    return data.decode("utf-16" if is_utf16 else "utf-8-sig").replace("\r\n", "\n").replace("\r", "\n")
+    """UTF-8, unless a byte-order mark says otherwise. Makes newlines plain."""
+    text, _ = webencodings.decode(data, "utf-8", errors="strict")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def read_text(path: Path) -> str:

@@ -18,6 +18,7 @@ from lastword.engine.engine import Engine
 from lastword.engine.scheduler import Limits
 from lastword.kernels import Kernels
 from lastword.kernels.drawing import CompiledDraw
+from lastword.modelfiles.digests import Digests
 from lastword.repository.config import Config
 from lastword.repository.defaults import read_context_length, read_default_sampling, read_eos_ids
 from lastword.repository.embedding_settings import (
@@ -25,7 +26,7 @@ from lastword.repository.embedding_settings import (
     embedding_files,
     read_embedding_settings,
 )
-from lastword.repository.fingerprint import Fingerprinter
+from lastword.repository.fingerprint import TEXT_FILES, decoder_settings, encoder_settings, fingerprint
 from lastword.runtime.devices import PROVIDERS
 from lastword.runtime.encoder import GraphEncoder, is_decoder
 from lastword.runtime.load import CacheBudget, LoadedDecoder, graph_files, load_decoder
@@ -38,8 +39,6 @@ from lastword.text.tokenizer import Tokenizer
 from lastword.text.vocabulary import Vocabulary
 
 log = logging.getLogger(__name__)
-
-_TEXT_FILES = ("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja")
 
 Loaded = tuple[Model, Steppable]
 
@@ -56,6 +55,7 @@ def load_version(folder: Path, config: Config, hardware: Hardware) -> list[Loade
     """Gives a model and an engine for each task that the version can do."""
     loader = _Loader(folder, config, hardware)
     loaded = loader.decoder() if is_decoder(folder / config.graph_file) else [loader.encoder()]
+    loader.digests.check()
     return_freed_memory()
     return loaded
 
@@ -64,6 +64,8 @@ class _Loader:
     def __init__(self, folder: Path, config: Config, hardware: Hardware) -> None:
         self._folder = folder
         self._graph = folder / config.graph_file
+        self._graph_files = graph_files(self._graph)
+        self.digests = Digests(folder, self._graph_files)
         self._config = config
         self._kernels = hardware.kernels
         self._device = config.device or hardware.device
@@ -81,8 +83,8 @@ class _Loader:
 
     def decoder(self) -> list[Loaded]:
         folder, config = self._folder, self._config
-        files = [*graph_files(self._graph), *(folder / name for name in _TEXT_FILES)]
-        fingerprinter = Fingerprinter(files + (embedding_files(folder) if config.pooling else []))
+        files = [*self._graph_files, *(folder / name for name in TEXT_FILES)]
+        files += embedding_files(folder) if config.pooling else []
         budget = CacheBudget(read_context_length(folder, config.context_length), config.kv_cache_megabytes)
         sampling, tokenizer = read_default_sampling(folder), Tokenizer(folder / "tokenizer.json")
         chat_template = read_chat_template(folder, tokenizer)
@@ -96,17 +98,10 @@ class _Loader:
 
         context_length = self._usable_context(budget.context_length, loaded)
         eos_ids = read_eos_ids(folder, tokenizer, loaded.signature.vocabulary)
-        settings = (
-            sampling,
-            sorted(eos_ids),
-            context_length,
-            config.default_max_tokens,
-            config.pooling,
-            config.prompts,
-        )
+        settings = decoder_settings(config, sampling, eos_ids, context_length, config.default_max_tokens)
         model = Generator(
             **self._identity,
-            fingerprint=fingerprinter.with_settings(*settings),
+            fingerprint=fingerprint(self.digests, files, settings, {}),
             weight_bytes=loaded.weight_bytes,
             kernels=loaded.kernels,
             reproducible=loaded.reproducible,
@@ -138,12 +133,12 @@ class _Loader:
 
     def encoder(self) -> Loaded:
         config = self._config
-        fingerprinter = Fingerprinter([*graph_files(self._graph), *embedding_files(self._folder)])
+        files = [*self._graph_files, *embedding_files(self._folder)]
         kernels = self._kernels if self._device == "cpu" else None
         encoder = GraphEncoder(self._graph, kernels=kernels, **self._placement)
-        fingerprint = fingerprinter.with_settings(config.pooling, config.prompts, config.context_length)
+        identity = fingerprint(self.digests, files, encoder_settings(config), {})
         task = Task.RERANK if encoder.is_cross_encoder else Task.EMBED
-        facts = {"fingerprint": fingerprint, "weight_bytes": encoder.weight_bytes, "kernels": encoder.kernels}
+        facts = {"fingerprint": identity, "weight_bytes": encoder.weight_bytes, "kernels": encoder.kernels}
         return self._embedder(encoder, task, config.context_length, **facts)
 
     def _embedder(self, encoder: Encoder, task: Task, context_length: int | None, **facts: Any) -> Loaded:

@@ -1,0 +1,115 @@
+"""What releases have promised to keep. A change to a value here is a decision, and goes in the changelog.
+
+The weights and the tokenizer are spelt out, so that no new release of NumPy or tokenizers can move them.
+Matmuls at fp32 run on stock kernels, whose last bits depend on the CPU, so those logits are not pinned.
+"""
+
+import hashlib
+
+import numpy as np
+import pytest
+
+from lastword.convert.pull import pull
+from lastword.repository.config import Config
+from lastword.repository.loading import Hardware, load_version
+from tests.support.decoders import load, logits_after
+from tests.support.encoders import bert_tensors, write_bert, write_json, write_modules
+from tests.support.tiny import FAMILIES, LLAMA, llama_tensors, write_checkpoint
+
+SAMPLED = {"temperature": 1, "top_k": 20, "top_p": 0.95, "repetition_penalty": 1.05, "eos_token_id": [9, 7]}
+TOKENIZER = """{"model": {"type": "WordLevel", "vocab": {"<s>": 1, "a": 2}, "unk_token": "a"},
+"added_tokens": [{"id": 1, "content": "<s>", "special": true, "normalized": false,
+                  "single_word": false, "lstrip": false, "rstrip": false}]}"""
+PROMPTS = (("passage", "d'e "), ("query", "é: "))
+
+FINGERPRINTS = {
+    ("generate", "int8"): "ed2caebb7b2ad30c9ab47fbed170d1e0",
+    ("generate", "int4"): "78e2ae9e80fd5baeee26e593bb9cf931",
+    ("generate", "fp16"): "851cf31fd146e27ada41a7dcf4412bcf",
+    ("generate", "fp32"): "698ebb1751001d70a1c15b2167cf7990",
+    ("chat", "int8"): "ea639a352a9c3173959759c0062adb84",
+    ("generate and embed", "int8"): "209e81c5c0eb93697fdba60704e937dd",
+    ("embed", "int8"): "37dc0c81bd8e7b8aaf2a5b71c35082fa",
+    ("embed", "fp16"): "b8ea3a424018d0e9c1f534a2034042d0",
+    ("embed", "fp32"): "3c369a0f30312d14c0337653283b2b3a",
+    ("embed with settings", "fp32"): "35b69b7d69bd72cdd84e42f9ac57001f",
+    ("rerank", "int8"): "750082882f7eea7e9aba33435d2588ac",
+    ("rerank", "fp16"): "d90b732fbf57e81e364dc9f9acb5d0e7",
+    ("rerank", "fp32"): "92d387d6282e2ec29bc5b8c66a975b34",
+}
+
+LOGITS = {
+    ("llama", "int8"): "78fbfc0a08b57606",
+    ("llama", "int4"): "5f939e24c3e02f58",
+    ("llama", "fp16"): "7c38fe8a99f1b751",
+    ("gemma3", "int8"): "1c7c63a2c68dfdce",
+}
+
+
+def fixed(tensors):
+    def fractions(name, shape):
+        data = hashlib.shake_256(name.encode()).digest(2 * int(np.prod(shape)))
+        return np.frombuffer(data, "<i2").reshape(shape) / np.float32(2**17)
+
+    return {name: fractions(name, tensor.shape) + ("norm" in name) for name, tensor in tensors.items()}
+
+
+def decoder(folder, family="llama"):
+    return write_checkpoint(
+        folder, tensors=fixed(llama_tensors(LLAMA | FAMILIES[family])), **FAMILIES[family]
+    )
+
+
+def chat(folder):
+    write_json(decoder(folder) / "generation_config.json", SAMPLED)
+    write_json(folder / "tokenizer_config.json", {"eos_token": "<s>"})
+    write_json(folder / "special_tokens_map.json", {"bos_token": "<s>"})
+    (folder / "chat_template.jinja").write_text("{% for m in messages %}{{ m.content }}{% endfor %}")
+    return folder
+
+
+def embedder(folder):
+    write_modules(folder, ("Pooling", {"pooling_mode_cls_token": True}), ("Normalize", None))
+    return write_bert(folder, tensors=fixed(bert_tensors()))
+
+
+def reranker(folder):
+    return write_bert(folder, tensors=fixed(bert_tensors()), cross=True)
+
+
+MODELS = {
+    "generate": (decoder, Config()),
+    "chat": (chat, Config(context_length=100, default_max_tokens=7)),
+    "generate and embed": (decoder, Config(pooling="last_token", prompts=PROMPTS)),
+    "embed": (embedder, Config()),
+    "embed with settings": (embedder, Config(pooling="mean", prompts=PROMPTS[:1], context_length=20)),
+    "rerank": (reranker, Config()),
+}
+
+
+def fingerprints(tmp_path, kernels, name, precision):
+    write, config = MODELS[name]
+    source = write(tmp_path / "source")
+    (source / "tokenizer.json").write_text(TOKENIZER)
+    folder = pull(str(source), tmp_path / "model", precision=precision)
+    return {model.fingerprint for model, _ in load_version(folder, config, Hardware("cpu", 1, kernels))}
+
+
+def logits_digest(tmp_path, kernels, family, precision):
+    folder = pull(str(decoder(tmp_path / "source", family)), tmp_path / "model", precision=precision)
+    logits = logits_after(load(folder, kernels).decoder, list(range(3, 301, 7)), [1, 20, 21, 43])
+    assert np.isfinite(logits).all()
+    return hashlib.sha256(logits.tobytes()).hexdigest()[:16]
+
+
+@pytest.mark.parametrize("compiled", [True, False], ids=["our operators", "stock kernels"])
+@pytest.mark.parametrize(("name", "precision"), FINGERPRINTS)
+def test_a_fingerprint_is_the_released_one(tmp_path, kernels, name, precision, compiled):
+    assert fingerprints(tmp_path, kernels if compiled else None, name, precision) == {
+        FINGERPRINTS[name, precision]
+    }
+
+
+@pytest.mark.parametrize(("family", "precision"), LOGITS)
+def test_the_logits_have_the_released_bits(tmp_path, each_set, family, precision):
+    assert logits_digest(tmp_path, each_set, family, precision) == LOGITS[family, precision]
