@@ -184,8 +184,8 @@ def test_the_pods_containers_pull_a_model_and_serve_it_behind_keys_and_mutual_tl
         pem.bytes() for pem in (authority.cert_pem, identity.private_key_pem, identity.cert_chain_pems[0])
     )
     secrets = {
-        "callers": {"keys": b"a-key-for-callers\n"},
-        "admins": {"keys": b"a-key-for-admins\n"},
+        "callers": {"keys": b"9f2c41e07ab35d68\n"},
+        "admins": {"keys": b"c0a7e5513fd9b824\n"},
         "identity": {"tls.key": key, "tls.crt": certificate, "ca.crt": root},
     }
     mount_volumes(pod, secrets, tmp_path)
@@ -211,9 +211,7 @@ def test_the_pods_containers_pull_a_model_and_serve_it_behind_keys_and_mutual_tl
             wait_for(lambda: not passes("readinessProbe"))
             assert (passes("startupProbe"), passes("livenessProbe")) == (True, True)
             request = pb.GenerateRequest(prompt="the cat", ignore_eos=True)
-            call = client.inference.Generate(
-                request, metadata=[("authorization", "Bearer a-key-for-callers")]
-            )
+            call = client.inference.Generate(request, metadata=[("authorization", "Bearer 9f2c41e07ab35d68")])
             assert len(finish(call).ids) == 3
         with Client(grpc.secure_channel(server.address, grpc.ssl_channel_credentials(root))) as stranger:
             assert stranger.call(prompt="the cat").code() == grpc.StatusCode.UNAVAILABLE

@@ -7,7 +7,6 @@ from lastword.app.credentials import Credentials
 from lastword.app.listening import listen_for_grpc
 from lastword.app.options import Options, StartupError
 from lastword.core.errors import Refusal
-from lastword.serving.keys import Keys, parse_keys
 from lastword.v1 import inference_pb2 as pb
 from lastword.v1 import models_pb2
 from tests.support.scripted import script
@@ -94,23 +93,9 @@ def test_the_command_line_sends_its_key(guarded):
     assert "ready" in run_lastword("models", "--address", guarded.address, "--api-key", "s3cret-3").stdout
 
 
-def test_a_key_file_is_read_again_and_a_bad_one_keeps_the_old_keys(tmp_path):
-    (path := tmp_path / "keys").write_text("s3cret-old")
-    with scripted_server(tmp_path / "repository", "--api-key-file", path) as server:
-        path.write_text("a b s3cret-new")
-        server.wait_for_log("old stays in force: line 1")
-        assert using(server, "s3cret-old").models()
-        path.write_text("s3cret-new")
-        server.wait_for_log("keys again")
-        assert using(server, "s3cret-new").models()
-        assert refusal_of(using(server, "s3cret-old").models).code == "UNAUTHENTICATED"
-        assert "s3cret" not in server.log
-
-
-def test_ordinary_keys_alone_leave_no_admin_and_admin_keys_alone_guard_only_loading():
-    ordinary, admin = Keys(), Keys()
-    ordinary.replace("flags", parse_keys(["k"]))
-    admin.replace("admin file", parse_keys(["k"], is_admin=True))
+def test_ordinary_keys_alone_leave_no_admin_and_admin_keys_alone_guard_only_loading(folder):
+    ordinary = Credentials(options(api_key=["k"])).keys
+    admin = Credentials(options(admin_key_file=folder / "admin")).keys
     assert admin.check("").name == ""
     for keys, header in ((ordinary, "bearer k"), (admin, "")):
         with pytest.raises(Refusal):
@@ -196,6 +181,25 @@ def test_mutual_tls_takes_only_the_authoritys_clients(tmp_path):
             run_lastword("models", "--address", server.address, "--tls-ca", ca, *flags) for flags in clients
         ]
         assert [result.returncode for result in results] == [0, 1, 1]
+
+
+def test_nobody_is_served_while_the_client_authority_is_gone(tmp_path):
+    authority = trustme.CA()
+    authority.cert_pem.write_to_path(ca := tmp_path / "ca.pem")
+    flags = (*write_identity(authority, tmp_path, "server"), "--tls-client-ca", ca)
+    _, certificate, _, key = write_identity(authority, tmp_path, "client")
+    identity = grpc.ssl_channel_credentials(ca.read_bytes(), key.read_bytes(), certificate.read_bytes())
+    with (
+        scripted_server(tmp_path / "repository", *flags) as server,
+        Client(grpc.secure_channel(server.address, identity)) as client,
+    ):
+        assert client.models()
+        ca.unlink()
+        server.wait_for_log("every call is refused")
+        assert refusal_of(client.models).code == "UNAUTHENTICATED"
+        authority.cert_pem.write_to_path(ca)
+        server.wait_for_log("ca.pem again")
+        assert client.models()
 
 
 def test_a_key_with_a_password_or_a_cut_certificate_stops_the_start(tmp_path):

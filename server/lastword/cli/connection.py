@@ -61,6 +61,8 @@ def with_connection(command: Callable[..., None]) -> Callable[..., None]:
 @contextmanager
 def _connect(address: str, api_key: str | None, tls: bool, *files: Path | None) -> Iterator[Connection]:
     authority, key, certificate = (path.read_bytes() if path else None for path in files)
+    if b"" in (authority, key, certificate):  # gRPC would go on as if it had not been named
+        raise click.UsageError("a file of the --tls flags is empty")
     if bool(key) != bool(certificate):
         raise click.UsageError("mutual TLS needs both --tls-cert and --tls-key")
     if api_key and not (api_key.strip().isascii() and api_key.strip().isprintable()):

@@ -128,6 +128,7 @@ def serve(**flags: Any) -> None:
     """Serve a model repository."""
     options = Options(**flags)
     _check_combinations(options)
+    _check_no_guard_is_blank(options)
     # These libraries would each start a thread for every core, to compete with the model's.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
@@ -139,6 +140,13 @@ def serve(**flags: Any) -> None:
         asyncio.run(run(options))
     except (StartupError, ModelError) as error:
         raise click.ClickException(str(error)) from error
+
+
+def _check_no_guard_is_blank(options: Options) -> None:
+    """click takes an empty variable for an unset one, so a secret that never came would open the server."""
+    for name in ("api_key", "api_key_file", "admin_key_file", "tls_cert", "tls_key", "tls_client_ca"):
+        if (variable := f"LASTWORD_{name.upper()}") in os.environ and not getattr(options, name):
+            raise click.UsageError(f"{variable} is empty: give it a value, or unset it")
 
 
 def _check_combinations(options: Options) -> None:

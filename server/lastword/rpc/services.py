@@ -93,4 +93,4 @@ class ModelService(models_pb2_grpc.ModelServiceServicer):
         self, request: models_pb2.GetLoadRequest, context: Context
     ) -> models_pb2.GetLoadResponse:
         async with self._call(context) as headers:
-            return self._models.get_load(headers)
+            return self._models.get_load(headers, own_only=True)

@@ -18,6 +18,7 @@ class Call:
     traceparent: str = ""
     tracestate: str = ""
     key_name: str = ""
+    key_digest: bytes = field(default=b"", repr=False)
     model: str = ""
     """Empty until a model is found, so that callers cannot invent metric labels."""
     model_version: int = 0

@@ -2,7 +2,7 @@
 
 import hashlib
 import hmac
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from lastword.core.errors import Reason, Refusal
@@ -18,38 +18,22 @@ class Key:
 NOBODY = Key("", b"")
 
 
-def parse_keys(lines: Iterable[str], *, is_admin: bool = False) -> list[Key]:
-    """Each line is `KEY` or `NAME KEY`, or is blank or a comment. An error never shows a line."""
-    keys = []
-    for number, line in enumerate(lines, start=1):
-        words = line.split()
-        if not words or words[0].startswith("#"):
-            continue
-        if any(word.startswith("#") for word in words):
-            raise ValueError(f"line {number} has a comment after a key: give it a line of its own")
-        if len(words) > 2 or not (words[-1].isascii() and "".join(words).isprintable()):
-            raise ValueError(f"line {number} must be KEY or NAME KEY, with a key of visible ASCII")
-        keys.append(Key(words[0] if len(words) == 2 else "", _digest(words[-1]), is_admin))
-    if not keys:
-        raise ValueError("there is no key in it")
-    return keys
-
-
 class Keys:
-    def __init__(self) -> None:
-        self._by_source: dict[str, list[Key]] = {}
+    def __init__(self, *, guard_every_call: bool) -> None:
+        self.guard_every_call = guard_every_call
+        """Settled by the flags, so that losing the last key opens nothing. Admin keys alone do not set it."""
+        self.lockout: str | None = None
+        """Why nobody may call for now, whatever their key."""
+        self._by_source: dict[str, Sequence[Key]] = {}
 
-    @property
-    def guard_every_call(self) -> bool:
-        """Admin keys alone guard only loading and unloading."""
-        return any(not key.is_admin for key in self._all())
-
-    def replace(self, source: str, keys: list[Key]) -> None:
+    def replace(self, source: str, keys: Sequence[Key]) -> None:
         self._by_source[source] = keys
 
     def check(self, authorization: str, *, needs_admin: bool = False) -> Key:
+        if self.lockout:
+            raise Refusal(Reason.KEY_INVALID, self.lockout)
         scheme, _, secret = authorization.strip().partition(" ")
-        digest = _digest(secret.strip())
+        digest = digest_of(secret.strip())
         matches = [key for key in self._all() if hmac.compare_digest(key.digest, digest)]
         key = max(matches, key=lambda key: key.is_admin) if matches and scheme.lower() == "bearer" else NOBODY
 
@@ -65,5 +49,5 @@ class Keys:
         return [key for keys in self._by_source.values() for key in keys]
 
 
-def _digest(secret: str) -> bytes:
+def digest_of(secret: str) -> bytes:
     return hashlib.sha256(secret.encode(errors="replace")).digest()

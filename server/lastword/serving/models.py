@@ -3,8 +3,10 @@
 import dataclasses
 import math
 
+from lastword.serving.call import Call
 from lastword.serving.catalog import Catalog, Entry, State
 from lastword.serving.control import Control
+from lastword.serving.keys import Key
 from lastword.serving.load import Load
 from lastword.serving.model import Embedder, Generator, Task
 from lastword.serving.reception import Headers, Reception
@@ -68,27 +70,34 @@ class Models:
             await self._control.unload(entry)
             return pb.UnloadModelResponse()
 
-    def get_load(self, headers: Headers) -> pb.GetLoadResponse:
-        self._check_key(headers)
+    def get_load(self, headers: Headers, *, own_only: bool = False) -> pb.GetLoadResponse:
+        """The totals are everyone's. Of another key's request, only an admin sees more than its model."""
+        key = self._check_key(headers)
         load = Load.of(self._catalog.runners)
-        return pb.GetLoadResponse(
+        told = pb.GetLoadResponse(
             running_request_count=len(load.running),
             queued_request_count=load.queued,
             cache_usage=load.cache_usage,
-            sequences=[
-                pb.RunningSequence(
-                    request_id=call.request_id,
-                    model=call.model,
-                    model_version=call.model_version,
-                    usage=call.usage,
-                    age=call.timings.total,
-                )
-                for call in load.running
-            ],
         )
+        for call in load.running:
+            if key.is_admin or call.key_digest == key.digest:
+                told.sequences.append(_running(call))
+            elif not own_only:
+                told.sequences.add(model=call.model)
+        return told
 
-    def _check_key(self, headers: Headers) -> None:
-        self._reception.keys.check(headers.get("authorization", ""))
+    def _check_key(self, headers: Headers) -> Key:
+        return self._reception.keys.check(headers.get("authorization", ""))
+
+
+def _running(call: Call) -> pb.RunningSequence:
+    return pb.RunningSequence(
+        request_id=call.request_id,
+        model=call.model,
+        model_version=call.model_version,
+        usage=call.usage,
+        age=call.timings.total,
+    )
 
 
 def _describe(entry: Entry, tag: int | str | None = None) -> pb.Model:

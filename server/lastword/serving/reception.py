@@ -46,7 +46,7 @@ class Reception:
         try:
             with self._calls.one_more():
                 key = self.keys.check(headers.get("authorization", ""), needs_admin=needs_admin)
-                call.key_name = key.name
+                call.key_name, call.key_digest = key.name, key.digest
                 self.check_accepting()
                 check_short_text("request_id", request_id)
                 yield call, key
