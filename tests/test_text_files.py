@@ -8,6 +8,11 @@ FILES = {
     "json lines": '{"text": "one é"}\n\n{"Text": "[two]\u2028too", "id": 5}',
     "an array": '[\n  {"text": "one é"},\n  "[two]\\u2028too"\n]\n',
     "joined files": '{"text": "one é"}\n\ufeff{"text": "[two]\u2028too"}\n\x1a',
+    "commented json lines": '# An export\n{"text": "one é"}\n  // the last\n{"text": "[two]\u2028too"}',
+    "jq's output": '{\n  "text": "one é"\n}\n{\n  "text": "[two]\u2028too"\n}\n',
+    "csv": 'id,Text\n1,one é\n,\nid,Text\n2,"[two]\u2028too"\n',
+    "semicolons": "text; year\none é; 1,5\n[two]\u2028too; 2\n",
+    "tsv": "_id\ttext\n1\tone é\n2\t[two]\u2028too\n",
 }
 
 
@@ -29,8 +34,35 @@ def test_a_file_reads_the_same_however_it_was_saved(kind, encoding, newline):
         ("a", b'{"text": "one"}\n{"text": "tw', "a:2: this line is not JSON"),
         ("a", b'{"text": "one"}\n{"body": "two"}', "a:2: there is no string 'text'"),
         ("a", b'{"text": "\\ud83e"}', "surrogate"),
+        ("a", b'[\n"one",\n"two",\n]', "a:3: JSON allows no comma after the last value"),
+        ("a", b'[\n"one"\n"two"\n]', r"a:3: this line is not JSON \(.*\): mend it$"),
+        ("a.json", b"[" * 100_000, "a.json:1: this JSON is too deep"),
+        ("a", b"id,body\n1,one", "a has no column 'text', as it begins with 'id,body'"),
+        ("a.csv", b"id,type,body\n1,text,one\n2,text,two", "has no column 'text'"),
+        ("a.csv", b"word\ntext\nother", "has no column 'text'"),
+        ("a.csv", b"text,Text\none,two", "a.csv:1: two columns are named"),
+        ("a.csv", b"id,text\n1,one\n2,two, too", "a.csv:3: this row has 3 cells, and the header 2"),
+        ("a.csv", b'id,text\n1,"one\n2,two', 'a.csv:2: a cell that begins with " must end'),
     ],
 )
 def test_a_bad_file_is_refused_with_its_line(name, data, complaint):
     with pytest.raises(click.ClickException, match=complaint):
         read_items(name, data, "auto", "text")
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "expected"),
+    [
+        ("a", '{"_id": "d1", "body": "one"}', [({"line": 1, "id": "d1"}, "one")]),
+        (
+            "a.csv",
+            'An export\n\nID,body\n07,"a,\n""b"""\n8,c',
+            [({"line": 4, "id": "07"}, 'a,\n"b"'), ({"line": 6, "id": "8"}, "c")],
+        ),
+        ("a.csv", "sep=;\n#;body\n1;a, b", [({"line": 3}, "a, b")]),
+        ("a.tsv", "body\na, b", [({"line": 2}, "a, b")]),
+        ("a", "Mind, body, soul\n# One", [({"line": 1}, "Mind, body, soul"), ({"line": 2}, "# One")]),
+    ],
+)
+def test_each_text_has_its_line_and_its_id(name, text, expected):
+    assert [(item.labels, item.text) for item in read_items(name, text.encode(), "auto", "body")] == expected

@@ -19,7 +19,7 @@ _BYTES_PER_CALL = 4 << 20
 @click.argument("file", type=click.File("rb"), default="-")
 @click.option("--model", default="", show_default=False, help="Needed if the server has several that embed.")
 @click.option("--format", "file_format", type=click.Choice(FORMATS), default="auto", help="Of FILE.")
-@click.option("--field", default="text", help="The key that holds the text, in JSON.")
+@click.option("--field", default="text", help="The key or the column that holds the text.")
 @click.option("--prompt-name", help="One of the model's prompts, such as query.")
 @click.option(
     "--dimensions", type=click.IntRange(1, 2**31 - 1), metavar="INTEGER", help="Keep only the first values."
@@ -28,7 +28,7 @@ _BYTES_PER_CALL = 4 << 20
 @click.option("--truncate", is_flag=True, help="Cut texts that are too long for the model.")
 @with_connection
 def embed(server: Connection, file: BinaryIO, file_format: str, field: str, **options: Any) -> None:
-    """Embed each line of FILE or standard input, or each record if it is JSON. Writes JSON Lines."""
+    """Embed each line of FILE or standard input, or each record of JSON or CSV. Writes JSON Lines."""
     from tqdm import tqdm
 
     items = read_items(file.name, file.read(), file_format, field)

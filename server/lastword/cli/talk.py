@@ -19,11 +19,25 @@ _TERMINAL_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _INT32 = click.IntRange(-(2**31), 2**31 - 1)
 
 
+class _CutShort(click.ClickException):
+    """An answer that a script must not take for a match."""
+
+
+def _not_empty(context: click.Context, option: click.Parameter, value: str | None) -> str | None:
+    if value == "":
+        raise click.BadParameter("it is empty, and so would constrain nothing")
+    return value
+
+
 def _file(context: click.Context, option: click.Parameter, path: str | None) -> str | None:
+    _not_empty(context, option, path)
     try:
-        return None if path is None else decode_text(Path(path).read_bytes())
+        text = None if path is None else decode_text(Path(path).read_bytes())
     except (OSError, UnicodeDecodeError) as error:
         raise click.BadParameter(str(error)) from error
+    if text is not None and not text.strip():
+        raise click.BadParameter(f"{path} is empty, and so would constrain nothing")
+    return text
 
 
 def _inline_or_file(context: click.Context, option: click.Parameter, value: str | None) -> str | None:
@@ -41,7 +55,7 @@ _OPTIONS = (
     click.option(
         "--json-schema", metavar="JSON|FILE", callback=_inline_or_file, help="The answer matches it."
     ),
-    click.option("--regex", help="The answer matches this regular expression."),
+    click.option("--regex", callback=_not_empty, help="The answer matches this regular expression."),
     click.option(
         "--grammar", metavar="FILE", callback=_file, help="The answer is in this Lark or GBNF grammar."
     ),
@@ -110,6 +124,10 @@ def chat(server: Connection, system: str | None, **options: Any) -> None:
             messages += [turn, pb.Message(role="assistant", content=done.text)]
         except KeyboardInterrupt:
             _note("\n[stopped; this turn is forgotten]")
+        except _CutShort as error:
+            if not sys.stdin.isatty():
+                raise
+            _note(f"[{error.message}; this turn is forgotten]")
         except grpc.RpcError as error:
             if not sys.stdin.isatty():
                 raise
@@ -181,6 +199,9 @@ def _show(server: Connection, request: pb.GenerateRequest) -> pb.Done:
                 _note(_summary(response.done))
     finally:
         call.cancel()
+    is_constrained = request.json_schema or request.regex or request.grammar or request.choices.values
+    if is_constrained and response.done.stop_reason != pb.STOP_REASON_CONSTRAINT_COMPLETE:
+        raise _CutShort("the answer ended before it matched its constraint")
     return response.done
 
 
