@@ -109,6 +109,14 @@ def test_a_whole_answer_follows_its_prompt_unless_that_is_excluded(scripted, say
     assert outputs(alone) == {"text_output": "Hello world"}
 
 
+@pytest.mark.parametrize(("skips", "text"), [(None, "Hello"), (False, "<|im_start|>Hello")])
+def test_control_tokens_are_hidden_as_by_vllm(scripted, saying, skips, text):
+    asked = request(
+        saying(1, HELLO, EOS), settings={"skip_special_tokens": skips}, exclude_input_in_output=True
+    )
+    assert outputs(infer(scripted, asked))["text_output"] == text
+
+
 def test_inputs_may_come_as_contents_and_settings_as_parameters(scripted):
     inputs = [
         {"name": "text_input", "datatype": "BYTES", "shape": [1, 1], "contents": {"bytes_contents": [b"Hi"]}},

@@ -13,6 +13,12 @@ BEGIN, GO, EOS, FAIL, HANG = "«»■✗⌛"
 _ORDERS = {BEGIN: "<repo_name>", GO: "<reponame>", EOS: "<|im_end|>", FAIL: "<file_sep>", HANG: "<gh_stars>"}
 _SPELL_ORDERS = "".join(f" | replace('{mark}', '{token}')" for mark, token in _ORDERS.items())
 TEMPLATE = "{% for m in messages %}{{ m.role }}: {{ m.content" + _SPELL_ORDERS + " }}{% endfor %}"
+MIRROR = """{% for m in messages %}{% for call in m.tool_calls %}<tool_call>{{ call.function | tojson }}\
+{% endfor %}{% endfor %}{{ tools }}\
+<repo_name>{% for m in messages %}{{ m.name }}:{{ m.content }};{% endfor %}\
+{{ shown | tojson if shown is defined }}{{ documents | tojson if documents }}{{ reasoning_effort }}\
+{{ enable_thinking }}{{ "?" if add_generation_prompt }}<|im_end|><reponame>"""
+"""Has the scripted model answer with what its template was given. It counts as one that knows tools."""
 
 ROUTES = (
     "/v1/chat/completions",

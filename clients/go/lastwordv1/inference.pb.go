@@ -287,6 +287,7 @@ type GenerateRequest struct {
 	// matches the schema.
 	Tools []*Tool `protobuf:"bytes,24,rep,name=tools,proto3" json:"tools,omitempty"`
 	// "auto", "none", "required", or the name of the one tool to call. Empty means "auto".
+	// "name=auto" is the tool of that name, and any name may be written so.
 	ToolChoice string `protobuf:"bytes,25,opt,name=tool_choice,json=toolChoice,proto3" json:"tool_choice,omitempty"`
 	// Whether one answer may hold several calls. Unset means that it may, if the model's own chat
 	// template has tools.
@@ -298,9 +299,22 @@ type GenerateRequest struct {
 	// means all that comes before the first turn of `messages`, or else a leading BOS.
 	KeepTokens *int32 `protobuf:"varint,28,opt,name=keep_tokens,json=keepTokens,proto3,oneof" json:"keep_tokens,omitempty"`
 	// The answer fills in the middle, between `prompt` and this. The model needs tokens for that.
-	Suffix        *string `protobuf:"bytes,29,opt,name=suffix,proto3,oneof" json:"suffix,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Suffix *string `protobuf:"bytes,29,opt,name=suffix,proto3,oneof" json:"suffix,omitempty"`
+	// With `overflow`, the prompt is cut to this many tokens even if more would fit.
+	MaxInputTokens *int32 `protobuf:"varint,30,opt,name=max_input_tokens,json=maxInputTokens,proto3,oneof" json:"max_input_tokens,omitempty"`
+	// In place of `chat_template_kwargs`, a JSON object. Unlike a Struct, it keeps the order of keys,
+	// large integers, and 1.0 apart from 1.
+	ChatTemplateKwargsJson string `protobuf:"bytes,31,opt,name=chat_template_kwargs_json,json=chatTemplateKwargsJson,proto3" json:"chat_template_kwargs_json,omitempty"`
+	// "none" turns thinking off. Another level, such as "low", "medium" or "high", turns it on and goes
+	// to a template that knows levels. It needs `messages`.
+	ReasoningEffort string `protobuf:"bytes,32,opt,name=reasoning_effort,json=reasoningEffort,proto3" json:"reasoning_effort,omitempty"`
+	// The model's EOS ids are never drawn.
+	SuppressEos bool `protobuf:"varint,33,opt,name=suppress_eos,json=suppressEos,proto3" json:"suppress_eos,omitempty"`
+	// Control tokens add nothing to the text, but for those that a stop string spells, the tags of a
+	// thought, and those that a constraint or a tool call needs.
+	SkipSpecialTokens bool `protobuf:"varint,34,opt,name=skip_special_tokens,json=skipSpecialTokens,proto3" json:"skip_special_tokens,omitempty"`
+	unknownFields     protoimpl.UnknownFields
+	sizeCache         protoimpl.SizeCache
 }
 
 func (x *GenerateRequest) Reset() {
@@ -534,6 +548,41 @@ func (x *GenerateRequest) GetSuffix() string {
 		return *x.Suffix
 	}
 	return ""
+}
+
+func (x *GenerateRequest) GetMaxInputTokens() int32 {
+	if x != nil && x.MaxInputTokens != nil {
+		return *x.MaxInputTokens
+	}
+	return 0
+}
+
+func (x *GenerateRequest) GetChatTemplateKwargsJson() string {
+	if x != nil {
+		return x.ChatTemplateKwargsJson
+	}
+	return ""
+}
+
+func (x *GenerateRequest) GetReasoningEffort() string {
+	if x != nil {
+		return x.ReasoningEffort
+	}
+	return ""
+}
+
+func (x *GenerateRequest) GetSuppressEos() bool {
+	if x != nil {
+		return x.SuppressEos
+	}
+	return false
+}
+
+func (x *GenerateRequest) GetSkipSpecialTokens() bool {
+	if x != nil {
+		return x.SkipSpecialTokens
+	}
+	return false
 }
 
 // The texts that an answer may be.
@@ -786,8 +835,11 @@ type Message struct {
 	Content string `protobuf:"bytes,2,opt,name=content,proto3" json:"content,omitempty"`
 	// The calls that an "assistant" message made.
 	ToolCalls []*ToolCall `protobuf:"bytes,3,rep,name=tool_calls,json=toolCalls,proto3" json:"tool_calls,omitempty"`
-	// The call whose result a "tool" message gives.
-	ToolCallId    string `protobuf:"bytes,4,opt,name=tool_call_id,json=toolCallId,proto3" json:"tool_call_id,omitempty"`
+	// The call whose result a "tool" message gives. Results may come in any order.
+	ToolCallId string `protobuf:"bytes,4,opt,name=tool_call_id,json=toolCallId,proto3" json:"tool_call_id,omitempty"`
+	// Who speaks, for a template that shows it. A "tool" message with no `tool_call_id` answers the
+	// next call to the tool of this name.
+	Name          string `protobuf:"bytes,5,opt,name=name,proto3" json:"name,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -846,6 +898,13 @@ func (x *Message) GetToolCalls() []*ToolCall {
 func (x *Message) GetToolCallId() string {
 	if x != nil {
 		return x.ToolCallId
+	}
+	return ""
+}
+
+func (x *Message) GetName() string {
+	if x != nil {
+		return x.Name
 	}
 	return ""
 }
@@ -1447,7 +1506,7 @@ type TokenLogprob struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The token.
 	TokenId int32 `protobuf:"varint,1,opt,name=token_id,json=tokenId,proto3" json:"token_id,omitempty"`
-	// What it spells, which may be part of a character.
+	// What it spells, which may be part of a character. Empty if `skip_special_tokens` hides it.
 	TokenBytes []byte `protobuf:"bytes,2,opt,name=token_bytes,json=tokenBytes,proto3" json:"token_bytes,omitempty"`
 	// A natural logarithm, always finite.
 	Logprob float32 `protobuf:"fixed32,3,opt,name=logprob,proto3" json:"logprob,omitempty"`
@@ -1934,9 +1993,11 @@ type EmbedRequest struct {
 	// Which of the model's prompts goes before each text. Empty means its default one, if any.
 	PromptName string `protobuf:"bytes,9,opt,name=prompt_name,json=promptName,proto3" json:"prompt_name,omitempty"`
 	// If set, a model with another fingerprint refuses, so that a rollout cannot mix vector spaces.
-	Fingerprint   string `protobuf:"bytes,10,opt,name=fingerprint,proto3" json:"fingerprint,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Fingerprint string `protobuf:"bytes,10,opt,name=fingerprint,proto3" json:"fingerprint,omitempty"`
+	// A text of more tokens than this is too long, even if the model could read it.
+	MaxInputTokens *int32 `protobuf:"varint,11,opt,name=max_input_tokens,json=maxInputTokens,proto3,oneof" json:"max_input_tokens,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *EmbedRequest) Reset() {
@@ -2037,6 +2098,13 @@ func (x *EmbedRequest) GetFingerprint() string {
 		return x.Fingerprint
 	}
 	return ""
+}
+
+func (x *EmbedRequest) GetMaxInputTokens() int32 {
+	if x != nil && x.MaxInputTokens != nil {
+		return *x.MaxInputTokens
+	}
+	return 0
 }
 
 // One event of an Embed call.
@@ -2363,7 +2431,11 @@ type RerankRequest struct {
 	// How many of the best to return. Unset means all.
 	TopN *int32 `protobuf:"varint,7,opt,name=top_n,json=topN,proto3,oneof" json:"top_n,omitempty"`
 	// Cuts a pair that is too long for the model. Without it the call is refused, naming the index.
-	Truncate      bool `protobuf:"varint,8,opt,name=truncate,proto3" json:"truncate,omitempty"`
+	Truncate bool `protobuf:"varint,8,opt,name=truncate,proto3" json:"truncate,omitempty"`
+	// A pair of more tokens than this is too long, even if the model could read it.
+	MaxInputTokens *int32 `protobuf:"varint,9,opt,name=max_input_tokens,json=maxInputTokens,proto3,oneof" json:"max_input_tokens,omitempty"`
+	// Gives the model's logits, without its activation.
+	RawScores     bool `protobuf:"varint,10,opt,name=raw_scores,json=rawScores,proto3" json:"raw_scores,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2454,10 +2526,24 @@ func (x *RerankRequest) GetTruncate() bool {
 	return false
 }
 
+func (x *RerankRequest) GetMaxInputTokens() int32 {
+	if x != nil && x.MaxInputTokens != nil {
+		return *x.MaxInputTokens
+	}
+	return 0
+}
+
+func (x *RerankRequest) GetRawScores() bool {
+	if x != nil {
+		return x.RawScores
+	}
+	return false
+}
+
 // The documents' scores.
 type RerankResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Best first. Ties go to the lowest index.
+	// Best first, by logit. Ties go to the lowest index.
 	Results []*RerankResult `protobuf:"bytes,1,rep,name=results,proto3" json:"results,omitempty"`
 	// Token counts, over all pairs.
 	Usage *Usage `protobuf:"bytes,2,opt,name=usage,proto3" json:"usage,omitempty"`
@@ -2598,9 +2684,13 @@ type TokenizeRequest struct {
 	// Further variables for the chat template.
 	ChatTemplateKwargs *structpb.Struct `protobuf:"bytes,6,opt,name=chat_template_kwargs,json=chatTemplateKwargs,proto3" json:"chat_template_kwargs,omitempty"`
 	// Rendered with `messages`, as in Generate.
-	Tools         []*Tool `protobuf:"bytes,7,rep,name=tools,proto3" json:"tools,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Tools []*Tool `protobuf:"bytes,7,rep,name=tools,proto3" json:"tools,omitempty"`
+	// As in Generate.
+	ChatTemplateKwargsJson string `protobuf:"bytes,8,opt,name=chat_template_kwargs_json,json=chatTemplateKwargsJson,proto3" json:"chat_template_kwargs_json,omitempty"`
+	// As in Generate.
+	ReasoningEffort string `protobuf:"bytes,9,opt,name=reasoning_effort,json=reasoningEffort,proto3" json:"reasoning_effort,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *TokenizeRequest) Reset() {
@@ -2680,6 +2770,20 @@ func (x *TokenizeRequest) GetTools() []*Tool {
 		return x.Tools
 	}
 	return nil
+}
+
+func (x *TokenizeRequest) GetChatTemplateKwargsJson() string {
+	if x != nil {
+		return x.ChatTemplateKwargsJson
+	}
+	return ""
+}
+
+func (x *TokenizeRequest) GetReasoningEffort() string {
+	if x != nil {
+		return x.ReasoningEffort
+	}
+	return ""
 }
 
 // The tokens of a text or a conversation.
@@ -2915,7 +3019,7 @@ var File_lastword_v1_inference_proto protoreflect.FileDescriptor
 
 const file_lastword_v1_inference_proto_rawDesc = "" +
 	"\n" +
-	"\x1blastword/v1/inference.proto\x12\vlastword.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1cgoogle/protobuf/struct.proto\"\xc1\t\n" +
+	"\x1blastword/v1/inference.proto\x12\vlastword.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1cgoogle/protobuf/struct.proto\"\xbe\v\n" +
 	"\x0fGenerateRequest\x12\x14\n" +
 	"\x05model\x18\x01 \x01(\tR\x05model\x12(\n" +
 	"\rmodel_version\x18\x02 \x01(\x03H\x00R\fmodelVersion\x88\x01\x01\x12\x1d\n" +
@@ -2955,13 +3059,19 @@ const file_lastword_v1_inference_proto_rawDesc = "" +
 	"\boverflow\x18\x1b \x01(\x0e2\x15.lastword.v1.OverflowR\boverflow\x12$\n" +
 	"\vkeep_tokens\x18\x1c \x01(\x05H\x04R\n" +
 	"keepTokens\x88\x01\x01\x12\x1b\n" +
-	"\x06suffix\x18\x1d \x01(\tH\x05R\x06suffix\x88\x01\x01B\x10\n" +
+	"\x06suffix\x18\x1d \x01(\tH\x05R\x06suffix\x88\x01\x01\x12-\n" +
+	"\x10max_input_tokens\x18\x1e \x01(\x05H\x06R\x0emaxInputTokens\x88\x01\x01\x129\n" +
+	"\x19chat_template_kwargs_json\x18\x1f \x01(\tR\x16chatTemplateKwargsJson\x12)\n" +
+	"\x10reasoning_effort\x18  \x01(\tR\x0freasoningEffort\x12!\n" +
+	"\fsuppress_eos\x18! \x01(\bR\vsuppressEos\x12.\n" +
+	"\x13skip_special_tokens\x18\" \x01(\bR\x11skipSpecialTokensB\x10\n" +
 	"\x0e_model_versionB\r\n" +
 	"\v_max_tokensB\v\n" +
 	"\t_logprobsB\x16\n" +
 	"\x14_parallel_tool_callsB\x0e\n" +
 	"\f_keep_tokensB\t\n" +
-	"\a_suffix\"!\n" +
+	"\a_suffixB\x13\n" +
+	"\x11_max_input_tokens\"!\n" +
 	"\aChoices\x12\x16\n" +
 	"\x06values\x18\x01 \x03(\tR\x06values\"\\\n" +
 	"\x04Tool\x12\x12\n" +
@@ -2977,14 +3087,15 @@ const file_lastword_v1_inference_proto_rawDesc = "" +
 	"\x06Resume\x12\x1b\n" +
 	"\ttoken_ids\x18\x01 \x03(\x05R\btokenIds\x12&\n" +
 	"\x0ftext_byte_count\x18\x02 \x01(\x05R\rtextByteCount\x12 \n" +
-	"\vfingerprint\x18\x03 \x01(\tR\vfingerprint\"\x8f\x01\n" +
+	"\vfingerprint\x18\x03 \x01(\tR\vfingerprint\"\xa3\x01\n" +
 	"\aMessage\x12\x12\n" +
 	"\x04role\x18\x01 \x01(\tR\x04role\x12\x18\n" +
 	"\acontent\x18\x02 \x01(\tR\acontent\x124\n" +
 	"\n" +
 	"tool_calls\x18\x03 \x03(\v2\x15.lastword.v1.ToolCallR\ttoolCalls\x12 \n" +
 	"\ftool_call_id\x18\x04 \x01(\tR\n" +
-	"toolCallId\"A\n" +
+	"toolCallId\x12\x12\n" +
+	"\x04name\x18\x05 \x01(\tR\x04name\"A\n" +
 	"\x04Part\x12\x14\n" +
 	"\x04text\x18\x01 \x01(\tH\x00R\x04text\x12\x1b\n" +
 	"\btoken_id\x18\x02 \x01(\x05H\x00R\atokenIdB\x06\n" +
@@ -3077,7 +3188,7 @@ const file_lastword_v1_inference_proto_rawDesc = "" +
 	"\x05queue\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\x05queue\x123\n" +
 	"\aprefill\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\aprefill\x121\n" +
 	"\x06decode\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\x06decode\x12/\n" +
-	"\x05total\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\x05total\"\xf5\x02\n" +
+	"\x05total\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\x05total\"\xb9\x03\n" +
 	"\fEmbedRequest\x12\x14\n" +
 	"\x05model\x18\x01 \x01(\tR\x05model\x12(\n" +
 	"\rmodel_version\x18\x02 \x01(\x03H\x00R\fmodelVersion\x88\x01\x01\x12\x1d\n" +
@@ -3093,11 +3204,13 @@ const file_lastword_v1_inference_proto_rawDesc = "" +
 	"\vprompt_name\x18\t \x01(\tR\n" +
 	"promptName\x12 \n" +
 	"\vfingerprint\x18\n" +
-	" \x01(\tR\vfingerprintB\x10\n" +
+	" \x01(\tR\vfingerprint\x12-\n" +
+	"\x10max_input_tokens\x18\v \x01(\x05H\x03R\x0emaxInputTokens\x88\x01\x01B\x10\n" +
 	"\x0e_model_versionB\f\n" +
 	"\n" +
 	"_normalizeB\r\n" +
-	"\v_dimensions\"{\n" +
+	"\v_dimensionsB\x13\n" +
+	"\x11_max_input_tokens\"{\n" +
 	"\rEmbedResponse\x123\n" +
 	"\x05batch\x18\x01 \x01(\v2\x1b.lastword.v1.EmbeddingBatchH\x00R\x05batch\x12,\n" +
 	"\x04done\x18\x02 \x01(\v2\x16.lastword.v1.EmbedDoneH\x00R\x04doneB\a\n" +
@@ -3120,7 +3233,7 @@ const file_lastword_v1_inference_proto_rawDesc = "" +
 	"\atimings\x18\x04 \x01(\v2\x14.lastword.v1.TimingsR\atimings\x12\x14\n" +
 	"\x05model\x18\x05 \x01(\tR\x05model\x12#\n" +
 	"\rmodel_version\x18\x06 \x01(\x03R\fmodelVersion\x12 \n" +
-	"\vfingerprint\x18\a \x01(\tR\vfingerprint\"\x90\x02\n" +
+	"\vfingerprint\x18\a \x01(\tR\vfingerprint\"\xf3\x02\n" +
 	"\rRerankRequest\x12\x14\n" +
 	"\x05model\x18\x01 \x01(\tR\x05model\x12(\n" +
 	"\rmodel_version\x18\x02 \x01(\x03H\x00R\fmodelVersion\x88\x01\x01\x12\x1d\n" +
@@ -3130,9 +3243,14 @@ const file_lastword_v1_inference_proto_rawDesc = "" +
 	"\x05query\x18\x05 \x01(\tR\x05query\x12\x1c\n" +
 	"\tdocuments\x18\x06 \x03(\tR\tdocuments\x12\x18\n" +
 	"\x05top_n\x18\a \x01(\x05H\x01R\x04topN\x88\x01\x01\x12\x1a\n" +
-	"\btruncate\x18\b \x01(\bR\btruncateB\x10\n" +
+	"\btruncate\x18\b \x01(\bR\btruncate\x12-\n" +
+	"\x10max_input_tokens\x18\t \x01(\x05H\x02R\x0emaxInputTokens\x88\x01\x01\x12\x1d\n" +
+	"\n" +
+	"raw_scores\x18\n" +
+	" \x01(\bR\trawScoresB\x10\n" +
 	"\x0e_model_versionB\b\n" +
-	"\x06_top_n\"\xaa\x01\n" +
+	"\x06_top_nB\x13\n" +
+	"\x11_max_input_tokens\"\xaa\x01\n" +
 	"\x0eRerankResponse\x123\n" +
 	"\aresults\x18\x01 \x03(\v2\x19.lastword.v1.RerankResultR\aresults\x12(\n" +
 	"\x05usage\x18\x02 \x01(\v2\x12.lastword.v1.UsageR\x05usage\x12\x14\n" +
@@ -3140,7 +3258,7 @@ const file_lastword_v1_inference_proto_rawDesc = "" +
 	"\rmodel_version\x18\x04 \x01(\x03R\fmodelVersion\":\n" +
 	"\fRerankResult\x12\x14\n" +
 	"\x05index\x18\x01 \x01(\x05R\x05index\x12\x14\n" +
-	"\x05score\x18\x02 \x01(\x02R\x05score\"\xbc\x02\n" +
+	"\x05score\x18\x02 \x01(\x02R\x05score\"\xa2\x03\n" +
 	"\x0fTokenizeRequest\x12\x14\n" +
 	"\x05model\x18\x01 \x01(\tR\x05model\x12(\n" +
 	"\rmodel_version\x18\x02 \x01(\x03H\x00R\fmodelVersion\x88\x01\x01\x12\x1d\n" +
@@ -3149,7 +3267,9 @@ const file_lastword_v1_inference_proto_rawDesc = "" +
 	"\x04text\x18\x04 \x01(\tR\x04text\x120\n" +
 	"\bmessages\x18\x05 \x03(\v2\x14.lastword.v1.MessageR\bmessages\x12I\n" +
 	"\x14chat_template_kwargs\x18\x06 \x01(\v2\x17.google.protobuf.StructR\x12chatTemplateKwargs\x12'\n" +
-	"\x05tools\x18\a \x03(\v2\x11.lastword.v1.ToolR\x05toolsB\x10\n" +
+	"\x05tools\x18\a \x03(\v2\x11.lastword.v1.ToolR\x05tools\x129\n" +
+	"\x19chat_template_kwargs_json\x18\b \x01(\tR\x16chatTemplateKwargsJson\x12)\n" +
+	"\x10reasoning_effort\x18\t \x01(\tR\x0freasoningEffortB\x10\n" +
 	"\x0e_model_version\"a\n" +
 	"\x10TokenizeResponse\x12\x1b\n" +
 	"\ttoken_ids\x18\x01 \x03(\x05R\btokenIds\x120\n" +

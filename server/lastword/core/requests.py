@@ -1,7 +1,7 @@
 """What was asked, after validation: every id is in range and every default is filled in."""
 
 import enum
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 
 from lastword.core.guide import Guide
@@ -58,6 +58,8 @@ class Request:
     stop_strings: tuple[str, ...] = ()
     suppressed_ids: frozenset[int] = frozenset()
     suppressed_first_ids: frozenset[int] = frozenset()
+    hidden_ids: frozenset[int] = frozenset()
+    """These add nothing to the answer's text."""
     sampling: Sampling = Sampling()
     logprobs: int | None = None
     priority: int = 0
@@ -75,3 +77,7 @@ class Request:
     """The start of the answer, which the caller already has."""
     had_ended: bool = False
     """Whether the caller also has the text held after those ids, and so lacks only the reason."""
+
+    def spelling(self, token_bytes: Callable[[int], bytes]) -> Callable[[int], bytes]:
+        """From what tokens spell to what they add to this answer."""
+        return lambda token_id: b"" if token_id in self.hidden_ids else token_bytes(token_id)

@@ -36,7 +36,7 @@ class Sequence:
         self.guide = request.guide.copy() if request.guide else None
         self._history = list(request.prompt)
         self._context_length = context_length
-        self._token_bytes = token_bytes
+        self._token_bytes = request.spelling(token_bytes)
         self._sampler = Sampler(request.sampling, fast_draw)
         self._text = AnswerText(request.stop_strings)
 

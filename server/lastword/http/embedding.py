@@ -5,12 +5,15 @@ from dataclasses import dataclass
 
 from aiohttp import web
 
+from lastword.http import unsupported
 from lastword.http.exchange import Exchange
-from lastword.http.fields import Value
+from lastword.http.fields import Fields, Value
+from lastword.http.settings import read_input_limit
 from lastword.http.status import check_whole
 from lastword.v1 import inference_pb2 as pb
 
 _BULK_VECTORS = 8
+_NORMS = {-1: False, 2: True}
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,30 @@ class Embedded:
             "fingerprint": self.done.fingerprint,
             "truncated": [embedding.index for embedding in self.embeddings if embedding.truncated],
         }
+
+
+def read_embed(fields: Fields, *input_names: str) -> pb.EmbedRequest:
+    """OpenAI's request, with what others have added to it."""
+    unsupported.refuse(fields, unsupported.EMBEDDING)
+    dimensions = fields.take("dimensions", "output_dimension", becomes="dimensions")
+    truncates, limit = read_input_limit(fields)
+    return pb.EmbedRequest(
+        model=fields.text("model"),
+        texts=read_texts(fields.need(*input_names, becomes="texts")),
+        dimensions=dimensions.integer() if dimensions else None,
+        normalize=_read_normalize(fields),
+        truncate=fields.flag("truncate") or truncates,
+        max_input_tokens=limit,
+        prompt_name=fields.text("prompt_name", "input_type", "task", becomes="prompt_name"),
+    )
+
+
+def _read_normalize(fields: Fields) -> bool | None:
+    if norm := fields.take("embd_normalize"):
+        if norm.integer() not in _NORMS:
+            norm.refuse("must be -1 for none or 2 for Euclidean")
+        return _NORMS[norm.integer()]
+    return flag.flag() if (flag := fields.take("normalize", "normalized", "use_activation")) else None
 
 
 def read_texts(given: Value) -> list[str]:

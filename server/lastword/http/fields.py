@@ -6,7 +6,7 @@ Ranges are checked by `serving`. What no route reads is ignored, and can be list
 import json
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import Any, NoReturn, TypeVar
 
 from lastword.core.errors import Refusal, invalid, quoted
@@ -15,6 +15,9 @@ from lastword.serving import limits
 from lastword.serving.checks import check_bytes, check_count
 
 _Kind = TypeVar("_Kind")
+
+OFF: Container[object] = (False, "", [], {})
+"""The values that turn most features off. False equals 0."""
 
 _INT32 = range(-(2**31), 2**31)
 _ENTRIES = limits.MESSAGES
@@ -176,9 +179,9 @@ class Fields:
         """For fields that change nothing, so that ignoring them is no news."""
         self.take(*names)
 
-    def forbid(self, name: str, remedy: str) -> None:
-        """For fields that cannot be ignored without giving a wrong kind of answer."""
-        if (value := self.take(name)) and value.raw:
+    def forbid(self, name: str, remedy: str, neutral: Container[object] = OFF) -> None:
+        """For fields that cannot be ignored without giving another answer than was asked for."""
+        if (value := self.take(name)) and value.raw not in neutral:
             value.refuse(f"is not supported: {remedy}")
 
     def ignored(self) -> Iterator[str]:

@@ -2,14 +2,14 @@
 
 import json
 
+from lastword.core.errors import invalid
+from lastword.http import unsupported
 from lastword.http.fields import Fields, Value
 from lastword.http.generation import CHOICES
+from lastword.serving.tools import BY_NAME
 from lastword.v1 import inference_pb2 as pb
 
-TEXT_ONLY = "this server takes only text"
-
 _TEXT_PARTS = ("text", "input_text", "output_text")
-_VARIABLES_DEPTH = 16
 
 
 def read_prompts(fields: Fields) -> list[pb.GenerateRequest]:
@@ -23,20 +23,24 @@ def read_prompts(fields: Fields) -> list[pb.GenerateRequest]:
     return [_prompt(item) for item in given.items()]
 
 
+def own_tokens(found: pb.TokenizeResponse) -> list[tuple[int, pb.ByteRange]]:
+    """Without those that the tokenizer added, which cover none of the text."""
+    return [pair for pair in zip(found.token_ids, found.offsets, strict=True) if pair[1].end > pair[1].start]
+
+
 def read_messages(given: Value) -> list[pb.Message]:
     return [read_message(item.fields()) for item in given.items()]
 
 
 def read_message(fields: Fields) -> pb.Message:
     role = fields.need("role").text()
-    fields.forbid("images", TEXT_ONLY)
-    fields.forbid("audio", TEXT_ONLY)
-    fields.forbid("function_call", "use tool_calls")
+    unsupported.refuse(fields, unsupported.MESSAGE)
     return pb.Message(
         role="system" if role == "developer" else role,
-        content=read_content(fields.take("content")),
+        content="\n".join(filter(None, (read_content(fields.take("content")), fields.text("refusal")))),
         tool_calls=[_call(item.fields()) for item in fields.items("tool_calls")],
-        tool_call_id=fields.text("tool_call_id", "tool_name"),
+        tool_call_id=fields.text("tool_call_id"),
+        name=fields.text("name", "tool_name"),
     )
 
 
@@ -52,7 +56,7 @@ def read_tools(fields: Fields, asked: pb.GenerateRequest) -> None:
     asked.tools.extend(_tool(item.fields()) for item in fields.items("tools"))
     choice, parallel = fields.take("tool_choice"), fields.take("parallel_tool_calls")
     if choice and isinstance(choice.raw, dict):
-        asked.tool_choice = _function(choice.fields()).need("name").text()
+        asked.tool_choice = BY_NAME + _function(choice.fields()).need("name").text()
     elif choice and (asked.tools or choice.text() not in ("auto", "none")):
         asked.tool_choice = choice.text()
     if parallel and asked.tools:
@@ -60,18 +64,27 @@ def read_tools(fields: Fields, asked: pb.GenerateRequest) -> None:
 
 
 def read_template_variables(fields: Fields, asked: pb.GenerateRequest) -> None:
-    if given := fields.take("chat_template_kwargs"):
-        # Protobuf has only floats, and cannot be nested as deeply as JSON.
-        variables = json.loads(given.json_text(), parse_int=float)
-        if _depth(variables) > _VARIABLES_DEPTH:
-            given.refuse(f"is nested more than {_VARIABLES_DEPTH} deep")
-        asked.chat_template_kwargs.update(variables)
+    variables = {}
+    if given := fields.take("chat_template_kwargs", becomes="chat_template_kwargs_json"):
+        variables = json.loads(given.json_text())
+    # vLLM gives these two to the template as they are.
+    if given := fields.take("add_generation_prompt"):
+        variables["add_generation_prompt"] = given.flag()
+    if given := fields.take("documents"):
+        variables["documents"] = [json.loads(item.json_text()) for item in given.items()]
+    if variables:
+        asked.chat_template_kwargs_json = json.dumps(variables, ensure_ascii=False)
 
 
-def _depth(value: object) -> int:
-    if not isinstance(value, dict | list):
-        return 0
-    return 1 + max(map(_depth, value.values() if isinstance(value, dict) else value), default=0)
+def read_effort(fields: Fields, asked: pb.GenerateRequest) -> None:
+    """Chat has a field for it, and Responses an object."""
+    reasoning = fields.inner("reasoning")
+    unsupported.refuse(reasoning, unsupported.REASONING)
+    reasoning.skip("summary", "generate_summary")  # the whole thought is given
+    efforts = reasoning.text("effort", becomes="reasoning_effort"), fields.text("reasoning_effort")
+    if all(efforts) and len(set(efforts)) > 1:
+        raise invalid("reasoning_effort", "differs from reasoning.effort: set one")
+    asked.reasoning_effort = max(efforts)
 
 
 def _prompt(given: Value) -> pb.GenerateRequest:
@@ -90,7 +103,7 @@ def _prompt(given: Value) -> pb.GenerateRequest:
 
 def _part_text(part: Fields) -> str:
     if (kind := part.need("type")).text() not in _TEXT_PARTS:
-        kind.refuse(f"must be text: {TEXT_ONLY}")
+        kind.refuse(f"must be text: {unsupported.TEXT_ONLY}")
     part.skip("annotations", "logprobs")
     return part.need("text").text()
 
@@ -117,9 +130,8 @@ def _call(fields: Fields) -> pb.ToolCall:
     function = _function(fields)
     fields.skip("index")
     function.skip("index")
-    # Ollama's clients give no ids, and match a result to its call by the tool's name.
     name = function.need("name").text()
-    return pb.ToolCall(id=fields.text("id") or name, name=name, arguments=read_arguments(function))
+    return pb.ToolCall(id=fields.text("id"), name=name, arguments=read_arguments(function))
 
 
 def read_arguments(call: Fields) -> str:

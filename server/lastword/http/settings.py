@@ -3,12 +3,11 @@
 import re
 from collections.abc import Iterator
 
+from lastword.http import unsupported
 from lastword.http.fields import Fields, Value
 from lastword.http.generation import CHOICES
 from lastword.serving import limits
 from lastword.v1 import inference_pb2 as pb
-
-ANY_OBJECT = '{"type": "object"}'
 
 _NUMBERS = {
     "temperature": ("temperature",),
@@ -24,6 +23,23 @@ _NO_LIMIT = (-1, -2)
 _SEEDS = range(-(2**63), 2**64)
 _TOKEN_ID = re.compile(r"-?[0-9]{1,9}")
 _BANNED = -1e30
+_SAMPLER_LETTERS = {
+    "top_k": "k",
+    "typ_p": "y",
+    "typical_p": "y",
+    "top_p": "p",
+    "min_p": "m",
+    "temperature": "t",
+}
+_IDLE_SAMPLERS = {
+    "penalties": "e",
+    "dry": "d",
+    "top_n_sigma": "s",
+    "xtc": "x",
+    "tfs_z": "f",
+    "adaptive_p": "a",
+}
+"""The penalties always come first, and the rest are refused unless they are off."""
 
 
 def read_settings(fields: Fields, asked: pb.GenerateRequest) -> None:
@@ -36,40 +52,49 @@ def read_settings(fields: Fields, asked: pb.GenerateRequest) -> None:
     if stop_ids := fields.take("stop_token_ids", becomes="stop_token_ids"):
         asked.stop_token_ids.extend(stop_ids.integers())
     asked.ignore_eos = fields.flag("ignore_eos")
+    asked.skip_special_tokens = fields.flag("skip_special_tokens", default=True)
     asked.cache_salt = fields.text("cache_salt", becomes="cache_salt")
     _read_sampling(fields, asked.sampling)
+    unsupported.refuse(fields, unsupported.SETTINGS)
+    if order := fields.take("samplers"):
+        _check_sampler_order(order)
 
 
 def read_copies(fields: Fields) -> int:
-    return copies.integer(range(1, CHOICES + 1)) if (copies := fields.take("n", "n_cmpl")) else 1
+    copies = given.integer(range(1, CHOICES + 1)) if (given := fields.take("n", "n_cmpl")) else 1
+    fields.forbid("best_of", "ask for n answers with logprobs, and choose among them", (1, copies))
+    return copies
 
 
 def read_logprobs(fields: Fields, asked: pb.GenerateRequest) -> None:
     """As a chat asks for them: a flag, and a number of alternatives."""
-    top = fields.take("top_logprobs", becomes="logprobs")
+    top = fields.take("top_logprobs", "n_probs", becomes="logprobs")
     count = top.integer() if top else 0
     if fields.flag("logprobs") or count:
         asked.logprobs = count
+    check_logprobs(fields, asked)
 
 
-def read_constraints(fields: Fields, asked: pb.GenerateRequest) -> None:
-    """Under llama.cpp's names, and under vLLM's old and new ones."""
-    _read_constraint(fields, asked, "guided_")
-    _read_constraint(fields.inner("structured_outputs"), asked, "")
+def check_logprobs(fields: Fields, asked: pb.GenerateRequest) -> None:
+    if asked.HasField("logprobs"):
+        fields.forbid("post_sampling_probs", "probabilities are the model's own, before any sampler")
 
 
-def _read_constraint(fields: Fields, asked: pb.GenerateRequest, prefix: str) -> None:
-    schema = fields.take("json_schema", f"{prefix}json", becomes="json_schema")
-    grammar = fields.take("grammar", f"{prefix}grammar", becomes="grammar")
-    # `{}` means any JSON, but beside a grammar it is only a box of a form that was left blank.
-    if schema and not (grammar and schema.raw == {}):
-        asked.json_schema = schema.text() if isinstance(schema.raw, str) else schema.json_text()
-    if grammar and grammar.text():
-        asked.grammar = grammar.text()
-    if regex := fields.text(f"{prefix}regex", becomes="regex"):
-        asked.regex = regex
-    if choices := fields.take(f"{prefix}choice", becomes="choices"):
-        asked.choices.CopyFrom(pb.Choices(values=[item.text() for item in choices.items()]))
+def read_input_limit(fields: Fields) -> tuple[bool, int | None]:
+    """Whether vLLM's `truncate_prompt_tokens` is set, and its limit. -1 stands for whatever fits."""
+    if not (given := fields.take("truncate_prompt_tokens", becomes="max_input_tokens")):
+        return False, None
+    if given.integer() == 0 or given.integer() < -1:
+        given.refuse("must be at least 1, or -1 for as many as fit")
+    return True, None if given.integer() == -1 else given.integer()
+
+
+def _check_sampler_order(given: Value) -> None:
+    """llama.cpp's samplers, by name or by letter. It matters only where those that we have stand."""
+    names = given.text() if isinstance(given.raw, str) else [item.text() for item in given.items()]
+    placed = [name for name in names if name not in (*_IDLE_SAMPLERS, *_IDLE_SAMPLERS.values())]
+    if names and [_SAMPLER_LETTERS.get(name, name) for name in placed] != list("kypmt"):
+        given.refuse("is not supported, but for the default: top_k, typ_p, top_p, min_p and temperature")
 
 
 def _read_sampling(fields: Fields, sampling: pb.Sampling) -> None:

@@ -40,7 +40,7 @@ class AnswerStream(Stream[pb.GenerateResponse]):
             fingerprint=model.fingerprint,
         )
         self._has_sent_started = False
-        self._mailbox = Mailbox(model.tokenizer.token_bytes)
+        self._mailbox = Mailbox(model.tokenizer.token_bytes, request)
         self._splitter = Splitter(request.markup)
         self._texts = [so_far.text[: so_far.received]]
         self._to_skip = so_far.received

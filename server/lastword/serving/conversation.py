@@ -3,41 +3,37 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from google.protobuf import struct_pb2
-
 from lastword.core.errors import Reason, Refusal, invalid, quoted
 from lastword.serving import limits
-from lastword.serving.checks import check_count, check_range, check_text_size
+from lastword.serving.checks import check_count, check_text_size
 from lastword.serving.json_fields import read_object
 from lastword.serving.model import Generator, Model
+from lastword.serving.template_variables import Asked, read_variables, variables_size
+from lastword.serving.tool_results import pair_results
 from lastword.serving.tools import Tool
+from lastword.text.markup import END_OF_THOUGHT, THOUGHT
 from lastword.v1 import inference_pb2 as pb
 
 _ROLES = ("system", "user", "assistant", "tool")
+_TAG_TOKENS = 24  # enough for a tag and its white space, even a byte at a time
 
 
 class Conversation:
-    def __init__(
-        self, asked: pb.GenerateRequest | pb.TokenizeRequest, tools: Sequence[Tool], model: Model
-    ) -> None:
+    def __init__(self, asked: Asked, tools: Sequence[Tool], model: Model) -> None:
         if not isinstance(model, Generator) or model.tool_prompts is None:
             raise Refusal(
                 Reason.UNSUPPORTED_BY_MODEL,
                 f"{model.name} has no chat template: send a prompt in place of messages",
             )
         self._model, self._prompts = model, model.tool_prompts
-        self._variables_size = asked.chat_template_kwargs.ByteSize()
-        check_text_size("messages", self._variables_size, model)
-        self._variables = _plain(struct_pb2.Value(struct_value=asked.chat_template_kwargs))
-        for name in ("messages", "tools") if tools else ("messages",):
-            if name in self._variables:
-                raise invalid("chat_template_kwargs", f"cannot set {name}: use the {name} field")
+        self._variables, self._variables_size = read_variables(asked, model), variables_size(asked)
         check_count("messages", asked.messages, limits.MESSAGES)
         for index, message in enumerate(asked.messages):
             _check(f"messages[{index}]", message)
-        self._messages = asked.messages
+        self._messages, self._pairing = asked.messages, pair_results(asked.messages)
         self._tools = [tool.for_template for tool in tools]
         self._may_call = not (isinstance(asked, pb.GenerateRequest) and asked.tool_choice == "none")
+        self._may_think = asked.reasoning_effort != "none"
         self.roles = [message.role for message in asked.messages]
 
     def encode(self, indices: Sequence[int] | None = None) -> list[int]:
@@ -45,9 +41,10 @@ class Conversation:
         indices = range(len(self.roles)) if indices is None else indices
         size = sum(self._messages[index].ByteSize() for index in indices) + self._variables_size
         check_text_size("messages", size, self._model)
-        return self._prompts.encode(
+        prompt = self._prompts.encode(
             self._for_template(indices), self._tools, self._variables, may_call=self._may_call
         )
+        return prompt + self._end_of_thought(prompt)
 
     def preamble(self) -> list[int]:
         """Ids that agree with the prompt's up to its first turn: through the system message and the tools."""
@@ -55,24 +52,32 @@ class Conversation:
         messages = [*self._for_template(range(count)), {"role": "user", "content": "\N{SECTION SIGN}"}]
         return self._prompts.encode(messages, self._tools, self._variables, may_call=self._may_call)
 
-    def _for_template(self, indices: Iterable[int]) -> list[dict[str, Any]]:
-        entries: list[dict[str, Any]] = []
-        names: dict[str, str] = {}
-        for index in indices:
-            message = self._messages[index]
-            entries.append({"role": message.role, "content": message.content})
-            if message.tool_calls:
-                entries[-1]["tool_calls"] = [
-                    _call(f"messages[{index}].tool_calls[{place}]", call)
-                    for place, call in enumerate(message.tool_calls)
-                ]
-                names |= {call.id: call.name for call in message.tool_calls}
-            if message.tool_call_id:
-                entries[-1] |= {
-                    "tool_call_id": message.tool_call_id,
-                    "name": names.get(message.tool_call_id, ""),
-                }
-        return entries
+    def _for_template(self, positions: Iterable[int]) -> list[dict[str, Any]]:
+        return [self._entry(self._pairing.order[position]) for position in positions]
+
+    def _entry(self, index: int) -> dict[str, Any]:
+        message = self._messages[index]
+        entry: dict[str, Any] = {"role": message.role, "content": message.content}
+        if call := self._pairing.calls.get(index):
+            return entry | {"tool_call_id": call.id or call.name, "name": call.name}
+        if message.tool_call_id:
+            entry["tool_call_id"] = message.tool_call_id
+        if message.name or message.tool_call_id:
+            entry["name"] = message.name
+        if calls := message.tool_calls:
+            # A call with no result goes last, or it would be read as having the next one's.
+            places = sorted(range(len(calls)), key=lambda place: (index, place) not in self._pairing.answered)
+            entry["tool_calls"] = [
+                _call(f"messages[{index}].tool_calls[{place}]", calls[place]) for place in places
+            ]
+        return entry
+
+    def _end_of_thought(self, prompt: Sequence[int]) -> list[int]:
+        """Some templates have no switch, and open a thought whatever they are told."""
+        tokenizer = self._model.tokenizer
+        if self._may_think or not tokenizer.decode(prompt[-_TAG_TOKENS:]).rstrip().endswith(THOUGHT):
+            return []
+        return tokenizer.encode(f"\n{END_OF_THOUGHT}\n\n", add_special_tokens=False)
 
 
 def _check(field: str, message: pb.Message) -> None:
@@ -88,21 +93,5 @@ def _call(field: str, call: pb.ToolCall) -> dict[str, Any]:
     if not call.name:
         raise invalid(f"{field}.name", "is empty: name the tool that was called")
     arguments = read_object(f"{field}.arguments", call.arguments or "{}")
-    return {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": arguments}}
-
-
-def _plain(value: struct_pb2.Value) -> Any:
-    """A Struct has only floats, but a template would print 2 as 2.0."""
-    match value.WhichOneof("kind"):
-        case "struct_value":
-            return {key: _plain(item) for key, item in sorted(value.struct_value.fields.items())}
-        case "list_value":
-            return [_plain(item) for item in value.list_value.values]
-        case "number_value":
-            check_range("chat_template_kwargs", value.number_value)
-            return int(value.number_value) if value.number_value.is_integer() else value.number_value
-        case "string_value":
-            return value.string_value
-        case "bool_value":
-            return value.bool_value
-    return None
+    function = {"name": call.name, "arguments": arguments}
+    return {"id": call.id or call.name, "type": "function", "function": function}

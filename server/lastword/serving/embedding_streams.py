@@ -65,10 +65,12 @@ class VectorStream(_EmbeddingStream[pb.EmbedResponse]):
 
 
 class ScoreStream(_EmbeddingStream[pb.RerankResponse]):
-    def __init__(self, request: EmbeddingRequest, model: Embedder, call: Call, top_n: int | None) -> None:
+    def __init__(
+        self, request: EmbeddingRequest, model: Embedder, call: Call, asked: pb.RerankRequest
+    ) -> None:
         super().__init__(request, call)
-        self._activation = model.score_activation
-        self._top_n = top_n
+        self._activation = None if asked.raw_scores else model.score_activation
+        self._top_n = asked.top_n or None
 
     def _has_unsent(self) -> bool:
         return False
@@ -84,7 +86,8 @@ class ScoreStream(_EmbeddingStream[pb.RerankResponse]):
             raise Refusal(Reason.STEP_FAILED, ending.error)
         # A sigmoid gives every large logit the score 1, so the logits set the order.
         logits = np.concatenate([vector for _, vector in self._vectors])
-        ranked, scores = np.argsort(-logits, kind="stable")[: self._top_n], self._activation(logits)
+        ranked = np.argsort(-logits, kind="stable")[: self._top_n]
+        scores = self._activation(logits) if self._activation else logits
         return pb.RerankResponse(
             results=[pb.RerankResult(index=index, score=scores[index]) for index in ranked],
             usage=self.call.usage,

@@ -63,7 +63,7 @@ class Inference:
 
     async def rerank(self, asked: pb.RerankRequest, headers: Headers) -> pb.RerankResponse:
         def make_stream(model: Embedder, call: Call, key: Key) -> ScoreStream:
-            return ScoreStream(validate_rerank(asked, model), model, call, top_n=asked.top_n or None)
+            return ScoreStream(validate_rerank(asked, model), model, call, asked)
 
         async with self._run(Task.RERANK, asked, headers, make_stream) as responses:
             return await anext(responses)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from lastword.core.events import Logprobs
+from lastword.core.requests import Request
 from lastword.text.markup import Kind, Piece
 from lastword.v1 import inference_pb2 as pb
 
@@ -24,8 +25,9 @@ class _Entry(NamedTuple):
 class Mailbox:
     """Everything that has come since the last delta goes out as one, as long as its text is of one kind."""
 
-    def __init__(self, token_bytes: Callable[[int], bytes]) -> None:
+    def __init__(self, token_bytes: Callable[[int], bytes], request: Request) -> None:
         self._token_bytes = token_bytes
+        self._added_bytes = request.spelling(token_bytes)
         self._entries: deque[_Entry] = deque()
 
     def __bool__(self) -> bool:
@@ -69,5 +71,5 @@ class Mailbox:
             for other, value in logprobs.top
         ]
         return pb.TokenLogprob(
-            token_id=token_id, token_bytes=spell(token_id), logprob=logprobs.chosen, top=top
+            token_id=token_id, token_bytes=self._added_bytes(token_id), logprob=logprobs.chosen, top=top
         )

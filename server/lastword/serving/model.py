@@ -68,6 +68,10 @@ class Generator(Model):
         return find_infill(self.tokenizer)
 
     @functools.cached_property
+    def control_ids(self) -> frozenset[int]:
+        return frozenset(filter(self.tokenizer.is_control, range(self.vocabulary)))
+
+    @functools.cached_property
     def tool_prompts(self) -> ToolPrompts | None:
         return ToolPrompts(self.chat_template) if self.chat_template else None
 

@@ -10,6 +10,7 @@ from lastword.serving.checks import check_range, check_text_size, check_token_id
 from lastword.serving.conversation import Conversation
 from lastword.serving.model import Generator, Model
 from lastword.serving.overflow import Prompt
+from lastword.serving.template_variables import CHAT_FIELDS
 from lastword.serving.tools import Tool
 from lastword.text.truncation import shares
 from lastword.v1 import inference_pb2 as pb
@@ -22,7 +23,7 @@ def read_prompt(
 ) -> Prompt:
     field = _only_prompt_field(asked)
     _check_overflow(asked, field, model)
-    longest = overflow.longest_prompt(model.context_length, max_tokens)
+    longest = _longest(asked, max_tokens, model)
     if asked.HasField("suffix"):
         prompt = _infill(asked, longest, model)
     elif asked.overflow == pb.OVERFLOW_DROP_MESSAGES:
@@ -45,7 +46,7 @@ def _only_prompt_field(asked: pb.GenerateRequest) -> str:
     if len(given) > 1:
         raise invalid(given[1], f"cannot be set together with {given[0]}: set exactly one")
     field = given[0] if given else "prompt"
-    for companion in ("chat_template_kwargs", "tools"):
+    for companion in CHAT_FIELDS:
         if getattr(asked, companion) and field != "messages":
             raise invalid(companion, "has no effect without messages")
     if asked.HasField("suffix") and field != "prompt":
@@ -61,6 +62,15 @@ def _check_overflow(asked: pb.GenerateRequest, field: str, model: Model) -> None
     if asked.overflow == pb.OVERFLOW_SHIFT and asked.HasField("suffix"):
         raise invalid("overflow", "cannot shift a prompt that has a suffix: use OVERFLOW_TRUNCATE")
     check_range("keep_tokens", asked.keep_tokens, 0, model.context_length - 2)
+    if asked.HasField("max_input_tokens"):
+        check_range("max_input_tokens", asked.max_input_tokens, asked.keep_tokens + 1)
+        if not asked.overflow:
+            raise invalid("max_input_tokens", "has no effect without overflow")
+
+
+def _longest(asked: pb.GenerateRequest, max_tokens: int, model: Model, kept: int = 0) -> int:
+    fitting = overflow.longest_prompt(model.context_length, max_tokens, kept)
+    return min(fitting, asked.max_input_tokens or fitting)
 
 
 def _check_ids(field: str, token_ids: Sequence[int], model: Model) -> None:
@@ -108,10 +118,9 @@ def _truncated(
     if asked.HasField("keep_tokens"):
         kept = min(asked.keep_tokens, len(token_ids))
     else:
-        kept = min(_preamble_length(token_ids, conversation, model), (model.context_length - 1) // 2)
-    prompt = overflow.truncate(
-        token_ids, kept, overflow.longest_prompt(model.context_length, max_tokens, kept)
-    )
+        room = min(model.context_length - 1, asked.max_input_tokens or model.context_length)
+        kept = min(_preamble_length(token_ids, conversation, model), room // 2)
+    prompt = overflow.truncate(token_ids, kept, _longest(asked, max_tokens, model, kept))
     return dataclasses.replace(prompt, shift_after=kept) if asked.overflow == pb.OVERFLOW_SHIFT else prompt
 
 

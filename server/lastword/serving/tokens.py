@@ -5,6 +5,7 @@ from lastword.serving import limits
 from lastword.serving.checks import check_count, check_text_size, check_token_ids
 from lastword.serving.conversation import Conversation
 from lastword.serving.model import Model
+from lastword.serving.template_variables import CHAT_FIELDS
 from lastword.serving.tools import read_tools
 from lastword.v1 import inference_pb2 as pb
 
@@ -14,7 +15,7 @@ def tokenize(asked: pb.TokenizeRequest, model: Model) -> pb.TokenizeResponse:
         if asked.text:
             raise invalid("messages", "cannot be set together with text: set one")
         return pb.TokenizeResponse(token_ids=Conversation(asked, read_tools(asked.tools), model).encode())
-    for field in ("chat_template_kwargs", "tools"):
+    for field in CHAT_FIELDS:
         if getattr(asked, field):
             raise invalid(field, "has no effect without messages")
     check_text_size("text", len(asked.text.encode()), model)

@@ -12,6 +12,9 @@ from lastword.serving.json_fields import read_object
 from lastword.serving.model import Generator
 from lastword.v1 import inference_pb2 as pb
 
+BY_NAME = "name="
+"""Before a `tool_choice`, makes it a tool's name even if that is `auto`, `none` or `required`."""
+
 _NAME = re.compile(r"[A-Za-z0-9_.:/-]{1,128}")
 _PLAIN_KEYWORDS = {
     "type",
@@ -89,7 +92,8 @@ def read_tool_choice(asked: pb.GenerateRequest, tools: Sequence[Tool], model: Ge
             raise invalid("tool_choice", f"is {quoted(asked.tool_choice)}, but there are no tools")
         case "required":
             return ToolChoice(tools, is_required=True, allows_several=several)
-    if named := [tool for tool in tools if tool.name == asked.tool_choice]:
+    name = asked.tool_choice.removeprefix(BY_NAME)
+    if named := [tool for tool in tools if tool.name == name]:
         return ToolChoice(named, is_required=True, allows_several=False)
-    complaint = f"must be auto, none, required or a tool's name, not {quoted(asked.tool_choice)}"
+    complaint = f"must be auto, none, required or a tool's name, not {quoted(name)}"
     raise invalid("tool_choice", complaint)

@@ -6,8 +6,8 @@ import secrets
 from collections import defaultdict
 from collections.abc import Sequence
 
-from lastword.core.errors import invalid
-from lastword.core.requests import Request, Sampling
+from lastword.core.errors import Reason, Refusal, invalid
+from lastword.core.requests import Markup, Request, Sampling, Thinking
 from lastword.serving import limits
 from lastword.serving.checks import (
     check_count,
@@ -20,6 +20,7 @@ from lastword.serving.constraints import constrain
 from lastword.serving.model import Generator
 from lastword.serving.prompts import read_prompt
 from lastword.serving.tools import read_tools
+from lastword.text.markup import END_OF_THOUGHT, THOUGHT
 from lastword.v1 import inference_pb2 as pb
 
 _SAMPLING_RANGES = {
@@ -51,14 +52,19 @@ def validate(asked: pb.GenerateRequest, model: Generator, key_digest: bytes) -> 
     # These two come last, as they cost the most.
     prompt = read_prompt(asked, tools, max_tokens, model)
     guide, markup = constrain(asked, tools, prompt.token_ids, model)
+    stops = tuple(asked.stop) or model.default_stop
     return Request(
         max_tokens=max_tokens,
         min_tokens=asked.min_tokens or min(model.default_min_tokens, max_tokens),
-        eos_ids=_eos_ids(asked, model),
+        eos_ids=frozenset() if asked.ignore_eos or asked.suppress_eos else _eos_ids(asked, model),
         stop_token_ids=frozenset(asked.stop_token_ids),
-        stop_strings=tuple(asked.stop) or model.default_stop,
-        suppressed_ids=model.suppressed_ids,
+        stop_strings=stops,
+        suppressed_ids=_suppressed_ids(asked, markup, model),
         suppressed_first_ids=model.suppressed_first_ids,
+        # A grammar lets through only the control tokens that it needs.
+        hidden_ids=_hidden_ids(stops, markup, model)
+        if asked.skip_special_tokens and not guide
+        else frozenset(),
         sampling=sampling,
         logprobs=asked.logprobs if asked.HasField("logprobs") else None,
         priority=asked.priority,
@@ -80,11 +86,35 @@ def check_sampling_value(name: str, value: float, *, field: str) -> None:
 
 
 def _eos_ids(asked: pb.GenerateRequest, model: Generator) -> frozenset[int]:
-    if asked.ignore_eos:
-        return frozenset()
     return (
         model.eos_ids | model.infill.end_ids if asked.HasField("suffix") and model.infill else model.eos_ids
     )
+
+
+def _suppressed_ids(asked: pb.GenerateRequest, markup: Markup, model: Generator) -> frozenset[int]:
+    suppressed = model.suppressed_ids
+    if asked.suppress_eos:
+        suppressed |= _eos_ids(asked, model)
+    if asked.reasoning_effort == "none" and markup.thinking is not Thinking.NEVER:
+        suppressed |= _thought_ids(model)
+    return suppressed
+
+
+def _thought_ids(model: Generator) -> set[int]:
+    """What keeps a model from thinking, where its template has left that open."""
+    if (opening := model.tokenizer.token_id(THOUGHT)) is not None and opening < model.vocabulary:
+        return {opening}
+    if model.chat_template and "thinking" in model.chat_template.source:
+        return set()  # it has a switch, which is off
+    message = f"reasoning_effort cannot be none, since nothing keeps {model.name} from thinking"
+    raise Refusal(Reason.UNSUPPORTED_BY_MODEL, message, field="reasoning_effort")
+
+
+def _hidden_ids(stops: Sequence[str], markup: Markup, model: Generator) -> frozenset[int]:
+    """Stops and tags are looked for in the text, so the control tokens that they spell stay in it."""
+    tags = () if markup.thinking is Thinking.NEVER else (THOUGHT, END_OF_THOUGHT)
+    sought = model.tokenizer.encode("\n".join([*stops, *tags]), add_special_tokens=False)
+    return model.control_ids.difference(sought)
 
 
 def _check_stops(asked: pb.GenerateRequest, model: Generator) -> None:

@@ -53,6 +53,14 @@ def test_a_resume_repeats_the_request_with_what_started_said(client, server, sam
     assert second == pb.GenerateRequest(**fields | changes)
 
 
+def test_hidden_and_suppressed_tokens_are_so_after_a_resume(client, server):
+    fields = {"prompt_token_ids": script(HELLO, 1, WORLD, 1, EOS), "max_tokens": 5}
+    fields |= {"skip_special_tokens": True, "suppress_eos": True}
+    with Relay(server, cut(2, "Hello")) as relay:
+        answer = answer_in(client.run(relay.address, generate=fields))
+    assert (answer.text, answer.reason, len(relay.requests)) == ("Hello worldHello", "MAX_TOKENS", 2)
+
+
 def test_a_time_limit_that_has_passed_is_resumed_as_one_millisecond(client, server):
     fields = ENDLESS | {"time_limit": {"nanos": 50_000_000}}
     with Relay(server, cut(0, pause=0.1)) as relay:

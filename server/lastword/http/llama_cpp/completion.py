@@ -1,21 +1,25 @@
 """/completion and /infill"""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from aiohttp import web
 from google.protobuf.duration_pb2 import Duration
 
 from lastword.core.errors import Refusal
+from lastword.http import unsupported
 from lastword.http.answer import Answer, logprobs
 from lastword.http.body import Json
+from lastword.http.constraints import read_constraint
 from lastword.http.dialect import server_sent
 from lastword.http.exchange import Exchange
-from lastword.http.fields import Fields
+from lastword.http.fields import OFF, Fields
 from lastword.http.generation import Job, Writer, generate
 from lastword.http.llama_cpp.errors import error_body
 from lastword.http.llama_cpp.parameters import sampling_parameters
-from lastword.http.prompts import TEXT_ONLY, read_prompts
-from lastword.http.settings import read_constraints, read_copies, read_settings
+from lastword.http.offsets import TokenSplitter
+from lastword.http.prompts import read_prompts
+from lastword.http.settings import check_logprobs, read_copies, read_settings
 from lastword.serving.checks import check_count
 from lastword.v1 import inference_pb2 as pb
 
@@ -32,6 +36,7 @@ async def infill(exchange: Exchange) -> web.StreamResponse:
 
 
 def _read_infill(fields: Fields) -> tuple[Job, Writer]:
+    unsupported.refuse(fields, unsupported.INFILL)
     # `prompt` is the start of the middle, which comes to the same as the end of the prefix.
     prefix = fields.need("input_prefix", becomes="prompt").text() + fields.text("prompt")
     suffix = fields.need("input_suffix", becomes="suffix").text()
@@ -39,20 +44,20 @@ def _read_infill(fields: Fields) -> tuple[Job, Writer]:
 
 
 def _read(fields: Fields, prompts: list[pb.GenerateRequest]) -> tuple[Job, Writer]:
-    fields.forbid("image_data", TEXT_ONLY)
-    fields.forbid("lora", "merge the adapter into a model of its own")
+    fields.forbid("echo", "the reply has the prompt in a field of its own")
     asked = pb.GenerateRequest(model=fields.text("model"))
     read_settings(fields, asked)
-    read_constraints(fields, asked)
+    asked.suppress_eos = asked.ignore_eos  # which is what llama.cpp means by it
+    read_constraint(fields, asked, fields.take("response_format"))
     if asked.sampling.seed == _RANDOM_SEED:
         asked.sampling.ClearField("seed")
     if asked.HasField("max_tokens") and asked.max_tokens == 0:
         asked.max_tokens = 1  # for filling the cache, and llama.cpp gives one token too
     if asked.sampling.temperature < 0:
         asked.sampling.temperature = 0
-    if (count := fields.take("n_probs", becomes="logprobs")) and count.integer():
+    if (count := fields.take("n_probs", "logprobs", becomes="logprobs")) and count.raw not in OFF:
         asked.logprobs = count.integer()
-        fields.forbid("post_sampling_probs", "probabilities are the model's own, before any sampler")
+    check_logprobs(fields, asked)
     job = Job(asked, streams=fields.flag("stream"), copies=read_copies(fields), prompts=prompts)
     paths = [item.text() for item in fields.items("response_fields")]
     check_count("response_fields", paths, _PATHS)
@@ -64,6 +69,7 @@ class _CompletionWriter(Writer):
         self._job = job
         self._paths = paths
         self._returns_tokens = returns_tokens
+        self._splitters = defaultdict[int, TokenSplitter](TokenSplitter)
 
     def whole(self, answers: Sequence[Answer]) -> Json | list[Json]:
         results = [
@@ -77,14 +83,12 @@ class _CompletionWriter(Writer):
         return results if len(results) > 1 else results[0]
 
     def add(self, answer: Answer, delta: pb.Delta) -> Iterator[bytes]:
-        progress = {
-            "index": answer.index,
-            "stop": False,
-            "id_slot": -1,
-            "tokens_predicted": answer.token_count,
-        }
-        piece = {"content": delta.text, "tokens": delta.token_ids}
-        yield server_sent(progress | piece | self._probabilities([delta]))
+        count = answer.token_count - len(delta.token_ids)
+        for part in self._splitters[answer.index].split(delta):
+            count += len(part.token_ids)
+            progress = {"index": answer.index, "stop": False, "id_slot": -1, "tokens_predicted": count}
+            piece = {"content": part.text, "tokens": part.token_ids}
+            yield server_sent(progress | piece | (self._probabilities([part]) if part.logprobs else {}))
 
     def end(self, answer: Answer) -> Iterator[bytes]:
         yield server_sent(self._result(answer) | {"content": "", "tokens": []})

@@ -3,12 +3,12 @@
 from aiohttp import web
 
 from lastword.http.body import Json
-from lastword.http.embedding import Embedded, embed, read_texts
+from lastword.http.embedding import Embedded, embed, read_embed
 from lastword.http.exchange import Exchange
 from lastword.http.fields import Fields
+from lastword.http.prompts import own_tokens
 from lastword.v1 import inference_pb2 as pb
 
-_NORMS = {-1: False, 2: True}
 _BULK_TOKENS = 1024
 
 
@@ -23,11 +23,11 @@ async def tokenize(exchange: Exchange) -> web.Response:
 
     def write() -> Json:
         data = asked.text.encode()
-        # A token that the tokenizer added covers none of the text.
         tokens = [
             {"id": token_id, "piece": _piece(data[span.start : span.end])} if with_pieces else token_id
-            for token_id, span in zip(found.token_ids, found.offsets, strict=True)
-            if adds_special or span.end > span.start
+            for token_id, span in (
+                zip(found.token_ids, found.offsets, strict=True) if adds_special else own_tokens(found)
+            )
         ]
         return {"tokens": tokens}
 
@@ -43,12 +43,8 @@ async def detokenize(exchange: Exchange) -> web.Response:
 
 
 def _read_embed(fields: Fields) -> pb.EmbedRequest:
-    texts = read_texts(fields.need("content", "input", becomes="texts"))
-    norm = fields.take("embd_normalize")
-    if norm and norm.integer() not in _NORMS:
-        norm.refuse("must be -1 for none or 2 for Euclidean")
-    normalize = _NORMS[norm.integer()] if norm else None
-    return pb.EmbedRequest(model=fields.text("model"), texts=texts, normalize=normalize)
+    fields.forbid("encoding_format", "use /v1/embeddings", ("float",))
+    return read_embed(fields, "content", "input")
 
 
 def _write_vectors(embedded: Embedded) -> list[Json]:

@@ -2,13 +2,15 @@
 
 from aiohttp import web
 
+from lastword.http import unsupported
+from lastword.http.constraints import ANY_OBJECT
 from lastword.http.exchange import Exchange
 from lastword.http.fields import Fields
 from lastword.http.generation import Job, generate
 from lastword.http.ollama.replies import OllamaWriter
 from lastword.http.ollama.residence import Residence
-from lastword.http.prompts import TEXT_ONLY, read_messages, read_tools
-from lastword.http.settings import ANY_OBJECT, read_logprobs, read_settings
+from lastword.http.prompts import read_messages, read_tools
+from lastword.http.settings import read_logprobs, read_settings
 from lastword.serving.model import Task
 from lastword.v1 import inference_pb2 as pb
 
@@ -33,6 +35,9 @@ async def _answer(exchange: Exchange, job: Job, residence: Residence, *, is_chat
         asked.ClearField("messages")
     if not asked.messages:
         asked.ClearField("chat_template_kwargs")
+        asked.ClearField("reasoning_effort")
+    if asked.HasField("keep_tokens") and not 0 <= asked.keep_tokens <= model.context_length - 2:
+        asked.keep_tokens = model.context_length - 2  # -1 is for all, and so is any more than there can be
     try:
         return await generate(exchange, job, writer)
     finally:
@@ -40,14 +45,13 @@ async def _answer(exchange: Exchange, job: Job, residence: Residence, *, is_chat
 
 
 def _read_prompt(fields: Fields) -> tuple[Job, Residence]:
-    fields.forbid("images", TEXT_ONLY)
-    fields.forbid("context", "use /api/chat to carry a conversation on")
-    fields.forbid("template", "fill it in yourself, and set raw")
     job, residence = _read_common(fields)
     asked, is_raw = job.asked, fields.flag("raw")
     if suffix := fields.text("suffix"):
         asked.suffix = suffix
     prompt = fields.text("prompt", becomes="messages")
+    if is_raw:
+        fields.forbid("system", "raw leaves out the template that would show it")
     if is_raw or suffix:
         asked.prompt = prompt
     elif prompt:
@@ -70,19 +74,26 @@ def _read_chat(fields: Fields) -> tuple[Job, Residence]:
 
 
 def _read_common(fields: Fields) -> tuple[Job, Residence]:
+    unsupported.refuse(fields, unsupported.OLLAMA)
     residence = Residence.read(fields, Task.GENERATE)
     asked, options = pb.GenerateRequest(model=residence.name), fields.inner("options")
     read_settings(options, asked)
     if asked.max_tokens == 0:
         asked.ClearField("max_tokens")
+    if kept := options.take("num_keep"):
+        asked.keep_tokens = kept.integer()
     read_logprobs(fields, asked)
     if (shape := fields.take("format", becomes="json_schema")) and shape.raw != "":
         if isinstance(shape.raw, str):
             shape.one_of("json")
         asked.json_schema = ANY_OBJECT if shape.raw == "json" else shape.json_text()
-    if think := fields.take("think"):
-        # A string is a level of effort.
-        asked.chat_template_kwargs["enable_thinking"] = isinstance(think.raw, str) or think.flag()
+    if think := fields.take("think", becomes="reasoning_effort"):
+        if isinstance(think.raw, str):
+            asked.reasoning_effort = think.text()
+        elif think.flag():
+            asked.chat_template_kwargs.update({"enable_thinking": True, "thinking": True})
+        else:
+            asked.reasoning_effort = "none"
     if fields.flag("shift"):
         asked.overflow = pb.OVERFLOW_SHIFT
     return Job(asked, streams=fields.flag("stream", default=True)), residence

@@ -4,13 +4,14 @@ from collections.abc import Iterator, Sequence
 
 from aiohttp import web
 
+from lastword.http import unsupported
 from lastword.http.answer import Answer, logprobs, prose, reasoning
 from lastword.http.body import Json
 from lastword.http.exchange import Exchange
 from lastword.http.fields import Fields
 from lastword.http.generation import Job, Writer, generate
-from lastword.http.openai.choices import ChoicesWriter, read_common, read_prompt_limit
-from lastword.http.prompts import TEXT_ONLY, read_messages, read_template_variables, read_tools
+from lastword.http.openai.choices import ChoicesWriter, read_common
+from lastword.http.prompts import read_effort, read_messages, read_template_variables, read_tools
 from lastword.http.settings import read_copies, read_logprobs
 from lastword.v1 import inference_pb2 as pb
 
@@ -20,9 +21,7 @@ async def complete(exchange: Exchange) -> web.StreamResponse:
 
 
 def _read(fields: Fields) -> tuple[Job, Writer]:
-    fields.forbid("functions", "use tools")
-    fields.forbid("audio", TEXT_ONLY)
-    fields.forbid("continue_final_message", "use /v1/completions to continue a text")
+    unsupported.refuse(fields, unsupported.CHAT)
     for modality in fields.items("modalities"):
         modality.one_of("text")
     asked = read_common(fields)
@@ -32,8 +31,7 @@ def _read(fields: Fields) -> tuple[Job, Writer]:
     read_tools(fields, asked)
     read_logprobs(fields, asked)
     read_template_variables(fields, asked)
-    if read_prompt_limit(fields):
-        asked.overflow = pb.OVERFLOW_TRUNCATE
+    read_effort(fields, asked)
     job = Job(asked, streams=fields.flag("stream"), copies=read_copies(fields))
     return job, _ChatWriter(job, fields)
 

@@ -8,40 +8,25 @@ from collections.abc import Iterable, Iterator, Sequence
 from lastword.core.errors import Refusal
 from lastword.http.answer import Answer
 from lastword.http.body import Json
+from lastword.http.constraints import read_constraint
 from lastword.http.dialect import server_sent
 from lastword.http.fields import Fields
 from lastword.http.generation import Job, Writer
 from lastword.http.openai.errors import error_body
-from lastword.http.settings import ANY_OBJECT, read_constraints, read_settings
+from lastword.http.settings import read_input_limit, read_settings
 from lastword.v1 import inference_pb2 as pb
 
 
 def read_common(fields: Fields) -> pb.GenerateRequest:
-    asked = pb.GenerateRequest(model=fields.text("model"))
+    truncates, limit = read_input_limit(fields)
+    asked = pb.GenerateRequest(
+        model=fields.text("model"),
+        overflow=pb.OVERFLOW_TRUNCATE if truncates else pb.OVERFLOW_UNSPECIFIED,
+        max_input_tokens=limit,
+    )
     read_settings(fields, asked)
-    read_constraints(fields, asked)
-    if given := fields.take("response_format"):
-        read_format(given.fields(), asked)
+    read_constraint(fields, asked, fields.take("response_format"))
     return asked
-
-
-def read_format(fields: Fields, asked: pb.GenerateRequest) -> None:
-    """Chat puts the schema inside `json_schema`. Responses and llama.cpp put it beside `type`."""
-    kind = fields.need("type").one_of("text", "json_object", "json_schema")
-    if kind == "text":
-        return
-    holder = inner.fields() if (inner := fields.take("json_schema")) else fields
-    holder.skip("name", "strict")
-    read = holder.need if kind == "json_schema" else holder.take
-    schema = read("schema", becomes="json_schema")
-    asked.json_schema = schema.json_text() if schema else ANY_OBJECT
-
-
-def read_prompt_limit(fields: Fields) -> int | None:
-    """vLLM's `truncate_prompt_tokens`, where -1 stands for whatever fits."""
-    if (given := fields.take("truncate_prompt_tokens")) and (given.integer() == 0 or given.integer() < -1):
-        given.refuse("must be at least 1, or -1 for as many as fit")
-    return given.integer() if given else None
 
 
 class ChoicesWriter(Writer):

@@ -1,6 +1,6 @@
 """/v1/completions"""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from aiohttp import web
@@ -10,43 +10,42 @@ from lastword.http.answer import Answer, spelling
 from lastword.http.body import Json
 from lastword.http.exchange import Exchange
 from lastword.http.fields import Fields
-from lastword.http.generation import Job, generate
-from lastword.http.openai.choices import ChoicesWriter, read_common, read_prompt_limit
-from lastword.http.prompts import read_prompts
-from lastword.http.settings import read_copies
+from lastword.http.generation import Job, Writer, generate
+from lastword.http.offsets import Offsets
+from lastword.http.openai.choices import ChoicesWriter, read_common
+from lastword.http.prompts import own_tokens, read_prompts
+from lastword.http.settings import check_logprobs, read_copies
 from lastword.v1 import inference_pb2 as pb
 
 
 async def complete(exchange: Exchange) -> web.StreamResponse:
-    job, writer, prompt_limit = await exchange.read(_read)
-    if prompt_limit and prompt_limit > 0 and not job.asked.suffix:
+    job, writer, adds_special = await exchange.read(_read)
+    if not (adds_special or job.asked.suffix):
         for prompt in job.prompts:
-            writer.cut_token_counts.append(await _keep_last(prompt_limit, prompt, job.asked.model, exchange))
+            await _tokenize_plainly(prompt, job.asked.model, exchange)
     return await generate(exchange, job, writer)
 
 
-def _read(fields: Fields) -> tuple[Job, "_TextWriter", int | None]:
+def _read(fields: Fields) -> tuple[Job, Writer, bool]:
     asked = read_common(fields)
     if suffix := fields.text("suffix"):
         asked.suffix = suffix
-    if (count := fields.take("logprobs")) and count.raw is not False:
+    if (count := fields.take("logprobs", "n_probs", becomes="logprobs")) and count.raw is not False:
         asked.logprobs = count.integer()
-    if prompt_limit := read_prompt_limit(fields):
-        asked.overflow = pb.OVERFLOW_TRUNCATE
+    check_logprobs(fields, asked)
+    if asked.HasField("max_input_tokens"):
+        asked.keep_tokens = 0
     job = Job(asked, streams=fields.flag("stream"), copies=read_copies(fields), prompts=read_prompts(fields))
-    return job, _TextWriter(job, fields), prompt_limit
+    if any(prompt.parts for prompt in job.prompts):
+        fields.forbid("add_special_tokens", "send the prompt as text or as ids, not both", (True,))
+    return job, _TextWriter(job, fields), fields.flag("add_special_tokens", default=True)
 
 
-async def _keep_last(count: int, prompt: pb.GenerateRequest, model: str, exchange: Exchange) -> int:
-    """The service cuts a prompt only to fit the context. Gives the number of tokens that were cut here."""
-    token_ids = prompt.prompt_token_ids
+async def _tokenize_plainly(prompt: pb.GenerateRequest, model: str, exchange: Exchange) -> None:
     if prompt.prompt:
         asked = pb.TokenizeRequest(model=model, request_id=exchange.request_id, text=prompt.prompt)
-        token_ids = (await exchange.services.inference.tokenize(asked, exchange.headers)).token_ids
-    cut = max(len(token_ids) - count, 0)
-    if cut:
-        prompt.CopyFrom(pb.GenerateRequest(prompt_token_ids=token_ids[cut:]))
-    return cut
+        found = await exchange.services.inference.tokenize(asked, exchange.headers)
+        prompt.CopyFrom(pb.GenerateRequest(prompt_token_ids=[token_id for token_id, _ in own_tokens(found)]))
 
 
 class _TextWriter(ChoicesWriter):
@@ -58,8 +57,7 @@ class _TextWriter(ChoicesWriter):
         if echoes and (self.wants_logprobs or not all(prompt.prompt for prompt in job.prompts)):
             raise invalid("echo", "works only for a prompt of text, and without logprobs")
         self._echoes = [prompt.prompt if echoes else "" for prompt in job.prompts]
-        self._offsets = Counter[int]()
-        self.cut_token_counts: list[int] = []
+        self._offsets = defaultdict[int, Offsets](Offsets)
 
     def whole_content(self, answer: Answer) -> Json:
         return {"text": self._echo(answer) + answer.done.text} | self._logprobs(answer, answer.deltas)
@@ -75,38 +73,25 @@ class _TextWriter(ChoicesWriter):
     def end(self, answer: Answer) -> Iterator[bytes]:
         yield self.chunk(answer, {"text": ""}, is_last=True)
 
-    def choice(self, answer: Answer, content: Json, *, is_last: bool) -> Json:
-        choice = super().choice(answer, content, is_last=is_last)
-        if is_last and self.cut_token_counts:
-            choice["lastword"]["truncated_token_count"] += self.cut_token_counts[self._prompt_index(answer)]
-        return choice
-
-    def _prompt_index(self, answer: Answer) -> int:
-        return answer.index // self._job.copies
-
     def _echo(self, answer: Answer) -> str:
-        return self._echoes[self._prompt_index(answer)]
+        return self._echoes[answer.index // self._job.copies]
 
     def _logprobs(self, answer: Answer, deltas: Sequence[pb.Delta]) -> Json:
         if not self.wants_logprobs:
             return {}
         records = [record for delta in deltas for record in delta.logprobs]
-        tokens, offsets = [spelling(record) for record in records], []
-        for token in tokens:
-            offsets.append(self._offsets[answer.index])
-            self._offsets[answer.index] += len(token)
         columns = {
-            "tokens": tokens,
+            "tokens": [spelling(record) for record in records],
             "token_logprobs": [record.logprob for record in records],
             "top_logprobs": [_alternatives(record) for record in records],
-            "text_offset": offsets,
+            "text_offset": [self._offsets[answer.index].add(record.token_bytes) for record in records],
         }
         return {"logprobs": columns}
 
 
 def _alternatives(record: pb.TokenLogprob) -> dict[str, float]:
-    """Parts of characters are all spelt alike, and the likeliest of them stands."""
+    """With the drawn token. Parts of characters are all spelt alike, so it or else the likeliest stands."""
     alternatives: dict[str, float] = {}
     for other in record.top:
         alternatives.setdefault(spelling(other), other.logprob)
-    return alternatives
+    return alternatives | {spelling(record): record.logprob}

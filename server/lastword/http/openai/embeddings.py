@@ -6,12 +6,12 @@ from functools import partial
 import numpy as np
 from aiohttp import web
 
+from lastword.http import unsupported
 from lastword.http.body import Json
-from lastword.http.embedding import Embedded, embed, read_texts
+from lastword.http.embedding import Embedded, embed, read_embed
 from lastword.http.exchange import Exchange
 from lastword.http.fields import Fields, Value
-from lastword.http.openai.choices import read_prompt_limit
-from lastword.http.prompts import TEXT_ONLY
+from lastword.http.settings import read_input_limit
 from lastword.v1 import inference_pb2 as pb
 
 _BULK_RESULTS = 256
@@ -42,14 +42,7 @@ async def rerank(exchange: Exchange) -> web.Response:
 
 
 def _read_embed(fields: Fields) -> tuple[pb.EmbedRequest, str]:
-    dimensions, encoding = fields.take("dimensions"), fields.take("encoding_format")
-    asked = pb.EmbedRequest(
-        model=fields.text("model"),
-        texts=read_texts(fields.need("input", becomes="texts")),
-        dimensions=dimensions.integer() if dimensions else None,
-        truncate=_read_truncate(fields),
-        prompt_name=fields.text("prompt_name"),
-    )
+    asked, encoding = read_embed(fields, "input"), fields.take("encoding_format")
     return asked, encoding.one_of("float", "base64") if encoding else "float"
 
 
@@ -70,27 +63,27 @@ def _packed(row: pb.Embedding) -> str:
 
 
 def _read_rerank(fields: Fields) -> tuple[pb.RerankRequest, bool]:
-    top_n = fields.take("top_n")
+    unsupported.refuse(fields, unsupported.RERANK)
+    top_n, (truncates, limit) = fields.take("top_n", "top_k", becomes="top_n"), read_input_limit(fields)
+    activation = fields.take("use_activation", "activation")
     asked = pb.RerankRequest(
         model=fields.text("model"),
         query=fields.need("query").text(),
         documents=[_document(item) for item in fields.need("documents").items()],
-        top_n=top_n.integer() if top_n else None,
-        truncate=_read_truncate(fields),
+        top_n=(top_n.integer() or None) if top_n else None,
+        truncate=fields.flag("truncate") or truncates,
+        max_input_tokens=limit,
+        raw_scores=fields.flag("raw_scores") or bool(activation and not activation.flag()),
     )
-    return asked, fields.flag("return_documents")
+    return asked, any([fields.flag("return_documents"), fields.flag("return_text")])
 
 
 def _document(given: Value) -> str:
     if not isinstance(given.raw, dict):
         return given.text()
     document = given.fields()
-    document.forbid("image", TEXT_ONLY)
+    document.forbid("image", unsupported.TEXT_ONLY)
     return document.need("text").text()
-
-
-def _read_truncate(fields: Fields) -> bool:
-    return any([fields.flag("truncate"), read_prompt_limit(fields)])
 
 
 def _listing(model: str, usage: pb.Usage) -> Json:

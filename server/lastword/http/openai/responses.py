@@ -2,15 +2,17 @@
 
 from aiohttp import web
 
+from lastword.http import unsupported
 from lastword.http.body import Json
+from lastword.http.constraints import read_constraint
 from lastword.http.exchange import Exchange
 from lastword.http.fields import Fields, Value
 from lastword.http.generation import Job, Writer, generate
-from lastword.http.openai.choices import read_format
 from lastword.http.openai.response_writer import ResponseWriter
 from lastword.http.prompts import (
     read_arguments,
     read_content,
+    read_effort,
     read_message,
     read_template_variables,
     read_tools,
@@ -18,7 +20,6 @@ from lastword.http.prompts import (
 from lastword.http.settings import read_logprobs, read_settings
 from lastword.v1 import inference_pb2 as pb
 
-_STATELESS = "this server stores nothing, so set store to false and send the whole conversation as input"
 _ITEMS = ("message", "function_call", "function_call_output", "reasoning")
 _ECHOED: Json = {
     "instructions": None,
@@ -39,8 +40,7 @@ async def create(exchange: Exchange) -> web.StreamResponse:
 
 
 def _read(fields: Fields) -> tuple[Job, Writer]:
-    for name in ("previous_response_id", "conversation", "prompt", "background"):
-        fields.forbid(name, _STATELESS)
+    unsupported.refuse(fields, unsupported.RESPONSES)
     echoed = _echoed(fields)
     fields.skip("store", "metadata")
     asked = pb.GenerateRequest(model=fields.text("model"))
@@ -50,11 +50,13 @@ def _read(fields: Fields) -> tuple[Job, Writer]:
     read_settings(fields, asked)
     read_tools(fields, asked)
     read_template_variables(fields, asked)
+    read_effort(fields, asked)
     read_logprobs(fields, asked)
     if "message.output_text.logprobs" in [item.text() for item in fields.items("include")]:
         asked.MergeFrom(pb.GenerateRequest(logprobs=asked.logprobs))
-    if given := fields.inner("text").take("format"):
-        read_format(given.fields(), asked)
+    text = fields.inner("text")
+    unsupported.refuse(text, unsupported.VERBOSITY)
+    read_constraint(fields, asked, text.take("format"))
     if (truncation := fields.take("truncation")) and truncation.one_of("auto", "disabled") == "auto":
         asked.overflow = pb.OVERFLOW_DROP_MESSAGES
     return Job(asked, streams=fields.flag("stream")), ResponseWriter(echoed)
@@ -78,8 +80,9 @@ def _read_input(given: Value, asked: pb.GenerateRequest) -> None:
 def _read_item(item: Fields, asked: pb.GenerateRequest) -> None:
     kind = item.take("type")
     if kind and kind.raw == "item_reference":
-        kind.refuse(f"cannot be item_reference: {_STATELESS}")
+        kind.refuse(f"cannot be item_reference: {unsupported.STATELESS}")
     item.skip("id", "status")
+    item.forbid("namespace", "tools have plain names")
     match kind.one_of(*_ITEMS) if kind else "message":
         case "message":
             asked.messages.append(read_message(item))
@@ -92,4 +95,6 @@ def _read_item(item: Fields, asked: pb.GenerateRequest) -> None:
             )
         case "function_call_output":
             output = read_content(item.take("output"))
-            asked.messages.add(role="tool", content=output, tool_call_id=item.need("call_id").text())
+            asked.messages.add(
+                role="tool", content=output, tool_call_id=item.text("call_id"), name=item.text("name")
+            )

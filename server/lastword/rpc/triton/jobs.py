@@ -37,6 +37,7 @@ class Generation:
             model_version=version_number(request.model_version),
             request_id=request.id,
             prompt=inputs.text(tensors.PROMPT),
+            skip_special_tokens=True,
         )
         if not self._asked.prompt:
             raise invalid(tensors.PROMPT.name, "is empty: send the text to continue")

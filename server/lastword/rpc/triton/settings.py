@@ -15,7 +15,7 @@ from lastword.v1 import inference_pb2 as pb
 
 _JSON_BYTES = 256 << 10  # it is parsed on the event loop
 
-_OF_ANSWER = ("max_tokens", "min_tokens", "stop", "stop_token_ids", "ignore_eos")
+_OF_ANSWER = ("max_tokens", "min_tokens", "stop", "stop_token_ids", "ignore_eos", "skip_special_tokens")
 _OF_SAMPLING = tuple(field.name for field in pb.Sampling.DESCRIPTOR.fields)
 _OF_EMBEDDING = ("normalize", "dimensions", "truncate", "prompt_name")
 

@@ -180,6 +180,11 @@ class GenerateRequest(_message.Message):
     OVERFLOW_FIELD_NUMBER: _builtins.int
     KEEP_TOKENS_FIELD_NUMBER: _builtins.int
     SUFFIX_FIELD_NUMBER: _builtins.int
+    MAX_INPUT_TOKENS_FIELD_NUMBER: _builtins.int
+    CHAT_TEMPLATE_KWARGS_JSON_FIELD_NUMBER: _builtins.int
+    REASONING_EFFORT_FIELD_NUMBER: _builtins.int
+    SUPPRESS_EOS_FIELD_NUMBER: _builtins.int
+    SKIP_SPECIAL_TOKENS_FIELD_NUMBER: _builtins.int
     model: _builtins.str
     """A name, an alias, `name:VERSION` or `name:latest`. Empty means the only model that generates."""
     model_version: _builtins.int
@@ -209,7 +214,9 @@ class GenerateRequest(_message.Message):
     grammar: _builtins.str
     """The answer is in this grammar, written in Lark or in llama.cpp's GBNF."""
     tool_choice: _builtins.str
-    """"auto", "none", "required", or the name of the one tool to call. Empty means "auto"."""
+    """"auto", "none", "required", or the name of the one tool to call. Empty means "auto".
+    "name=auto" is the tool of that name, and any name may be written so.
+    """
     parallel_tool_calls: _builtins.bool
     """Whether one answer may hold several calls. Unset means that it may, if the model's own chat
     template has tools.
@@ -224,6 +231,22 @@ class GenerateRequest(_message.Message):
     """
     suffix: _builtins.str
     """The answer fills in the middle, between `prompt` and this. The model needs tokens for that."""
+    max_input_tokens: _builtins.int
+    """With `overflow`, the prompt is cut to this many tokens even if more would fit."""
+    chat_template_kwargs_json: _builtins.str
+    """In place of `chat_template_kwargs`, a JSON object. Unlike a Struct, it keeps the order of keys,
+    large integers, and 1.0 apart from 1.
+    """
+    reasoning_effort: _builtins.str
+    """"none" turns thinking off. Another level, such as "low", "medium" or "high", turns it on and goes
+    to a template that knows levels. It needs `messages`.
+    """
+    suppress_eos: _builtins.bool
+    """The model's EOS ids are never drawn."""
+    skip_special_tokens: _builtins.bool
+    """Control tokens add nothing to the text, but for those that a stop string spells, the tags of a
+    thought, and those that a constraint or a tool call needs.
+    """
     @_builtins.property
     def prompt_token_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """Ids to continue, used exactly as given."""
@@ -306,15 +329,22 @@ class GenerateRequest(_message.Message):
         overflow: Global___Overflow.ValueType = ...,
         keep_tokens: _builtins.int | None = ...,
         suffix: _builtins.str | None = ...,
+        max_input_tokens: _builtins.int | None = ...,
+        chat_template_kwargs_json: _builtins.str = ...,
+        reasoning_effort: _builtins.str = ...,
+        suppress_eos: _builtins.bool = ...,
+        skip_special_tokens: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_keep_tokens", b"_keep_tokens", "_logprobs", b"_logprobs", "_max_tokens", b"_max_tokens", "_model_version", b"_model_version", "_parallel_tool_calls", b"_parallel_tool_calls", "_suffix", b"_suffix", "chat_template_kwargs", b"chat_template_kwargs", "choices", b"choices", "keep_tokens", b"keep_tokens", "logprobs", b"logprobs", "max_tokens", b"max_tokens", "model_version", b"model_version", "parallel_tool_calls", b"parallel_tool_calls", "resume", b"resume", "sampling", b"sampling", "suffix", b"suffix", "time_limit", b"time_limit"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_keep_tokens", b"_keep_tokens", "_logprobs", b"_logprobs", "_max_input_tokens", b"_max_input_tokens", "_max_tokens", b"_max_tokens", "_model_version", b"_model_version", "_parallel_tool_calls", b"_parallel_tool_calls", "_suffix", b"_suffix", "chat_template_kwargs", b"chat_template_kwargs", "choices", b"choices", "keep_tokens", b"keep_tokens", "logprobs", b"logprobs", "max_input_tokens", b"max_input_tokens", "max_tokens", b"max_tokens", "model_version", b"model_version", "parallel_tool_calls", b"parallel_tool_calls", "resume", b"resume", "sampling", b"sampling", "suffix", b"suffix", "time_limit", b"time_limit"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_keep_tokens", b"_keep_tokens", "_logprobs", b"_logprobs", "_max_tokens", b"_max_tokens", "_model_version", b"_model_version", "_parallel_tool_calls", b"_parallel_tool_calls", "_suffix", b"_suffix", "cache_salt", b"cache_salt", "chat_template_kwargs", b"chat_template_kwargs", "choices", b"choices", "grammar", b"grammar", "ignore_eos", b"ignore_eos", "json_schema", b"json_schema", "keep_tokens", b"keep_tokens", "logprobs", b"logprobs", "max_tokens", b"max_tokens", "messages", b"messages", "min_tokens", b"min_tokens", "model", b"model", "model_version", b"model_version", "overflow", b"overflow", "parallel_tool_calls", b"parallel_tool_calls", "parts", b"parts", "priority", b"priority", "prompt", b"prompt", "prompt_token_ids", b"prompt_token_ids", "regex", b"regex", "request_id", b"request_id", "resume", b"resume", "sampling", b"sampling", "stop", b"stop", "stop_token_ids", b"stop_token_ids", "suffix", b"suffix", "time_limit", b"time_limit", "tool_choice", b"tool_choice", "tools", b"tools"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_keep_tokens", b"_keep_tokens", "_logprobs", b"_logprobs", "_max_input_tokens", b"_max_input_tokens", "_max_tokens", b"_max_tokens", "_model_version", b"_model_version", "_parallel_tool_calls", b"_parallel_tool_calls", "_suffix", b"_suffix", "cache_salt", b"cache_salt", "chat_template_kwargs", b"chat_template_kwargs", "chat_template_kwargs_json", b"chat_template_kwargs_json", "choices", b"choices", "grammar", b"grammar", "ignore_eos", b"ignore_eos", "json_schema", b"json_schema", "keep_tokens", b"keep_tokens", "logprobs", b"logprobs", "max_input_tokens", b"max_input_tokens", "max_tokens", b"max_tokens", "messages", b"messages", "min_tokens", b"min_tokens", "model", b"model", "model_version", b"model_version", "overflow", b"overflow", "parallel_tool_calls", b"parallel_tool_calls", "parts", b"parts", "priority", b"priority", "prompt", b"prompt", "prompt_token_ids", b"prompt_token_ids", "reasoning_effort", b"reasoning_effort", "regex", b"regex", "request_id", b"request_id", "resume", b"resume", "sampling", b"sampling", "skip_special_tokens", b"skip_special_tokens", "stop", b"stop", "stop_token_ids", b"stop_token_ids", "suffix", b"suffix", "suppress_eos", b"suppress_eos", "time_limit", b"time_limit", "tool_choice", b"tool_choice", "tools", b"tools"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__keep_tokens: _TypeAlias = _typing.Literal["keep_tokens"]  # noqa: Y015
     _WhichOneofArgType__keep_tokens: _TypeAlias = _typing.Literal["_keep_tokens", b"_keep_tokens"]  # noqa: Y015
     _WhichOneofReturnType__logprobs: _TypeAlias = _typing.Literal["logprobs"]  # noqa: Y015
     _WhichOneofArgType__logprobs: _TypeAlias = _typing.Literal["_logprobs", b"_logprobs"]  # noqa: Y015
+    _WhichOneofReturnType__max_input_tokens: _TypeAlias = _typing.Literal["max_input_tokens"]  # noqa: Y015
+    _WhichOneofArgType__max_input_tokens: _TypeAlias = _typing.Literal["_max_input_tokens", b"_max_input_tokens"]  # noqa: Y015
     _WhichOneofReturnType__max_tokens: _TypeAlias = _typing.Literal["max_tokens"]  # noqa: Y015
     _WhichOneofArgType__max_tokens: _TypeAlias = _typing.Literal["_max_tokens", b"_max_tokens"]  # noqa: Y015
     _WhichOneofReturnType__model_version: _TypeAlias = _typing.Literal["model_version"]  # noqa: Y015
@@ -327,6 +357,8 @@ class GenerateRequest(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__keep_tokens) -> _WhichOneofReturnType__keep_tokens | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__logprobs) -> _WhichOneofReturnType__logprobs | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__max_input_tokens) -> _WhichOneofReturnType__max_input_tokens | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__max_tokens) -> _WhichOneofReturnType__max_tokens | None: ...
     @_typing.overload
@@ -468,12 +500,17 @@ class Message(_message.Message):
     CONTENT_FIELD_NUMBER: _builtins.int
     TOOL_CALLS_FIELD_NUMBER: _builtins.int
     TOOL_CALL_ID_FIELD_NUMBER: _builtins.int
+    NAME_FIELD_NUMBER: _builtins.int
     role: _builtins.str
     """"system", "user", "assistant" or "tool"."""
     content: _builtins.str
     """Always text: content that spells a control token does not become one."""
     tool_call_id: _builtins.str
-    """The call whose result a "tool" message gives."""
+    """The call whose result a "tool" message gives. Results may come in any order."""
+    name: _builtins.str
+    """Who speaks, for a template that shows it. A "tool" message with no `tool_call_id` answers the
+    next call to the tool of this name.
+    """
     @_builtins.property
     def tool_calls(self) -> _containers.RepeatedCompositeFieldContainer[Global___ToolCall]:
         """The calls that an "assistant" message made."""
@@ -485,10 +522,11 @@ class Message(_message.Message):
         content: _builtins.str = ...,
         tool_calls: _abc.Iterable[Global___ToolCall] | None = ...,
         tool_call_id: _builtins.str = ...,
+        name: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["content", b"content", "role", b"role", "tool_call_id", b"tool_call_id", "tool_calls", b"tool_calls"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["content", b"content", "name", b"name", "role", b"role", "tool_call_id", b"tool_call_id", "tool_calls", b"tool_calls"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -796,7 +834,7 @@ class TokenLogprob(_message.Message):
     token_id: _builtins.int
     """The token."""
     token_bytes: _builtins.bytes
-    """What it spells, which may be part of a character."""
+    """What it spells, which may be part of a character. Empty if `skip_special_tokens` hides it."""
     logprob: _builtins.float
     """A natural logarithm, always finite."""
     @_builtins.property
@@ -1023,6 +1061,7 @@ class EmbedRequest(_message.Message):
     TRUNCATE_FIELD_NUMBER: _builtins.int
     PROMPT_NAME_FIELD_NUMBER: _builtins.int
     FINGERPRINT_FIELD_NUMBER: _builtins.int
+    MAX_INPUT_TOKENS_FIELD_NUMBER: _builtins.int
     model: _builtins.str
     """A name, an alias, `name:VERSION` or `name:latest`. Empty means the only model that embeds."""
     model_version: _builtins.int
@@ -1041,6 +1080,8 @@ class EmbedRequest(_message.Message):
     """Which of the model's prompts goes before each text. Empty means its default one, if any."""
     fingerprint: _builtins.str
     """If set, a model with another fingerprint refuses, so that a rollout cannot mix vector spaces."""
+    max_input_tokens: _builtins.int
+    """A text of more tokens than this is too long, even if the model could read it."""
     @_builtins.property
     def texts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """What to embed, 1 to 16,384 texts."""
@@ -1058,19 +1099,24 @@ class EmbedRequest(_message.Message):
         truncate: _builtins.bool = ...,
         prompt_name: _builtins.str = ...,
         fingerprint: _builtins.str = ...,
+        max_input_tokens: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_dimensions", b"_dimensions", "_model_version", b"_model_version", "_normalize", b"_normalize", "dimensions", b"dimensions", "model_version", b"model_version", "normalize", b"normalize"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_dimensions", b"_dimensions", "_max_input_tokens", b"_max_input_tokens", "_model_version", b"_model_version", "_normalize", b"_normalize", "dimensions", b"dimensions", "max_input_tokens", b"max_input_tokens", "model_version", b"model_version", "normalize", b"normalize"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_dimensions", b"_dimensions", "_model_version", b"_model_version", "_normalize", b"_normalize", "dimensions", b"dimensions", "fingerprint", b"fingerprint", "model", b"model", "model_version", b"model_version", "normalize", b"normalize", "priority", b"priority", "prompt_name", b"prompt_name", "request_id", b"request_id", "texts", b"texts", "truncate", b"truncate"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_dimensions", b"_dimensions", "_max_input_tokens", b"_max_input_tokens", "_model_version", b"_model_version", "_normalize", b"_normalize", "dimensions", b"dimensions", "fingerprint", b"fingerprint", "max_input_tokens", b"max_input_tokens", "model", b"model", "model_version", b"model_version", "normalize", b"normalize", "priority", b"priority", "prompt_name", b"prompt_name", "request_id", b"request_id", "texts", b"texts", "truncate", b"truncate"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__dimensions: _TypeAlias = _typing.Literal["dimensions"]  # noqa: Y015
     _WhichOneofArgType__dimensions: _TypeAlias = _typing.Literal["_dimensions", b"_dimensions"]  # noqa: Y015
+    _WhichOneofReturnType__max_input_tokens: _TypeAlias = _typing.Literal["max_input_tokens"]  # noqa: Y015
+    _WhichOneofArgType__max_input_tokens: _TypeAlias = _typing.Literal["_max_input_tokens", b"_max_input_tokens"]  # noqa: Y015
     _WhichOneofReturnType__model_version: _TypeAlias = _typing.Literal["model_version"]  # noqa: Y015
     _WhichOneofArgType__model_version: _TypeAlias = _typing.Literal["_model_version", b"_model_version"]  # noqa: Y015
     _WhichOneofReturnType__normalize: _TypeAlias = _typing.Literal["normalize"]  # noqa: Y015
     _WhichOneofArgType__normalize: _TypeAlias = _typing.Literal["_normalize", b"_normalize"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__dimensions) -> _WhichOneofReturnType__dimensions | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__max_input_tokens) -> _WhichOneofReturnType__max_input_tokens | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__model_version) -> _WhichOneofReturnType__model_version | None: ...
     @_typing.overload
@@ -1234,6 +1280,8 @@ class RerankRequest(_message.Message):
     DOCUMENTS_FIELD_NUMBER: _builtins.int
     TOP_N_FIELD_NUMBER: _builtins.int
     TRUNCATE_FIELD_NUMBER: _builtins.int
+    MAX_INPUT_TOKENS_FIELD_NUMBER: _builtins.int
+    RAW_SCORES_FIELD_NUMBER: _builtins.int
     model: _builtins.str
     """A name, an alias, `name:VERSION` or `name:latest`. Empty means the only model that reranks."""
     model_version: _builtins.int
@@ -1248,6 +1296,10 @@ class RerankRequest(_message.Message):
     """How many of the best to return. Unset means all."""
     truncate: _builtins.bool
     """Cuts a pair that is too long for the model. Without it the call is refused, naming the index."""
+    max_input_tokens: _builtins.int
+    """A pair of more tokens than this is too long, even if the model could read it."""
+    raw_scores: _builtins.bool
+    """Gives the model's logits, without its activation."""
     @_builtins.property
     def documents(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """1 to 16,384 documents."""
@@ -1263,15 +1315,21 @@ class RerankRequest(_message.Message):
         documents: _abc.Iterable[_builtins.str] | None = ...,
         top_n: _builtins.int | None = ...,
         truncate: _builtins.bool = ...,
+        max_input_tokens: _builtins.int | None = ...,
+        raw_scores: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_model_version", b"_model_version", "_top_n", b"_top_n", "model_version", b"model_version", "top_n", b"top_n"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_max_input_tokens", b"_max_input_tokens", "_model_version", b"_model_version", "_top_n", b"_top_n", "max_input_tokens", b"max_input_tokens", "model_version", b"model_version", "top_n", b"top_n"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_model_version", b"_model_version", "_top_n", b"_top_n", "documents", b"documents", "model", b"model", "model_version", b"model_version", "priority", b"priority", "query", b"query", "request_id", b"request_id", "top_n", b"top_n", "truncate", b"truncate"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_input_tokens", b"_max_input_tokens", "_model_version", b"_model_version", "_top_n", b"_top_n", "documents", b"documents", "max_input_tokens", b"max_input_tokens", "model", b"model", "model_version", b"model_version", "priority", b"priority", "query", b"query", "raw_scores", b"raw_scores", "request_id", b"request_id", "top_n", b"top_n", "truncate", b"truncate"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__max_input_tokens: _TypeAlias = _typing.Literal["max_input_tokens"]  # noqa: Y015
+    _WhichOneofArgType__max_input_tokens: _TypeAlias = _typing.Literal["_max_input_tokens", b"_max_input_tokens"]  # noqa: Y015
     _WhichOneofReturnType__model_version: _TypeAlias = _typing.Literal["model_version"]  # noqa: Y015
     _WhichOneofArgType__model_version: _TypeAlias = _typing.Literal["_model_version", b"_model_version"]  # noqa: Y015
     _WhichOneofReturnType__top_n: _TypeAlias = _typing.Literal["top_n"]  # noqa: Y015
     _WhichOneofArgType__top_n: _TypeAlias = _typing.Literal["_top_n", b"_top_n"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__max_input_tokens) -> _WhichOneofReturnType__max_input_tokens | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__model_version) -> _WhichOneofReturnType__model_version | None: ...
     @_typing.overload
@@ -1295,7 +1353,7 @@ class RerankResponse(_message.Message):
     """Its version."""
     @_builtins.property
     def results(self) -> _containers.RepeatedCompositeFieldContainer[Global___RerankResult]:
-        """Best first. Ties go to the lowest index."""
+        """Best first, by logit. Ties go to the lowest index."""
 
     @_builtins.property
     def usage(self) -> Global___Usage:
@@ -1356,6 +1414,8 @@ class TokenizeRequest(_message.Message):
     MESSAGES_FIELD_NUMBER: _builtins.int
     CHAT_TEMPLATE_KWARGS_FIELD_NUMBER: _builtins.int
     TOOLS_FIELD_NUMBER: _builtins.int
+    CHAT_TEMPLATE_KWARGS_JSON_FIELD_NUMBER: _builtins.int
+    REASONING_EFFORT_FIELD_NUMBER: _builtins.int
     model: _builtins.str
     """A name, an alias, `name:VERSION` or `name:latest`. Empty means the only model that generates."""
     model_version: _builtins.int
@@ -1364,6 +1424,10 @@ class TokenizeRequest(_message.Message):
     """Names the request in the log."""
     text: _builtins.str
     """Tokenized as a `prompt` is."""
+    chat_template_kwargs_json: _builtins.str
+    """As in Generate."""
+    reasoning_effort: _builtins.str
+    """As in Generate."""
     @_builtins.property
     def messages(self) -> _containers.RepeatedCompositeFieldContainer[Global___Message]:
         """Rendered and tokenized as in Generate."""
@@ -1386,10 +1450,12 @@ class TokenizeRequest(_message.Message):
         messages: _abc.Iterable[Global___Message] | None = ...,
         chat_template_kwargs: _struct_pb2.Struct | None = ...,
         tools: _abc.Iterable[Global___Tool] | None = ...,
+        chat_template_kwargs_json: _builtins.str = ...,
+        reasoning_effort: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_model_version", b"_model_version", "chat_template_kwargs", b"chat_template_kwargs", "model_version", b"model_version"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_model_version", b"_model_version", "chat_template_kwargs", b"chat_template_kwargs", "messages", b"messages", "model", b"model", "model_version", b"model_version", "request_id", b"request_id", "text", b"text", "tools", b"tools"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_model_version", b"_model_version", "chat_template_kwargs", b"chat_template_kwargs", "chat_template_kwargs_json", b"chat_template_kwargs_json", "messages", b"messages", "model", b"model", "model_version", b"model_version", "reasoning_effort", b"reasoning_effort", "request_id", b"request_id", "text", b"text", "tools", b"tools"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__model_version: _TypeAlias = _typing.Literal["model_version"]  # noqa: Y015
     _WhichOneofArgType__model_version: _TypeAlias = _typing.Literal["_model_version", b"_model_version"]  # noqa: Y015
