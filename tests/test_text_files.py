@@ -60,6 +60,7 @@ def test_a_bad_file_is_refused_with_its_line(name, data, complaint):
             [({"line": 4, "id": "07"}, 'a,\n"b"'), ({"line": 6, "id": "8"}, "c")],
         ),
         ("a.csv", "sep=;\n#;body\n1;a, b", [({"line": 3}, "a, b")]),
+        ("a.csv", "n;body\n1;mind, body", [({"line": 2}, "mind, body")]),
         ("a.tsv", "body\na, b", [({"line": 2}, "a, b")]),
         ("a", "Mind, body, soul\n# One", [({"line": 1}, "Mind, body, soul"), ({"line": 2}, "# One")]),
     ],

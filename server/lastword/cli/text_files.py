@@ -136,15 +136,13 @@ def _rows(name: str, text: str, field: str, file_format: str) -> Iterator[_Recor
 
 def _find_header(name: str, lines: list[str], field: str, delimiters: str) -> tuple[int, str]:
     """Its index and its delimiter. Comments, a title or Excel's `sep=;` may stand above it, but no row."""
-    for delimiter in delimiters:
-        widest = 0
-        for index, line in enumerate(lines[:_HEADER_LINES]):
-            names = (
-                [] if line.startswith(("# ", "//", "sep=")) else list(filter(None, _names(line, delimiter)))
-            )
-            if field.lower() in names and len(names) > widest:
+    widest = dict.fromkeys(delimiters, 0)
+    for index, line in enumerate(lines[:_HEADER_LINES]):
+        for delimiter in () if line.startswith(("# ", "//", "sep=")) else widest:
+            names = list(filter(None, _names(line, delimiter)))
+            if field.lower() in names and len(names) > widest[delimiter]:
                 return index, delimiter
-            widest = max(widest, len(names))
+            widest[delimiter] = max(widest[delimiter], len(names))
     first = next((line.strip()[:80] for line in lines if line.strip()), "")
     raise click.ClickException(
         f"{name} has no column {field!r}, as it begins with {first!r}: "
@@ -160,10 +158,8 @@ def _names(line: str, delimiter: str) -> list[str]:
 def _cells(name: str, lines: list[str], skipped: int, delimiter: str) -> Iterator[tuple[int, list[str]]]:
     """Each row, with the number of the line where it starts."""
     csv.field_size_limit(2**31 - 1)
-    rows, number = (
-        csv.reader(lines[skipped:], delimiter=delimiter, skipinitialspace=True, strict=True),
-        skipped + 1,
-    )
+    rows = csv.reader(lines[skipped:], delimiter=delimiter, skipinitialspace=True, strict=True)
+    number = skipped + 1
     try:
         for row in rows:
             yield number, row
