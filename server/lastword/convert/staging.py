@@ -1,21 +1,16 @@
 """Makes a version folder appear whole or not at all.
 
-The work is done in a hidden folder, which is renamed when it is complete and removed if it is not. A
-process that is killed outright cannot do that, so the next pull removes any whose lock nobody holds.
+The work is done in a hidden folder, which is renamed when it is complete and removed if it is not.
 """
 
-import fcntl
 import os
-import secrets
-import shutil
 import signal
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from lastword.core.errors import ModelError
-
-_PREFIX = ".lastword-partial-"
+from lastword.core.scratch import remove_abandoned, scratch_folder
 
 
 def exit_cleanly_on_signals() -> None:
@@ -39,18 +34,12 @@ def staged(version_folder: Path) -> Iterator[Path]:
         # Inside the model's folder where there is one, since that may be a file system of its own.
         parent = model_folder if model_folder.is_dir() else model_folder.parent
         _make_folder(parent, undo)
-        for place in (model_folder, model_folder.parent):
-            _remove_abandoned(place)
-
-        staging = parent / f"{_PREFIX}{secrets.token_hex(4)}"
-        undo.callback(shutil.rmtree, staging, ignore_errors=True)
-        staging.mkdir()
-        fcntl.flock(undo.enter_context(_opened(staging)), fcntl.LOCK_EX)
+        remove_abandoned(model_folder.parent)
+        staging = undo.enter_context(scratch_folder(parent))
         yield staging
 
         for path in (*staging.rglob("*"), staging):
-            with _opened(path) as descriptor:
-                os.fsync(descriptor)
+            _flush(path)
         _make_folder(model_folder, undo)
         if version_folder.exists():
             raise ModelError(f"{version_folder} appeared while this version was being built")
@@ -69,17 +58,9 @@ def _remove_if_empty(folder: Path) -> None:
         folder.rmdir()
 
 
-def _remove_abandoned(parent: Path) -> None:
-    for staging in parent.glob(f"{_PREFIX}*"):
-        with suppress(OSError), _opened(staging) as descriptor:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            shutil.rmtree(staging)
-
-
-@contextmanager
-def _opened(path: Path) -> Iterator[int]:
+def _flush(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
-        yield descriptor
+        os.fsync(descriptor)
     finally:
         os.close(descriptor)

@@ -7,6 +7,8 @@ the tables that they were stored with, so we pick once, by the context length.
 import onnx_ir as ir
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
+from lastword.runtime.stored_graph import read_array
+
 _ROTATING = ("GroupQueryAttention", "RotaryEmbedding")
 
 
@@ -34,7 +36,7 @@ def _length_limit(switch: ir.Node) -> int | None:
     if any(node.op_type not in _ROTATING for output in switch.outputs for node in output.consumers()):
         return None
     limit = _tensor_of(comparison.inputs[1])
-    return int(limit.numpy().item()) if limit is not None and limit.size == 1 else None
+    return int(read_array(limit).item()) if limit is not None and limit.size == 1 else None
 
 
 def _tensor_of(value: ir.Value | None) -> ir.TensorProtocol | None:

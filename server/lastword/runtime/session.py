@@ -7,6 +7,7 @@ import onnxruntime as ort
 
 from lastword.core.errors import ModelError, first_line
 from lastword.runtime.devices import PROVIDERS, check_device
+from lastword.runtime.weight_copies import with_copied_weights
 
 _FATAL_ONLY = 4  # errors reach us as exceptions
 
@@ -21,22 +22,26 @@ def open_session(
     device: str = "cpu",
     device_id: int = 0,
 ) -> ort.InferenceSession:
-    """`folder` holds the model's external data. `arena` keeps freed tensors' memory for the next run."""
+    """`folder` holds the model's external data, which the session will never read again.
+
+    `arena` keeps freed tensors' memory for the next run.
+    """
     check_device(device, device_id)
     options = ort.SessionOptions()
     options.intra_op_num_threads = threads
     options.log_severity_level = _FATAL_ONLY
     options.enable_cpu_mem_arena = arena
     options.enable_mem_pattern = False  # it keeps a plan for every shape that it sees, and ours vary
-    options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(folder))
     # Each session has its own threads. They spin between nodes, but must not once another model has its turn.
     options.add_session_config_entry("session.force_spinning_stop", "1")
     provider = PROVIDERS[device], {"device_id": device_id} if device == "cuda" else {}
     try:
         if library:
             options.register_custom_ops_library(str(library))
-        serialized = ir.to_proto(model).SerializeToString()
-        session = ort.InferenceSession(serialized, options, [provider], enable_fallback=0)
+        with with_copied_weights(model, folder, options) as serialized:
+            session = ort.InferenceSession(serialized, options, [provider], enable_fallback=0)
+    except ModelError:
+        raise
     except Exception as error:  # its exceptions share no base class
         raise ModelError(f"ONNX Runtime cannot load the graph in {folder}: {first_line(error)}") from error
     if PROVIDERS[device] not in session.get_providers():  # it only logs a provider that fails to start

@@ -1,4 +1,7 @@
-"""A graph as a version folder holds it. Reading one leaves its weights on disk."""
+"""A graph as a version folder holds it. Reading one leaves its weights on disk.
+
+Weights are read from there and never mapped, since a mapped file that is cut short ends the process.
+"""
 
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
@@ -50,12 +53,17 @@ def read_graph(path: Path) -> ir.Model:
     except Exception as error:  # protobuf and onnx-ir each have their own
         raise ModelError(f"{path} is cut short or is not ONNX: {first_line(error)}") from error
     for file, needed in data_files(model).items():
-        if not file.parent.resolve().is_relative_to(path.parent.resolve()):
-            raise ModelError(f"{path} keeps weights outside its folder, in {file}")
+        check_inside(file, path.parent)
         check_not_lfs_pointer(file)
         if (size := file.stat().st_size) < needed:
             raise ModelError(f"{file} is cut short, at {size:,} bytes of {needed:,}: copy or pull it again")
     return model
+
+
+def check_inside(file: Path, folder: Path) -> None:
+    """A graph may name only its folder's files. Whoever made the folder may link those to anywhere."""
+    if not file.parent.resolve().is_relative_to(folder.resolve()):
+        raise ModelError(f"the graph in {folder} keeps weights outside its folder, in {file}")
 
 
 def data_files(model: ir.Model) -> dict[Path, int]:
@@ -85,12 +93,28 @@ def storage_of(tensor: ir.TensorProtocol | None) -> Hashable:
 
 
 def read_rows(tensor: ir.TensorProtocol, rows: int, first: int, count: int) -> NDArray[Any]:
-    """Views a tensor as `rows` rows and copies some out. Mapping its file instead would keep it in memory."""
+    """Views a tensor as `rows` rows and copies some out."""
     if not isinstance(tensor, ir.ExternalTensor):
         return tensor.numpy().reshape(rows, -1)[first : first + count]
-    row_size, count = tensor.size // rows, min(count, rows - first)
-    offset = (tensor.offset or 0) + first * (tensor.nbytes // rows)
-    return np.fromfile(tensor.path, tensor.dtype.numpy(), count * row_size, offset=offset).reshape(count, -1)
+    row_bytes, count = tensor.nbytes // rows, min(count, rows - first)
+    return (
+        read_bytes(tensor, first * row_bytes, count * row_bytes).view(tensor.dtype.numpy()).reshape(count, -1)
+    )
+
+
+def read_array(tensor: ir.TensorProtocol) -> NDArray[Any]:
+    """In place of `tensor.numpy()`, which maps the file, and refuses one that is a link."""
+    return read_rows(tensor, 1, 0, 1).reshape(tensor.shape.numpy())
+
+
+def read_bytes(tensor: ir.ExternalTensor, start: int, count: int) -> NDArray[np.uint8]:
+    try:
+        data = np.fromfile(tensor.path, np.uint8, count, offset=(tensor.offset or 0) + start)
+    except OSError as error:
+        raise ModelError(f"cannot read {tensor.path}: {error.strerror}") from error
+    if len(data) < count:
+        raise ModelError(f"{tensor.path} is cut short: copy or pull it again")
+    return data
 
 
 def read_signature(model: ir.Model) -> Signature:

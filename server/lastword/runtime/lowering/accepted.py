@@ -6,6 +6,7 @@ from typing import Any
 import onnx_ir as ir
 
 from lastword.runtime.lowering.edits import CannotLower, check_attributes, constant_at, unsupported
+from lastword.runtime.stored_graph import read_array
 
 # For each operator: the attributes that may have any value, and those that must have a given one.
 _ACCEPTED: Mapping[str, tuple[tuple[str, ...], Mapping[str, Any]]] = {
@@ -59,6 +60,7 @@ def _has_token_wise_operands(node: ir.Node) -> bool:
             return node.attributes.get_int("axis") == -1 and all(map(is_fixed, node.inputs[1:]))
         case "Slice":
             axes = constant_at(node, 3)
-            return all(map(is_fixed, node.inputs[1:])) and axes is not None and axes.numpy().tolist() == [-1]
+            is_last_axis = axes is not None and read_array(axes).tolist() == [-1]
+            return is_last_axis and all(map(is_fixed, node.inputs[1:]))
     fixed = [value for value in node.inputs if value and is_fixed(value)]
     return all(value.shape is not None and len(value.shape) <= 1 for value in fixed)

@@ -4,6 +4,7 @@ import numpy as np
 import onnx_ir as ir
 
 from lastword.runtime.lowering.edits import constant_at, insert_before, nodes_of, producer_of, replace
+from lastword.runtime.stored_graph import read_array
 
 _BIAS, _MASK = 3, 4  # MultiHeadAttention's inputs
 _APPROXIMATIONS = {"BiasGelu": "none", "FastGelu": "tanh"}
@@ -16,7 +17,7 @@ def unpad_attention(graph: ir.Graph) -> None:
         if biases is None or not all(paddings) or [user.op_type for user in users] != ["GatherND"]:
             continue
         terms: list[ir.Value] = []
-        for padding, bias in zip(filter(None, paddings), np.split(biases.numpy().copy(), 3), strict=True):
+        for padding, bias in zip(filter(None, paddings), np.split(read_array(biases), 3), strict=True):
             vector = ir.val(f"{padding.name}.bias", const_value=ir.tensor(bias))
             graph.register_initializer(vector)
             terms += insert_before(node, "Add", (padding.inputs[0], vector), domain="").outputs

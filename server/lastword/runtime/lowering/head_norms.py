@@ -4,6 +4,7 @@ import numpy as np
 import onnx_ir as ir
 
 from lastword.runtime.lowering.edits import constant_at, nodes_of, producer_of
+from lastword.runtime.stored_graph import read_array
 
 
 def pack_head_norms(graph: ir.Graph) -> set[ir.Node]:
@@ -27,7 +28,7 @@ def pack_head_norms(graph: ir.Graph) -> set[ir.Node]:
 def _last_size(reshape: ir.Node) -> int | None:
     """The size, if the shape is [0, -1, size]."""
     shape = constant_at(reshape, 1)
-    match shape.numpy().tolist() if shape is not None else None:
+    match read_array(shape).tolist() if shape is not None else None:
         case [0, -1, int(size)] if not reshape.attributes.get_int("allowzero"):
             return size
     return None

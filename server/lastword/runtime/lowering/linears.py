@@ -102,7 +102,7 @@ def _stackable(nodes: list[ir.Node]) -> list[StoredMatrix]:
 
 
 def _tie_quantized_embedding(gather: ir.Node, linears: _Linears) -> None:
-    """A table that is the head's own weights is read from the packed head. Any other stays on disk."""
+    """A table that is the head's own weights is read from the packed head. Any other stays as it is."""
     reshape = producer_of(gather.inputs[0], "Reshape")
     table = [constant_at(reshape or gather, 0), constant_at(gather, 2), constant_at(gather, 3)]
     for linear, matrix in linears.items():
