@@ -32,4 +32,5 @@ async def build(source: str, model_folder: Path, precision: str | None, *, offli
             f"{source} must be downloaded, which --offline forbids: build it with `lastword pull`"
         )
     if child.returncode:
-        raise ModelError(complaint.decode().strip() or f"the build ended with status {child.returncode}")
+        reason = complaint.decode(errors="replace").strip()
+        raise ModelError(reason or f"the build ended with status {child.returncode}")

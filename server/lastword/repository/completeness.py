@@ -15,7 +15,7 @@ _SETTINGS_FILES = {
 
 
 def check_has_files_of(older: int, newer: int, survey: Survey) -> None:
-    had, has = ({name for name, _, _ in survey.versions.get(number, ())} for number in (older, newer))
+    had, has = ({file.name for file in survey.versions.get(number, ())} for number in (older, newer))
     if missing := sorted(had & _SETTINGS_FILES - has):
         raise ModelError(f"it has no {missing[0]}, unlike version {older}: finish copying it")
 

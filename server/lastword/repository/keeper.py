@@ -14,7 +14,7 @@ from lastword.core.errors import ModelError, first_line
 from lastword.core.layout import CONFIG_FILE
 from lastword.repository.completeness import check_has_files_of, check_has_template_of
 from lastword.repository.config import Config
-from lastword.repository.survey import Survey, files_of
+from lastword.repository.survey import Files, Survey, files_of
 from lastword.runtime.memory import return_freed_memory
 from lastword.serving.catalog import Catalog, Entry
 from lastword.serving.version import Version
@@ -78,8 +78,8 @@ class Keeper:
     def _measure(self, survey: Survey) -> None:
         if survey.versions:
             files = survey.versions[max(survey.versions)]
-            self.entry.stored_bytes = sum(size for _, size, _ in files)
-            self.entry.updated_at_ns = max((changed for _, _, changed in files), default=0)
+            self.entry.stored_bytes = sum(file.size for file in files)
+            self.entry.updated_at_ns = max((file.modified_ns for file in files), default=0)
 
     async def _apply(self, survey: Survey, wary: bool) -> list[str]:
         config, entry = survey.config, self.entry
@@ -148,13 +148,16 @@ class Keeper:
             check_has_files_of(version.model.version, number, survey)
 
         began = time.monotonic()
-        version = await self._load_version(folder, survey.config, origin)
         try:
-            if await asyncio.to_thread(files_of, folder) != survey.versions[number]:
-                raise ModelError(f"{folder} changed while it was being loaded")
+            version = await self._load_version(folder, survey.config, origin)
+        except Exception:
+            await _check_unchanged(folder, survey.versions[number])  # which would be the true cause
+            raise
+        try:
+            await _check_unchanged(folder, survey.versions[number])
             for other in older:
                 check_has_template_of(other.model, version.model)
-        except ModelError:
+        except BaseException:
             self._retire(version)
             raise
         model, seconds = version.model, time.monotonic() - began
@@ -174,3 +177,9 @@ class Keeper:
         log.info("%s:%d is unloaded", self.entry.name, version.model.version)
         del version
         await asyncio.to_thread(return_freed_memory)
+
+
+async def _check_unchanged(folder: Path, files: Files) -> None:
+    """A load reads files at several moments, and must not mix what they held at each."""
+    if await asyncio.to_thread(files_of, folder) != files:
+        raise ModelError(f"{folder} changed while it was being loaded")

@@ -5,6 +5,7 @@ import logging
 import math
 from collections.abc import Coroutine, Hashable, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -150,7 +151,7 @@ class Repository:
             log.info("building %s from %s", keeper.entry.name, config.source)
             try:
                 await build(config.source, keeper.folder, config.precision, offline=self._policy.offline)
-            except ModelError as error:
+            except (ModelError, OSError, ValueError) as error:  # the last two if its process cannot start
                 keeper.conclude(survey, [str(error)])
                 return
             survey = self._surveys[keeper.entry.name] = await asyncio.to_thread(
@@ -161,7 +162,13 @@ class Repository:
     async def _load_version(self, folder: Path, config: Config, origin: Hashable) -> Version:
         loop = asyncio.get_running_loop()
         engines = await loop.run_in_executor(self._loader, load_version, folder, config, self._hardware)
-        return Version([Runner(model, engine, self._supervision) for model, engine in engines], origin)
+        async with AsyncExitStack() as undo:
+            runners = []
+            for model, engine in engines:
+                runners.append(Runner(model, engine, self._supervision))  # which starts a thread, if it can
+                undo.push_async_callback(runners[-1].stop)
+            undo.pop_all()
+        return Version(runners, origin)
 
     async def _look_again(self) -> None:
         try:

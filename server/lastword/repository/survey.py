@@ -1,6 +1,7 @@
 """A look at what a repository holds. It reads only config files and the sizes and times of the others."""
 
 import os
+import stat
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -12,8 +13,17 @@ from lastword.core.layout import check_model_name, versions_in
 from lastword.repository.config import Config, read_config
 from lastword.serving.model import Task
 
-Files = frozenset[tuple[str, int, int]]
-"""Each file of a version, with its size and the time of its last change."""
+
+@dataclass(frozen=True)
+class File:
+    name: str
+    size: int
+    modified_ns: int
+    changed_ns: int
+    """The file system's own stamp. Unlike the other, `cp -p` and rsync cannot put it back."""
+
+
+Files = frozenset[File]
 
 
 @dataclass(frozen=True)
@@ -28,10 +38,18 @@ class Survey:
 
 def model_names(root: Path) -> list[str]:
     """A checkout or a volume has folders of its own, which are no models."""
-    folders = (path for path in root.iterdir() if path.is_dir() and not path.name.startswith("."))
+    folders = (path for path in root.iterdir() if not path.name.startswith(".") and _may_be_folder(path))
     # A name that is not UTF-8 will be refused like any bad one, but it must be possible to say so.
     names = (os.fsencode(folder.name).decode(errors="backslashreplace") for folder in folders)
     return [name for name in names if name != "lost+found"]
+
+
+def _may_be_folder(path: Path) -> bool:
+    """One that cannot be looked at must fail alone, in its own survey."""
+    try:
+        return stat.S_ISDIR(path.stat().st_mode)
+    except OSError as error:
+        return not isinstance(error, FileNotFoundError)
 
 
 def survey_model(folder: Path, default: Config | None) -> Survey:
@@ -59,9 +77,9 @@ def _likely_tasks(version_folder: Path, config: Config) -> frozenset[Task]:
 
 def files_of(version_folder: Path) -> Files:
     files = set()
-    for path in version_folder.rglob("*"):
+    for path in {*version_folder.rglob("*"), *version_folder.glob("*/*")}:  # only the second follows links
         with suppress(FileNotFoundError):  # a copy in progress renames its files
             if path.is_file():
-                status = path.stat()
-                files.add((path.relative_to(version_folder).as_posix(), status.st_size, status.st_mtime_ns))
+                name, status = path.relative_to(version_folder).as_posix(), path.stat()
+                files.add(File(name, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
     return frozenset(files)
