@@ -49,6 +49,36 @@ def test_a_mistake_is_named(tmp_path, text, parameters, complaint):
         read_config(tmp_path / "model")
 
 
+@pytest.mark.parametrize("key", ["context_length", "prompt.query"])
+def test_a_parameter_given_twice_is_named_with_its_line(tmp_path, key):
+    first = f"parameters: [{{ value {{ string_value: '9' }}, key: '{key[:3]}' '{key[3:]}' }}]"
+    write_config(tmp_path / "model", f'# key: "{key}"\n{first}', aliases="key", **{key: 99})
+    with pytest.raises(ModelError, match=f"config.pbtxt:4:.*'{key}' is given twice"):
+        read_config(tmp_path / "model")
+
+
+@pytest.mark.parametrize(
+    "name", ["Config.pbtxt", "config.pbtxt.txt", "config.txt", "config.pbtx", "config.pbtxt "]
+)
+def test_a_misnamed_config_is_not_passed_over(tmp_path, name):
+    (tmp_path / name).write_text("max_batch_size: 4")
+    if (tmp_path / "config.pbtxt").exists():
+        pytest.skip("this file system takes it for the right name")
+    with pytest.raises(ModelError, match=f"'{name}': rename it to config.pbtxt"):
+        read_config(tmp_path)
+    (tmp_path / "config.pbtxt").write_text("")
+    assert read_config(tmp_path) == Config(unused=(f"the file '{name}' beside it",))
+
+
+def test_a_config_that_was_put_aside_is_none_but_a_broken_link_is_an_error(tmp_path):
+    for name in ("config.pbtxt.bak", "config.pbtxt~", "config.json"):
+        (tmp_path / name).write_text("max_batch_size: 4")
+    assert read_config(tmp_path) == Config()
+    (tmp_path / "config.pbtxt").symlink_to("nowhere")
+    with pytest.raises(ModelError, match="cannot read"):
+        read_config(tmp_path)
+
+
 def test_a_real_triton_config_loads_and_its_unused_fields_are_listed(tmp_path):
     text = """
     name: "model"  platform: "onnxruntime_onnx"  max_batch_size: 0

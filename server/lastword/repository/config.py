@@ -1,6 +1,7 @@
 """A model's config.pbtxt. It is optional, and a mistake in it is an error with its line."""
 
 import dataclasses
+import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,6 +18,9 @@ from lastword.repository.parameters import read_parameter
 from lastword.repository.unused_fields import without_unused_fields
 from lastword.serving.model import Capacity
 from lastword.v1 import model_config_pb2 as pb
+
+# As it is mistyped, or as an editor saves it. A copy put aside, such as config.pbtxt.bak, is not one.
+_CONFIG_LIKE = re.compile(r"\s*config(\.(pb\w+|txt|txtpb|textproto|prototxt|rtf))+\s*", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -58,11 +62,18 @@ class Config:
 
 def read_config(model_folder: Path, default: Config | None = None) -> Config:
     path = model_folder / CONFIG_FILE
-    if not path.exists():
+    misnamed = _misnamed_configs(model_folder)
+    if not os.path.lexists(path):
+        if misnamed:
+            raise ModelError(
+                f"{model_folder} has {quoted(misnamed[0])}: rename it to {CONFIG_FILE}, or remove it"
+            )
         return default or Config()
     text, unused = without_unused_fields(read_text(path))
+    unused += [f"the file {quoted(name)} beside it" for name in misnamed]
     try:
         written = text_format.Parse(text, pb.ModelConfig())
+        _check_keys_differ(text)
     except text_format.ParseError as error:
         raise ModelError(f"{path}:{error}") from error
 
@@ -91,6 +102,27 @@ def read_config(model_folder: Path, default: Config | None = None) -> Config:
     if sum(group.count or 1 for group in written.instance_group) > 1:
         unused.append("instance_group.count")
     return Config(prompts=tuple(sorted(prompts.items())), unused=tuple(sorted(set(unused))), **settings)
+
+
+def _misnamed_configs(model_folder: Path) -> list[str]:
+    try:
+        names = sorted(path.name for path in model_folder.iterdir())
+    except FileNotFoundError:  # a built-in model that is yet to be built
+        return []
+    return [name for name in names if name != CONFIG_FILE and _CONFIG_LIKE.fullmatch(name)]
+
+
+def _check_keys_differ(text: str) -> None:
+    """protobuf lets the last of a map's entries for a key win. `parameters` is our only map."""
+    tokens, keys = text_format.Tokenizer(text.split("\n")), set()
+    while not tokens.AtEnd():
+        if not (tokens.TryConsume("key") and tokens.TryConsume(":")):
+            tokens.NextToken()
+        elif (key := tokens.ConsumeString()) in keys:
+            complaint: Any = f"the parameter {quoted(key)} is given twice: keep one"  # mistyped in the stubs
+            raise tokens.ParseErrorPreviousToken(complaint)
+        else:
+            keys.add(key)
 
 
 def _read_field(name: str, value: Any, model_name: str) -> dict[str, Any]:
