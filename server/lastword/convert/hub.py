@@ -1,6 +1,7 @@
 """Checkpoints on the Hugging Face hub. Only a pull imports this, so a server never loads the client."""
 
 import re
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -8,12 +9,14 @@ from pathlib import Path
 import huggingface_hub
 from huggingface_hub import errors as hub_errors
 
+from lastword.convert.hub_cache import FIRST_FILES, earlier_download, record_names
 from lastword.convert.source import Folder, Source
 from lastword.core.errors import ModelError, first_line, quoted
 
 _HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
-_FIRST_FILES = ("config.json", "genai_config.json")
-_WEIGHT_SUFFIXES = (".safetensors", ".onnx", ".bin")
+_BUSY = (408, 429, 500, 502, 503, 504)
+_PAUSES = (1, 2, 4)  # seconds before each retry, unless the hub says how long
+_LONGEST_PAUSE = 30
 
 
 def open_source(source: str, revision: str | None) -> Source:
@@ -26,36 +29,43 @@ def open_source(source: str, revision: str | None) -> Source:
         raise ModelError(f"{folder} is a file: give the folder that holds config.json and the weights")
     if not _HUB_ID.fullmatch(source):
         raise ModelError(f"{quoted(source)} is neither a folder nor a hub id such as OWNER/MODEL")
-    with _hub_errors_explained(source):
+    try:
+        listing = _ask_patiently(source, revision)
+    except Exception as error:  # the client's network errors differ from one release to the next
+        # A hub that is only busy will soon say for certain what the cache may lack.
+        return earlier_download(source, revision, _explain(source, error), may_presume=not _is_busy(error))
+    return _Hub(source, revision, listing)
+
+
+def _ask_patiently(hub_id: str, revision: str | None) -> huggingface_hub.ModelInfo:
+    """The client retries downloads, but not this."""
+    for pause in _PAUSES:
         try:
-            return _Hub(source, revision)
-        except Exception:
-            # With no network, an earlier download still serves.
-            if cached := _earlier_download(source, revision):
-                return cached
-            raise
+            return huggingface_hub.model_info(hub_id, revision=revision, timeout=30)
+        except hub_errors.HfHubHTTPError as error:
+            if not _is_busy(error):
+                raise
+            asked = error.response.headers.get("Retry-After", "")
+            time.sleep(min(int(asked), _LONGEST_PAUSE) if asked.isdecimal() else pause)
+    return huggingface_hub.model_info(hub_id, revision=revision, timeout=30)
 
 
-def _earlier_download(hub_id: str, revision: str | None) -> Source | None:
-    """Weights are fetched last, so one without any is only the start of a download."""
-    for name in _FIRST_FILES:
-        if isinstance(cached := huggingface_hub.try_to_load_from_cache(hub_id, name, revision=revision), str):
-            folder = Folder(Path(cached).parent)
-            return folder if any(file.endswith(_WEIGHT_SUFFIXES) for file in folder.names()) else None
-    return None
+def _is_busy(error: BaseException) -> bool:
+    return isinstance(error, hub_errors.HfHubHTTPError) and error.response.status_code in _BUSY
 
 
 class _Hub:
     """Fetches a file at a time, so that a model we cannot build costs no download of its weights."""
 
-    def __init__(self, hub_id: str, revision: str | None) -> None:
+    def __init__(self, hub_id: str, revision: str | None, listing: huggingface_hub.ModelInfo) -> None:
         self._hub_id = hub_id
-        listing = huggingface_hub.model_info(hub_id, revision=revision, timeout=30)
         self._names = {sibling.rfilename for sibling in listing.siblings or ()}
         # Resolving the revision through the cache records it there, for a later pull with no network.
         self._commit = revision
-        if config := next(filter(None, map(self.file, _FIRST_FILES)), None):
-            self._commit = config.parent.name
+        if config := next(filter(None, map(self.file, FIRST_FILES)), None):
+            # The two differ if the branch has just moved, or the client fell back on its cache.
+            self._commit = listing.sha or config.parent.name
+            record_names(config.parent.with_name(self._commit), self._names)
 
     def __str__(self) -> str:
         return self._hub_id
@@ -92,4 +102,6 @@ def _explain(hub_id: str, error: BaseException) -> str:
             f"{hub_id} is no folder here and no model that the hub will give us: "
             "check the spelling, or set HF_TOKEN if it is private"
         )
+    if _is_busy(error):
+        return f"the hub is too busy for {hub_id} ({first_line(error)}): try later, or set HF_TOKEN"
     return f"cannot fetch {hub_id} ({first_line(error)}): check the network, or pull from a local folder"

@@ -1,0 +1,71 @@
+"""Plays the Hugging Face hub on loopback, with one model."""
+
+import hashlib
+import http.server
+import json
+import os
+import threading
+
+from tests.support.server import run_lastword
+
+HUB_ID, COMMIT = "owner/model", "a" * 40
+
+
+class MockHub(http.server.ThreadingHTTPServer):
+    def __init__(self, folder, home):
+        """It serves the files of `folder`. Its pulls keep their cache and their repository in `home`."""
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.folder, self.home = folder, home
+        self.snapshot = home / "cache/models--owner--model/snapshots" / COMMIT
+        self.refusals = 0
+        """How many more requests get a 429."""
+        self.listing_count = 0
+
+    def __enter__(self):
+        threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
+        return self
+
+    def __exit__(self, *exception):
+        self.shutdown()
+        self.server_close()
+
+    def pull(self, *, offline=False):
+        env = os.environ | {
+            "HF_ENDPOINT": f"http://127.0.0.1:{self.server_port}",
+            "NO_PROXY": "127.0.0.1",
+            "HF_HOME": str(self.home),
+            "HF_HUB_CACHE": str(self.home / "cache"),
+            "HF_HUB_OFFLINE": str(int(offline)),
+            "HF_HUB_DISABLE_PROGRESS_BARS": "1",
+        }
+        return run_lastword("pull", HUB_ID, "--model-repository", self.home / "repository", env=env)
+
+
+class _Handler(http.server.BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.wfile.write(self.do_HEAD())
+
+    def do_HEAD(self):
+        status, body = self._answer()
+        self.send_response(status)
+        headers = {"Content-Length": len(body), "ETag": hashlib.sha1(body).hexdigest(), "Retry-After": 0}
+        for name, value in (headers | {"X-Repo-Commit": COMMIT}).items():
+            self.send_header(name, str(value))
+        self.end_headers()
+        return body
+
+    def _answer(self):
+        hub = self.server
+        hub.listing_count += self.path.startswith(f"/api/models/{HUB_ID}")
+        if hub.refusals:
+            hub.refusals -= 1
+            return 429, b""
+        files = {str(path.relative_to(hub.folder)): path for path in hub.folder.rglob("*") if path.is_file()}
+        if self.path.startswith(f"/api/models/{HUB_ID}"):
+            siblings = [{"rfilename": name} for name in files]
+            return 200, json.dumps({"id": HUB_ID, "sha": COMMIT, "siblings": siblings}).encode()
+        path = files.get(self.path.split("/", 5)[-1])
+        return (200, path.read_bytes()) if path else (404, b"")
+
+    def log_message(self, *arguments):
+        pass
