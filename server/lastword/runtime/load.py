@@ -1,7 +1,8 @@
 """Chooses how to run a version's graph, and sizes its cache."""
 
+import logging
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import onnx_ir as ir
@@ -15,13 +16,17 @@ from lastword.runtime.hidden_states import DecoderEncoder, expose_hidden_states
 from lastword.runtime.lowering import CannotLower, lower, lower_for_cuda
 from lastword.runtime.lowering.cuda import use_halves
 from lastword.runtime.lowering.weights import pack_all
+from lastword.runtime.memory import memory_limit
 from lastword.runtime.paged_decoder import PagedDecoder
 from lastword.runtime.plain_decoder import PlainDecoder
 from lastword.runtime.rotary import fix_rotary_tables
 from lastword.runtime.session import open_session
 from lastword.runtime.stored_graph import Signature, data_files, read_graph, read_signature, weight_bytes
 
+log = logging.getLogger(__name__)
+
 _GIB = 1 << 30
+_OVERHEAD = 256 << 20  # what a server needs besides weights and cache
 
 
 @dataclass(frozen=True)
@@ -107,6 +112,8 @@ class _Loader:
         token_bytes = signature.cache_bytes_per_token
         cache = self.budget.layout(token_bytes, is_paged=True, block_tokens=lowered.block_tokens)
         session, packed = self._open(model, library=library), pack_all(lowered.matrices)
+        weights = weight_bytes(model) + sum(array.nbytes for array in packed.values())
+        cache = self._within_memory(cache, token_bytes, weights)
         decoder = PagedDecoder(
             session, signature, cache, packed, device=self.device, device_id=self.device_id
         )
@@ -117,7 +124,7 @@ class _Loader:
             reproducible=lowered.reproducible,
             can_speculate=True,
             provider=PROVIDERS[self.device],
-            weight_bytes=weight_bytes(model) + sum(array.nbytes for array in packed.values()),
+            weight_bytes=weights,
             cache_bytes_per_token=token_bytes,
             encoder=DecoderEncoder(decoder.hidden_states) if self.hidden_states else None,
         )
@@ -129,6 +136,7 @@ class _Loader:
         signature = read_signature(model)
         token_bytes = signature.cache_bytes_per_token
         cache = self.budget.layout(token_bytes, is_paged=False)
+        cache = self._within_memory(cache, token_bytes, weight_bytes(model))
         # Each step's caches are a little larger than the last's, so an arena could never reuse their memory.
         session = self._open(model, arena=False)
         decoder = PlainDecoder(session, signature, cache, device=self.device, device_id=self.device_id)
@@ -142,6 +150,25 @@ class _Loader:
             cache_bytes_per_token=token_bytes,
             encoder=DecoderEncoder(decoder.hidden_states) if self.hidden_states else None,
         )
+
+    def _within_memory(self, cache: CacheLayout, token_bytes: int, weights: int) -> CacheLayout:
+        """A cache takes memory as it fills, so one that is too large would get the process killed much later.
+
+        It keeps room for a whole context, since answers and the fingerprint depend on that.
+        """
+        limit, wanted = memory_limit(), cache.token_capacity * token_bytes
+        spare = limit - weights - _OVERHEAD
+        if self.device != "cpu" or wanted <= spare:
+            return cache
+        tokens = max(spare // 2 // token_bytes, self.budget.context_length)
+        cache = replace(cache, block_count=min(cache.block_count, cache.blocks_for(tokens)))
+        log.warning(
+            "%s: a cache of %d MiB and the weights do not fit in %d MiB of memory, so the cache gets %d MiB: "
+            "lower kv_cache_megabytes, or add memory",
+            self.path.parent,
+            *(size >> 20 for size in (wanted, limit, cache.token_capacity * token_bytes)),
+        )
+        return cache
 
     def _read(self) -> ir.Model:
         model = read_graph(self.path)

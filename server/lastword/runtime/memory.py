@@ -4,11 +4,20 @@ import ctypes
 import gc
 import math
 import mmap
+import os
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
+
+from lastword.core.cgroups import memory_limits
+
+
+def memory_limit(root: Path = Path("/")) -> int:
+    """The bytes that the machine has, or that a cgroup allows us."""
+    return min([os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), *memory_limits(root)])
 
 
 def allocate(shape: tuple[int, ...], dtype: DTypeLike, *, huge_pages: bool) -> NDArray[Any]:
