@@ -24,6 +24,7 @@ DECODERS = {"tied": {}, "untied": FAMILIES["mistral"], "head norms": FAMILIES["q
 @pytest.fixture(params=["disk", "memory"])
 def temporary(request, tmp_path, monkeypatch):
     """The only folder for copies. Where it is missing they are made in memory."""
+    monkeypatch.setattr(weight_copies, "SMALL_BYTES", 0)
     monkeypatch.setattr(weight_copies, "PLACES", ())
     monkeypatch.setenv("TMPDIR", str(folder := tmp_path / "temporary"))
     if request.param == "disk":

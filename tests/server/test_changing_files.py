@@ -11,7 +11,8 @@ from tests.support.tiny import FAMILIES, write_chat_tokenizer, write_checkpoint
 
 
 def test_every_task_answers_as_before_whatever_happens_to_the_files(tmp_path):
-    decoder = write_checkpoint(tmp_path / "decoder", **FAMILIES["mistral"])
+    # Its table is large enough to be copied to disk, and the others' are copied to memory.
+    decoder = write_checkpoint(tmp_path / "decoder", **FAMILIES["mistral"], vocab_size=140_000)
     write_chat_tokenizer(decoder, "{{ messages[0].content }}")
     sources = decoder, write_bert(tmp_path / "encoder"), write_bert(tmp_path / "reranker", cross=True)
     built = tmp_path / "built"

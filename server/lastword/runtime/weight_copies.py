@@ -3,9 +3,9 @@
 It maps a graph's external data, and goes on reading from there. If those were a version's own files, a
 write to one would change the answers, and truncating one would end the process.
 
-The copies are temporary files, one for each tensor, which lose their names once the session is open. So a
-table takes memory only for the rows that are used, and a matrix that is repacked takes none afterwards.
-Handed over in memory instead, every tensor is held twice until the session is open.
+Handed over in memory, every tensor is held twice until the session is open, and in full from then on. So
+unless they are small, the copies are temporary files, one for each tensor, which lose their names once the
+session is open. Then a table takes memory only for the rows in use, and a repacked matrix's file is freed.
 """
 
 import itertools
@@ -27,6 +27,8 @@ from lastword.runtime.stored_graph import check_inside, read_bytes, storage_of
 
 log = logging.getLogger(__name__)
 
+SMALL_BYTES = 8 << 20
+"""Enough for a small decoder's norms and rotary tables, which may be all that we do not pack."""
 PLACES = ("/var/tmp", "/tmp")
 """Tried after TMPDIR. The second is often in memory."""
 
@@ -41,10 +43,10 @@ def with_copied_weights(model: ir.Model, folder: Path, options: ort.SessionOptio
     proto = ir.to_proto(model)
     originals = _rename_files(proto, folder)
     with ExitStack() as cleanup:
-        if originals and (copies := _copy_to_disk(originals, cleanup)):
+        size = sum(tensor.nbytes for tensor in originals.values())
+        if size > SMALL_BYTES and (copies := _copy_to_disk(originals, size, cleanup)):
             options.add_session_config_entry("session.model_external_initializers_file_folder_path", copies)
         elif originals:
-            log.warning("%s takes more memory, since no temporary folder has room: set TMPDIR", folder)
             buffers = _copy_to_memory(originals, proto)
             options.add_external_initializers_from_files_in_memory(
                 [*buffers], [*buffers.values()], [*map(len, buffers.values())]
@@ -88,9 +90,8 @@ def _tensors_in(attributes: Iterable[onnx.AttributeProto]) -> Iterator[onnx.Tens
                 yield from _tensors_in(node.attribute)
 
 
-def _copy_to_disk(originals: _Originals, cleanup: ExitStack) -> str | None:
+def _copy_to_disk(originals: _Originals, size: int, cleanup: ExitStack) -> str | None:
     """Gives their folder, which `cleanup` removes. They never take over half of a disk's free space."""
-    size = sum(tensor.nbytes for tensor in originals.values())
     for place in filter(None, (os.environ.get("TMPDIR"), *PLACES)):
         with suppress(OSError), ExitStack() as attempt:
             copies = attempt.enter_context(scratch_folder(Path(place), 0o700))
@@ -99,6 +100,9 @@ def _copy_to_disk(originals: _Originals, cleanup: ExitStack) -> str | None:
                     _copy(tensor, copies / name)
                 cleanup.push(attempt.pop_all())
                 return str(copies)
+    log.warning(
+        "no temporary folder has room for %d MiB of weights, so they take memory: set TMPDIR", size >> 20
+    )
     return None
 
 
