@@ -164,12 +164,10 @@ static bool any_span_needs_another(const Attention *a) {
     return false;
 }
 
-void attend(const Call *call, Attention *a) {
+Problem attend(const Call *call, Attention *a) {
     const size_t tasks = a->span_count * a->kv_heads;
-    if (any_span_needs_another(a)) {
-        run_tasks(call, store_task, tasks, a);
-        run_tasks(call, attend_task, tasks, a);
-    } else { /* as in a step that only decodes, where waking the threads twice would show */
-        run_tasks(call, store_and_attend_task, tasks, a);
-    }
+    /* As in a step that only decodes, where waking the threads twice would show. */
+    if (!any_span_needs_another(a)) return run_tasks(call, store_and_attend_task, tasks, a);
+    const Problem problem = run_tasks(call, store_task, tasks, a);
+    return problem ? problem : run_tasks(call, attend_task, tasks, a);
 }

@@ -47,4 +47,4 @@ static inline size_t slot_size(const Attention *a) {
     return padded_head_size(a) + sizeof(float) / sizeof(int16_t);
 }
 
-void attend(const Call *call, Attention *a);
+Problem attend(const Call *call, Attention *a);

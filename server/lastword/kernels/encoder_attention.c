@@ -70,10 +70,10 @@ static Problem compute(const void *settings, const Call *call) {
     if (!a.out_of_memory) {
         a.value_cache = a.key_cache + cache_size;
         cut_spans(input(call, MASK), blocks, &a);
-        attend(call, &a);
+        problem = attend(call, &a);
     }
     free(blocks), free(a.spans), free(a.key_cache);
-    return a.out_of_memory ? "out of memory" : NULL;
+    return a.out_of_memory ? "out of memory" : problem;
 }
 
 static Problem configure(void *settings, const Node *node) {

@@ -162,10 +162,11 @@ static Problem compute(const void *settings, const Call *call) {
     p.row_scales = malloc(floats * sizeof(float) + p.rows * p.padded_inputs * sizeof(int16_t));
     REQUIRE(p.row_scales, "out of memory");
     p.scratch = p.row_scales + p.rows, p.quantized = (int16_t *)(p.row_scales + floats);
-    run_tasks(call, quantize_task, quantizers, &p);
-    run_tasks(call, multiply_task, divide_up(p.rows, p.block_rows) * p.tasks_per_block, &p);
+    const size_t multipliers = divide_up(p.rows, p.block_rows) * p.tasks_per_block;
+    problem = run_tasks(call, quantize_task, quantizers, &p);
+    if (!problem) problem = run_tasks(call, multiply_task, multipliers, &p);
     free(p.row_scales);
-    return NULL;
+    return problem;
 }
 
 static Problem configure(void *settings, const Node *node) {

@@ -52,12 +52,14 @@ bool output_matrix(const Call *call, size_t rows, size_t columns, float **data) 
     return made;
 }
 
-void run_tasks(const Call *call, void (*task)(void *, size_t), size_t count, void *shared) {
+Problem run_tasks(const Call *call, void (*task)(void *, size_t), size_t count, void *shared) {
     if (count == 1) {
         task(shared, 0);
     } else if (count > 1) {
         /* With no batches asked for, a thread that runs out of tasks takes another's. */
         const OrtApi *api = call->api;
-        succeeded(api, api->KernelContext_ParallelFor(call->context, task, count, 0, shared));
+        OrtStatus *status = api->KernelContext_ParallelFor(call->context, task, count, 0, shared);
+        REQUIRE(succeeded(api, status), "the threads could not run every task");
     }
+    return NULL;
 }

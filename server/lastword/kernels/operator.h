@@ -61,8 +61,10 @@ Tensor input(const Call *call, size_t index);
 bool output(const Call *call, size_t index, const int64_t *shape, size_t rank, void **data);
 bool output_matrix(const Call *call, size_t rows, size_t columns, float **data);
 
-/* Runs task(shared, 0) to task(shared, count - 1) on the session's threads, in any order. */
-void run_tasks(const Call *call, void (*task)(void *, size_t), size_t count, void *shared);
+/* Runs task(shared, 0) to task(shared, count - 1) on the session's threads, in any order.
+ * After a problem, some of their output may be unwritten. */
+__attribute__((warn_unused_result))
+Problem run_tasks(const Call *call, void (*task)(void *, size_t), size_t count, void *shared);
 
 static inline size_t extent(Tensor tensor, size_t axis) { return (size_t)tensor.shape[axis]; }
 

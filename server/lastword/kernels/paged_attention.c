@@ -120,7 +120,7 @@ static Problem compute(const void *configured, const Call *call) {
     a.spans = malloc((extent(input(call, QUERY), 0) + 1) * sizeof(Span));
     REQUIRE(a.spans, "out of memory");
     problem = cut_spans(call, &a);
-    if (!problem) attend(call, &a);
+    if (!problem) problem = attend(call, &a);
     free(a.spans);
     return a.out_of_memory ? "out of memory" : problem;
 }

@@ -1,0 +1,38 @@
+"""An operator whose tasks could not be run must fail, since its output is unwritten."""
+
+import shutil
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from lastword.kernels import Kernels
+from tests.kernels.test_encoder_attention import attend, random_qkv
+from tests.kernels.test_linear import Layer
+from tests.kernels.test_paged_attention import Attention
+from tests.support.operators import run_operator
+from tests.support.smollm import ROOT
+
+OPERATORS = {
+    "linear": lambda kernels: Layer(64, 64).run(kernels, np.ones((256, 64), np.float32)),
+    "gate": lambda kernels: run_operator(kernels, "GatedActivation", {"x": np.ones((256, 64), np.float32)}),
+    "encoder": lambda kernels: attend(kernels, random_qkv(80, 32), [80]),
+    "paged": lambda kernels: Attention(kernels).run(),
+}
+
+
+@pytest.fixture(scope="module")
+def failing(kernels, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("failing")
+    copy = shutil.copy(kernels.library, folder / "copy.so")  # since the shim alters what it loads
+    flags = ("-shared", "-fPIC", f'-DLIBRARY="{copy}"', "-I", ROOT / "server/lastword/kernels")
+    source = Path(__file__).with_name("failing_threads.c")
+    subprocess.run(["cc", *flags, source, "-ldl", "-o", folder / "shim.so"], check=True)
+    return Kernels(folder / "shim.so")
+
+
+@pytest.mark.parametrize("name", OPERATORS)
+def test_an_operator_fails_when_its_threads_do(failing, name):
+    with pytest.raises(Exception, match="could not run every task"):
+        OPERATORS[name](failing)
