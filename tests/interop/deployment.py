@@ -28,12 +28,12 @@ def compose_services(**variables):
     return json.loads(run(*command, env={"PATH": os.environ["PATH"], **variables}))["services"]
 
 
-def helm(*arguments, values):
-    """Only for commands that need no cluster. It is given none."""
+def helm(*arguments, values, kubeconfig=os.devnull):
+    """By default it is given no cluster."""
     return subprocess.run(
         [deploy_tool("helm"), *arguments, CHART, "--values", "-"],
         input=json.dumps({"image": {"repository": "example.com/lastword"}} | values),
-        env=os.environ | {"KUBECONFIG": os.devnull},
+        env=os.environ | {"KUBECONFIG": str(kubeconfig)},
         capture_output=True,
         text=True,
     )

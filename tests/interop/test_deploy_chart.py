@@ -49,6 +49,7 @@ VARIANTS = {
         "gpu": ON | {"runtimeClassName": "nvidia"},
         "autoscaling": ON,
         "istio": ON,
+        "keys": {"guardedByMesh": True},
         "podMonitor": ON | {"labels": {"release": "prometheus"}},
         "podAnnotations": {"a": "b"},
         "podLabels": {"a": "b"},
@@ -93,6 +94,7 @@ def test_pods_are_confined_and_have_time_to_drain(values):
 def test_selectors_and_ports_lead_to_the_server():
     objects = render(podMonitor=ON)
     labels = objects["Deployment/lastword"]["spec"]["template"]["metadata"]["labels"]
+    del objects["Secret/lastword-generated-key"]
     assert len(objects) == 5
     for each in objects.values():
         selector = each["spec"]["selector"]

@@ -27,14 +27,17 @@ drain:
   # After that, how long answers have to finish.
   seconds: 25
 
-# Clients reconnect this often, and so find new pods. 0 means never.
+# Clients reconnect this often, and so find new pods. 0 means never, or under mutual TLS 60.
 maxConnectionAgeSeconds: 300
 logFormat: json
 
-# Secrets whose entry `keys` has one key a line.
 keys:
+  # Secrets whose entry `keys` has one key a line. With neither apiSecret nor tls.clientCaSecret, the chart
+  # generates a key in the Secret NAME-generated-key.
   apiSecret: ""
   adminSecret: ""
+  # Generates none, so that whatever reaches a pod is served. Only where a mesh's policy decides who does.
+  guardedByMesh: false
 
 tls:
   # A Secret with tls.crt and tls.key.

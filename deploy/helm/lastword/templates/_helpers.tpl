@@ -39,9 +39,16 @@ securityContext:
   capabilities: { drop: [ALL] }
 {{- end }}
 
+{{/* The Secret that the chart makes, if nothing else would keep strangers out. */}}
+{{- define "lastword.generatedSecret" -}}
+{{- if not (or .Values.keys.apiSecret .Values.keys.guardedByMesh .Values.tls.clientCaSecret) -}}
+{{ include "lastword.name" . }}-generated-key
+{{- end -}}
+{{- end }}
+
 {{/* The Secrets in use, by the name of their folder under /secrets. */}}
 {{- define "lastword.secrets" -}}
-{{- with .Values.keys.apiSecret }}
+{{- with .Values.keys.apiSecret | default (include "lastword.generatedSecret" .) }}
 api-keys: {{ quote . }}
 {{- end }}
 {{- with .Values.keys.adminSecret }}

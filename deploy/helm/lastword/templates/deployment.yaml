@@ -101,7 +101,7 @@ spec:
             {{- with .Values.maxConnectionAgeSeconds }}
             - --max-connection-age={{ int . }}
             {{- end }}
-            {{- if .Values.keys.apiSecret }}
+            {{- if hasKey $secrets "api-keys" }}
             - --api-key-file=/secrets/api-keys/keys
             {{- end }}
             {{- if .Values.keys.adminSecret }}
