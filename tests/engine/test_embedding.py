@@ -121,12 +121,15 @@ def test_a_bulk_job_gives_vectors_at_every_step():
         assert 1 <= len(embedded.vectors) <= LOOKAHEAD
 
 
-def test_a_failed_step_ends_only_its_own_requests():
+def test_a_failed_step_ends_only_the_request_that_it_failed_on():
     engine, _ = start()
     doomed, beside, later = ask(engine, [1], first_id=CRASH), ask(engine, [2]), ask(engine, [40])
     ended = endings(drain(engine))
-    assert ended[doomed].error == ended[beside].error == "the model failed: out of memory"
-    assert (ended[doomed].reason, ended[later].reason) == (StopReason.ERROR, StopReason.COMPLETE)
+    assert (ended[doomed].reason, ended[doomed].error) == (
+        StopReason.ERROR,
+        "the model failed: out of memory",
+    )
+    assert ended[beside].reason is ended[later].reason is StopReason.COMPLETE
 
 
 def test_an_infinity_ends_only_its_own_request_even_behind_a_sigmoid():
@@ -165,7 +168,7 @@ def test_random_arrivals_cancels_and_failures_keep_every_promise(seed):
     rng = random.Random(seed)
     step_tokens, step_texts = rng.choice([8, 60, 400]), rng.choice([1, 5, LOOKAHEAD])
     engine, encoder = start(step_tokens, step_texts)
-    heard, cancelled, crashed = defaultdict(list), set(), set()
+    heard, cancelled = defaultdict(list), set()
     requests = []
     for turn in range(100_000):
         if turn < 40 and rng.random() < 0.5:
@@ -178,10 +181,7 @@ def test_random_arrivals_cancels_and_failures_keep_every_promise(seed):
             cancelled.add(victim)
         if turn >= 40 and engine.is_idle:
             break
-        events = step(engine)
-        if any(CRASH in text.token_ids for event in events for text in event.request.texts[:1]):
-            crashed |= {event.request for event in events}
-        for event in events:
+        for event in step(engine):
             assert event.request not in cancelled
             heard[event.request].append(event)
 
@@ -189,10 +189,10 @@ def test_random_arrivals_cancels_and_failures_keep_every_promise(seed):
     assert all(len(lengths) == 1 or sum(lengths) <= step_tokens for lengths in encoder.steps)
     assert max(map(len, encoder.steps)) <= step_texts
     for request in set(requests) - cancelled:
-        check_story(request, heard[request], may_fail=request in crashed)
+        check_story(request, heard[request])
 
 
-def check_story(request, events, may_fail):
+def check_story(request, events):
     admitted, *batches, ended = events
     assert isinstance(admitted, Admitted)
     vectors = []
@@ -207,4 +207,4 @@ def check_story(request, events, may_fail):
         assert not is_poisoned
     else:
         assert ended.ending.reason is StopReason.ERROR
-        assert is_poisoned or may_fail
+        assert is_poisoned

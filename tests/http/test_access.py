@@ -130,7 +130,12 @@ def test_keys_and_mutual_tls_are_grpcs_and_follow_their_files(tmp_path):
         assert (foreign.status, "--cors-origin" in foreign.complaint) == (403, True)
         assert ("key=ops outcome=EOS" in gateway.log, "s3cret" in gateway.log) == (True, False)
 
-        write_identity(new, tmp_path)
-        gateway.wait_for_log("ca again")
+        with gateway.sent("/health") as kept_open:
+            kept_open.getresponse().read()
+            write_identity(new, tmp_path)
+            gateway.wait_for_log("ca again")
+            kept_open.request("GET", "/v1/models", headers=KEY)
+            lapsed = kept_open.getresponse()
+            assert (lapsed.status, lapsed.headers["Connection"]) == (503, "close")
         pairs = [(old, old), (new, old), (new, None), (new, new)]
         assert [gateway.connects(*pair) for pair in pairs] == [False, False, False, True]

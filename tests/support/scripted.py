@@ -57,7 +57,7 @@ def follow_script(history):
         if token_id == HANG:
             threading.Event().wait()
         if token_id == BREAK_ENGINE:
-            return None
+            return None  # ScriptedDecoder then fails for good
         logits[token_id] = np.nan if token_id == NAN else 60
     return logits
 
@@ -85,6 +85,7 @@ class ScriptedDecoder(FakeDecoder):
         super().__init__(follow_script, blocks)
         self._hold = model_folder / _HOLD_FILE
         self._step_seconds = step_seconds
+        self._is_broken = False
 
     def _is_held(self, batch):
         try:
@@ -97,4 +98,10 @@ class ScriptedDecoder(FakeDecoder):
         while self._is_held(batch):
             time.sleep(0.01)
         time.sleep(self._step_seconds)
-        return super().run(batch)
+        rows = super().run(batch)
+        self._is_broken |= any(row is None for row in rows)
+        return rows
+
+    def forget(self, sequence):
+        if self._is_broken:
+            raise RuntimeError("scripted breakdown")

@@ -3,6 +3,8 @@
 import json
 import logging
 import sys
+import threading
+from contextlib import suppress
 from pathlib import Path
 
 from lastword.app.options import Options
@@ -34,10 +36,16 @@ def greet(catalog: Catalog, options: Options, address: str, url: str | None) -> 
     program = Path(sys.argv[0]).with_name("lastword") if sys.argv[0].endswith("lastword") else "lastword"
     route = "/v1/chat/completions" if model.chat_template else "/v1/completions"
     over_http = f"  curl {url}{route} -d '{request}'\n\nOr open {url} in a browser.\n" if url else ""
-    print(
+    advice = (
         "\nTry one of these:\n\n"
         f"  {program} generate --address {address} --model {model.name} '{_QUESTION}'\n"
         f"  grpcurl -plaintext -d '{request}' {address} lastword.v1.InferenceService/Generate\n"
-        f"{over_http}",
-        flush=True,
+        f"{over_http}"
     )
+    threading.Thread(target=_show, args=[advice], daemon=True).start()
+
+
+def _show(text: str) -> None:
+    """Standard output may be a pipe that is full or closed."""
+    with suppress(OSError):
+        print(text, flush=True)

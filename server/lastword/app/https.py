@@ -1,7 +1,9 @@
 """TLS for the HTTP port, from the same files as gRPC's. Open connections keep their certificate."""
 
+import re
 import ssl
 from pathlib import Path
+from weakref import WeakKeyDictionary
 
 from lastword.core.files import decode_text
 
@@ -13,6 +15,7 @@ class HttpsContext:
     def __init__(self, certificate: Path, key: Path) -> None:
         self._certificate = certificate
         self._key = key
+        self._authorities = WeakKeyDictionary[ssl.SSLContext, set[bytes]]()
 
     def replace(self, contents: list[bytes]) -> None:
         """Takes what `Certificates.replace` has accepted."""
@@ -24,7 +27,12 @@ class HttpsContext:
         # A client that resumed a session would not be checked against a new authority.
         context.options |= ssl.OP_NO_TICKET
         context.num_tickets = 0
+        self._authorities[context] = set(re.findall(rb"-----BEGIN.*?-----END", b"".join(contents[2:]), re.S))
         self._current = context
+
+    def has_lapsed(self, connection: ssl.SSLObject) -> bool:
+        """Whether its client was checked against an authority that has since been removed."""
+        return not self._authorities[connection.context] <= self._authorities[self._current]
 
     def for_listening(self) -> ssl.SSLContext:
         """A listener keeps one context for good, but that one may hand each handshake to another."""

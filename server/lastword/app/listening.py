@@ -56,7 +56,7 @@ async def listen_for_http(gateway: "Gateway", options: Options, credentials: Cre
         )
     except OSError as error:
         raise _cannot_listen(_address(host, options.http_port), "--http-port") from error
-    await gateway.start(listener, credentials.https.for_listening() if credentials.https else None)
+    await gateway.start(listener, credentials.https)
     return f"{'https' if credentials.https else 'http'}://{_address(host, listener.getsockname()[1])}"
 
 

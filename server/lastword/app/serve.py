@@ -3,13 +3,12 @@
 import asyncio
 import logging
 import os
-import signal
 import threading
-from collections.abc import Awaitable, Callable, Coroutine
-from contextlib import suppress
+from collections.abc import Callable, Coroutine
 from typing import Any, NoReturn
 
 from lastword.app.credentials import Credentials
+from lastword.app.drain import Signals, drain
 from lastword.app.greeting import greet
 from lastword.app.listening import listen_for_grpc, listen_for_http, listen_for_probes
 from lastword.app.options import Options, StartupError
@@ -31,38 +30,34 @@ from lastword.serving.turns import Turns
 
 log = logging.getLogger(__name__)
 
-_LAST_WRITES_SECONDS = 1.0  # for a `done` to reach a caller who is reading
-_LAST_SPANS_SECONDS = 2.0
+_LAST_SPANS_SECONDS = 1.5
+_MUTUAL_TLS_CONNECTION_SECONDS = 60.0
 
 
 async def serve(options: Options) -> NoReturn:
-    configure_logging(options.log_format)
-    signals: asyncio.Queue[None] = asyncio.Queue()
-    for number in (signal.SIGINT, signal.SIGTERM):
-        asyncio.get_running_loop().add_signal_handler(number, signals.put_nowait, None)
+    stderr = configure_logging(options.log_format)
+    signals = Signals()
 
     credentials = Credentials(options)
     catalog = Catalog(loads_on_demand=options.load_on_demand)
     repository = _repository(options, catalog)
-    metrics, statistics = Metrics(catalog), Statistics()
+    metrics, statistics = Metrics(catalog, stderr), Statistics()
     tracers, flush_spans = _tracing()
-    reception = Reception(catalog, credentials.keys, [RequestLog(), metrics, statistics, *tracers])
+    reception = Reception(catalog, credentials.keys, [metrics, statistics], [RequestLog(), *tracers])
     inference = Inference(catalog, repository, reception, metrics.gaps_of)
     models = Models(catalog, repository, reception)
-    server = create_server(catalog, reception, inference, models, statistics, options.max_connection_age)
+    server = create_server(catalog, reception, inference, models, statistics, _connection_age(options))
 
     address = listen_for_grpc(server, options, credentials)
     probes = listen_for_probes(options, catalog, metrics)
     await server.start()
     log.info("listening for gRPC on %s and for probes on %s", address, probes)
-    stops: list[Callable[[float], Awaitable[None]]] = [server.stop]
     url = None
     if options.http_port is not None:
         from lastword.http.gateway import Gateway  # only now, since aiohttp costs time and memory
 
         gateway = Gateway(catalog, reception, inference, models, options.cors_origin)
         url = await listen_for_http(gateway, options, credentials)
-        stops.append(gateway.stop)
         log.info("listening for HTTP on %s", url)
 
     async def look_after_models() -> None:
@@ -71,11 +66,11 @@ async def serve(options: Options) -> NoReturn:
         await repository.maintain()
 
     chores = [_in_background(look_after_models()), _in_background(credentials.keep_fresh())]
-    await signals.get()
-    await _drain(options, catalog, reception, hurry=asyncio.create_task(signals.get()))
+    await signals.stop.wait()
+    await drain(options, catalog, reception, signals.hurry)
     for chore in chores:
         chore.cancel()
-    await asyncio.gather(*(stop(_LAST_WRITES_SECONDS) for stop in stops), *chores, return_exceptions=True)
+    await asyncio.gather(*chores, return_exceptions=True)
     _exit(flush_spans)
 
 
@@ -99,6 +94,13 @@ def _repository(options: Options, catalog: Catalog) -> Repository:
         )
     except OSError as error:
         raise StartupError(f"cannot read {policy.root}: {error.strerror}") from error
+
+
+def _connection_age(options: Options) -> float | None:
+    """gRPC checks a client's certificate only as it connects, so a removed authority's must not stay long."""
+    if options.max_connection_age is None and options.tls_client_ca:
+        return _MUTUAL_TLS_CONNECTION_SECONDS
+    return options.max_connection_age
 
 
 def _tracing() -> tuple[list[Observer], Callable[[], None] | None]:
@@ -126,24 +128,11 @@ def _in_background(work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
     return asyncio.create_task(reporting())
 
 
-async def _drain(options: Options, catalog: Catalog, reception: Reception, hurry: asyncio.Task[None]) -> None:
-    log.info("draining; signal again to stop at once")
-    catalog.is_draining = True
-    catalog.announce()
-    # Load balancers need a moment to see us unready. Until they have, calls must still succeed.
-    for phase in (asyncio.sleep(options.drain_delay_seconds), reception.drain(options.drain_seconds)):
-        task = asyncio.create_task(phase)
-        await asyncio.sleep(0)  # so that it begins, and its clean-up runs, even in a hurry
-        await asyncio.wait((task, hurry), return_when=asyncio.FIRST_COMPLETED)
-        task.cancel()
-        with suppress(asyncio.CancelledError):
-            await task
-
-
 def _exit(flush_spans: Callable[[], None] | None) -> NoReturn:
     """An ordinary exit would wait for a load in progress, and free ONNX Runtime under a running step."""
     flushing = threading.Thread(target=flush_spans)
     flushing.start()
     flushing.join(_LAST_SPANS_SECONDS)
     log.info("stopped")
+    logging.shutdown()
     os._exit(0)

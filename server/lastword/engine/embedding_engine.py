@@ -1,19 +1,21 @@
 """One model's embedding loop: `plan` a step, then `run` it.
 
-Each request gets one Admitted, its vectors in order and one Ended, unless it is cancelled, after which it
-gets nothing. Reranking is the same loop, in which a pair's vector is its score.
+Each request gets one Admitted if it starts, its vectors in order and one Ended, unless it is cancelled, after
+which it gets nothing. A fault in one request's work ends only that request. Reranking is the same loop, in
+which a pair's vector is its score.
 """
 
 import itertools
+from collections.abc import Collection
 
 import numpy as np
 
 from lastword.core.embedding import EmbeddingRequest, Text
-from lastword.core.errors import first_line
 from lastword.core.events import Admitted, Ended, Ending, Event, StopReason
 from lastword.engine.embedding_job import Job
 from lastword.engine.embedding_scheduler import EmbeddingLimits, EmbeddingScheduler, Plan
 from lastword.engine.encoder import CrossEncoder, Encoder, Floats
+from lastword.engine.faults import ending_for, together_or_alone
 from lastword.engine.pooling import Head, normalized
 
 
@@ -31,8 +33,10 @@ class EmbeddingEngine:
         return not self._jobs
 
     def add(self, request: EmbeddingRequest) -> None:
-        self._jobs[request] = Job(request)
-        self._scheduler.add(self._jobs[request])
+        """If this raises, the engine is as it was."""
+        job = Job(request)
+        self._scheduler.add(job)
+        self._jobs[request] = job
 
     def cancel(self, request: EmbeddingRequest) -> None:
         """Does nothing if the request has already ended. Not to be called between `plan` and `run`."""
@@ -41,25 +45,32 @@ class EmbeddingEngine:
 
     def plan(self) -> tuple[Plan, list[Event]]:
         """Also gives the admissions, so that callers hear of them before a long step and not after it."""
-        plan = self._scheduler.plan() if self._jobs else {}
+        try:
+            plan = self._scheduler.plan() if self._jobs else {}
+        except Exception:
+            if not (faults := self._scheduler.faults()):
+                raise
+            return {}, [self._end(job, ending_for(error)) for job, error in faults.items()]
         admitted = [job for job in plan if not job.has_started]
         for job in admitted:
             job.has_started = True
         return plan, [Admitted(job.request, cached_token_count=0) for job in admitted]
 
     def run(self, plan: Plan) -> list[Event]:
-        try:
-            states = iter(
-                self._encode([job.request.texts[i] for job, indices in plan.items() for i in indices])
-            )
-        except Exception as error:  # whatever a step dies of, it takes only its own requests along
-            return [self._fail(job, f"the model failed: {first_line(error)}") for job in plan]
+        def encode(jobs: Collection[Job]) -> list[dict[int, Floats]]:
+            states = iter(self._encode([job.request.texts[i] for job in jobs for i in plan[job]]))
+            return [
+                dict(zip(plan[job], itertools.islice(states, len(plan[job])), strict=True)) for job in jobs
+            ]
 
         events: list[Event] = []
-        for job, indices in plan.items():
-            events += self._advance(
-                job, dict(zip(indices, itertools.islice(states, len(indices)), strict=True))
-            )
+        for job, result in zip(plan, together_or_alone(encode, list(plan)), strict=True):
+            try:
+                events += (
+                    [self._end(job, result)] if isinstance(result, Ending) else self._advance(job, result)
+                )
+            except Exception as error:
+                events.append(self._end(job, ending_for(error)))
         return events
 
     def _encode(self, texts: list[Text]) -> list[Floats]:
@@ -77,7 +88,8 @@ class EmbeddingEngine:
             vectors[index] = self._vector(job.request, index, tokens)
             # The states too, since an activation can hide an infinity.
             if not (np.isfinite(tokens).all() and np.isfinite(vectors[index]).all()):
-                return [self._fail(job, f"the model gave NaN or infinity for the text at index {index}")]
+                error = f"the model gave NaN or infinity for the text at index {index}"
+                return [self._end(job, Ending(StopReason.ERROR, error=error))]
         events: list[Event] = [embedded] if (embedded := job.record(vectors)) else []
         if not job.texts_left:
             events.append(self._end(job, Ending(StopReason.COMPLETE)))
@@ -87,9 +99,6 @@ class EmbeddingEngine:
         with np.errstate(all="ignore"):
             vector = self._head.apply(states, request.texts[index].unpooled_count)[: request.dimensions]
             return normalized(vector) if request.normalize else vector
-
-    def _fail(self, job: Job, error: str) -> Ended:
-        return self._end(job, Ending(StopReason.ERROR, error=error))
 
     def _end(self, job: Job, ending: Ending) -> Ended:
         self.cancel(job.request)

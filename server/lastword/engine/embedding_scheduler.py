@@ -54,6 +54,16 @@ class EmbeddingScheduler:
         self._jobs.sort(key=lambda job: job in plan)
         return plan
 
+    def faults(self) -> dict[Job, Exception]:
+        """The jobs that cannot be planned for, even alone."""
+        faults = {}
+        for job in self._jobs:
+            try:
+                self._whole_jobs([job]) or self._by_length([job])
+            except Exception as error:
+                faults[job] = error
+        return faults
+
     def _whole_jobs(self, ranked: list[Job]) -> Plan:
         plan: Plan = {}
         tokens, texts = self._limits.step_tokens, self._limits.step_texts

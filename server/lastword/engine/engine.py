@@ -1,16 +1,18 @@
 """One model's generation loop: `plan` a step, then `run` it.
 
-Each request gets one Admitted, its Tokens and one Ended, unless it is cancelled, after which it gets
-nothing. By the time that an Ended is returned, the request's place and blocks are free.
+Each request gets one Admitted if it starts, its Tokens and one Ended, unless it is cancelled, after which it
+gets nothing. By the time that an Ended is returned, the request's place and blocks are free.
+
+A fault in one request's work ends that request. Only one in what they all share, such as the pool, is raised.
 """
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 
-from lastword.core.errors import first_line
 from lastword.core.events import Admitted, Ended, Ending, Event, StopReason
 from lastword.core.requests import Request
 from lastword.engine.decoder import Chunk, Decoder, Logits
+from lastword.engine.faults import ending_for, together_or_alone
 from lastword.engine.sampling import FastDraw
 from lastword.engine.scheduler import Limits, Plan, Scheduler
 from lastword.engine.sequence import Sequence
@@ -44,11 +46,11 @@ class Engine:
         return self.blocks_in_use / self._decoder.cache.block_count
 
     def add(self, request: Request) -> None:
-        sequence = self._sequences[request] = Sequence(
-            request, self._limits.context_length, self._token_bytes, self._fast_draw
-        )
+        """If this raises, the engine is as it was."""
+        sequence = Sequence(request, self._limits.context_length, self._token_bytes, self._fast_draw)
         sequence.catch_up()
         self._scheduler.add(sequence)
+        self._sequences[request] = sequence
 
     def cancel(self, request: Request) -> None:
         """Does nothing if the request has already ended. Not to be called between `plan` and `run`."""
@@ -63,21 +65,33 @@ class Engine:
         admitted = [sequence for sequence in plan.token_counts if not sequence.has_started]
         for sequence in admitted:
             sequence.has_started = True
-        return plan, [Admitted(sequence.request, sequence.computed) for sequence in admitted]
+        events: list[Event] = [Admitted(sequence.request, sequence.computed) for sequence in admitted]
+        return plan, events + [
+            self._end(sequence, ending_for(error)) for sequence, error in plan.faults.items()
+        ]
 
     def run(self, plan: Plan) -> list[Event]:
-        batch = [_chunk_of(sequence, plan) for sequence in plan.token_counts]
-        try:
+        def compute(sequences: Collection[Sequence]) -> list[list[Logits]]:
+            batch = [_chunk_of(sequence, plan) for sequence in sequences]
             rows = iter(self._decoder.run(batch))
-        except Exception as error:  # whatever a step dies of, it takes only its own sequences along
-            failure = Ending(StopReason.ERROR, error=f"the model failed: {first_line(error)}")
-            return [self._end(sequence, failure) for sequence in plan.token_counts]
+            return [list(itertools.islice(rows, chunk.logit_count)) for chunk in batch]
+
+        # Only a paged decoder can repeat a step. The others gain nothing from a batch.
+        sequences = list(plan.token_counts)
+        batches = [sequences] if self._decoder.cache.is_paged else [[sequence] for sequence in sequences]
+        results = [result for batch in batches for result in together_or_alone(compute, batch)]
 
         events: list[Event] = []
-        for (sequence, count), chunk in zip(plan.token_counts.items(), batch, strict=True):
-            self._scheduler.record(sequence, count)
-            own_rows = list(itertools.islice(rows, chunk.logit_count))
-            events += self._advance(sequence, own_rows, plan.drafts.get(sequence, []))
+        for sequence, result in zip(sequences, results, strict=True):
+            if isinstance(result, Ending):
+                events.append(self._end(sequence, result))
+                continue
+            self._scheduler.record(sequence, plan.token_counts[sequence])
+            try:
+                for event in self._advance(sequence, result, plan.drafts.get(sequence, [])):
+                    events.append(event)
+            except Exception as error:
+                events.append(self._end(sequence, ending_for(error)))
         return events
 
     def _advance(self, sequence: Sequence, rows: list[Logits], draft: list[int]) -> Iterator[Event]:
@@ -104,8 +118,8 @@ class Engine:
         return Ended(sequence.request, ending)
 
     def _remove(self, sequence: Sequence, *, keep_cached: bool) -> None:
-        self._scheduler.remove(sequence, keep_cached=keep_cached)
         self._decoder.forget(sequence)
+        self._scheduler.remove(sequence, keep_cached=keep_cached)
         del self._sequences[sequence.request]
 
 

@@ -38,6 +38,8 @@ class Plan:
     token_counts: dict[Sequence, int]
     drafts: dict[Sequence, list[int]]
     preempted: list[Sequence]
+    faults: dict[Sequence, Exception]
+    """Those that could not be planned for. They are in no step, and must be removed."""
 
 
 class Scheduler:
@@ -54,17 +56,24 @@ class Scheduler:
 
     def plan(self) -> Plan:
         preempted = self._make_room()
+        faults: dict[Sequence, Exception] = {}
         counts = {sequence: 1 for sequence in self.running if sequence.gap == 1}
         answering = len(counts)
         budget = self._limits.shared_step_tokens if answering else self._limits.step_tokens
         prompts = (sequence for sequence in self.running[:] if sequence.gap > 1)
-        while budget > 0 and (sequence := next(prompts, None) or self._admit()):
+        while budget > 0 and (sequence := next(prompts, None) or self._admit(faults)):
             cost = min(1 + sequence.computed / self._limits.doubling_depth, _DEAREST_TOKEN)
             counts[sequence] = min(sequence.gap, math.ceil(budget / cost))
             budget -= math.ceil(counts[sequence] * cost)
-        may_draft = self._limits.draft_tokens and len(counts) == answering
-        drafts = {sequence: self._draft(sequence, answering) for sequence in counts} if may_draft else {}
-        return Plan(counts, drafts, preempted)
+        drafts = {}
+        if self._limits.draft_tokens and len(counts) == answering:
+            for sequence in list(counts):
+                try:
+                    drafts[sequence] = self._draft(sequence, answering)
+                except Exception as error:
+                    faults[sequence] = error
+                    del counts[sequence]
+        return Plan(counts, drafts, preempted, faults)
 
     def record(self, sequence: Sequence, token_count: int) -> None:
         sequence.computed += token_count
@@ -104,13 +113,15 @@ class Scheduler:
             self.start_again(self.running[-1])
         return preempted
 
-    def _admit(self) -> Sequence | None:
+    def _admit(self, faults: dict[Sequence, Exception]) -> Sequence | None:
         sequence = next(iter(self.waiting), None)
         if sequence is None or len(self.running) == self._limits.max_sequences:
             return None
-        if self._cache.is_paged and any(self._is_about_to_share(other, sequence) for other in self.running):
+        try:
+            lease = self._lease_for(sequence)
+        except Exception as error:
+            faults[sequence] = error
             return None
-        lease = self._lease_for(sequence)
         if lease is None:
             return None
         sequence.lease, sequence.computed = lease, lease.cached_count * self._cache.block_tokens
@@ -119,6 +130,8 @@ class Scheduler:
         return sequence
 
     def _lease_for(self, sequence: Sequence) -> Lease | None:
+        if self._cache.is_paged and any(self._is_about_to_share(other, sequence) for other in self.running):
+            return None
         # The last token is always computed, since its logits are not cached.
         return self.pool.lease(
             sequence.request.cache_scope, sequence.tokens[:-1], self._cache.blocks_for(len(sequence.tokens))

@@ -5,14 +5,15 @@ import logging
 import socket
 import ssl
 from collections.abc import Collection
-from contextlib import suppress
 from functools import partial
 from http import HTTPStatus
+from typing import Protocol
 
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
-from lastword.core.errors import quoted
+from lastword.core.errors import Reason, Refusal, quoted
+from lastword.engine.faults import ending_for
 from lastword.http import playground
 from lastword.http.dialect import Dialect, Route
 from lastword.http.exchange import Exchange, Services
@@ -34,6 +35,12 @@ log.addFilter(lambda record: not (record.exc_info and isinstance(record.exc_info
 
 _DIALECTS = (OPENAI, OLLAMA, LLAMA_CPP)  # the last takes every path that the others leave
 _BACKLOG = 1024
+_PIECE_BYTES = 64 << 10
+
+
+class Tls(Protocol):
+    def for_listening(self) -> ssl.SSLContext: ...
+    def has_lapsed(self, connection: ssl.SSLObject) -> bool: ...
 
 
 class Gateway:
@@ -47,6 +54,7 @@ class Gateway:
     ) -> None:
         self._services = Services(catalog, reception, inference, models)
         self._origins = Origins(origins, reception.keys)
+        self._tls: Tls | None = None
         app = web.Application()
         app.on_response_prepare.append(self._origins.add_headers)
         app.add_routes(playground.routes())
@@ -61,16 +69,36 @@ class Gateway:
             app, handler_cancellation=True, auto_decompress=False, access_log=None, logger=log
         )
 
-    async def start(self, listener: socket.socket, tls: ssl.SSLContext | None) -> None:
+    async def start(self, listener: socket.socket, tls: Tls | None) -> None:
+        self._tls = tls
+        context = tls.for_listening() if tls else None
         await self._runner.setup()
-        await web.SockSite(self._runner, listener, ssl_context=tls, backlog=_BACKLOG).start()
-
-    async def stop(self, grace_seconds: float) -> None:
-        with suppress(TimeoutError):
-            await asyncio.wait_for(self._runner.cleanup(), grace_seconds)
+        await web.SockSite(self._runner, listener, ssl_context=context, backlog=_BACKLOG).start()
 
     async def _serve(self, dialect: Dialect, route: Route, request: web.Request) -> web.StreamResponse:
+        response = await self._answer(dialect, route, request)
+        outbox = self._services.reception.outbox
+        body = response.body if isinstance(response, web.Response) else None
+        if isinstance(body, bytes) and len(body) > _PIECE_BYTES and request.method != "HEAD":
+            response = web.StreamResponse(status=response.status, headers=response.headers)
+            if self._services.catalog.is_draining:
+                response.force_close()
+            try:
+                await _write_large(request, response, body)
+            except (ConnectionError, asyncio.CancelledError):
+                outbox.lost(None)
+                raise
+        outbox.sent()
+        return response
+
+    async def _answer(self, dialect: Dialect, route: Route, request: web.Request) -> web.StreamResponse:
         exchange = Exchange(request, dialect, route, self._services)
+        if self._tls and (tls := request.get_extra_info("ssl_object")) and self._tls.has_lapsed(tls):
+            refused = exchange.refuse(
+                Refusal(Reason.DRAINING, "the clients' authorities changed: connect anew")
+            )
+            refused.force_close()
+            return refused
         try:
             self._origins.check(request)
             if request.method == "OPTIONS":
@@ -80,10 +108,27 @@ class Gateway:
                 self._origins.check_host(request)
             exchange.admit()
             return await route.handle(exchange)
+        except asyncio.CancelledError:
+            if not request.writer.output_size:  # a stream knows for itself how far it had come
+                self._services.reception.outbox.lost(None)
+            raise
         except ConnectionError:
             return web.Response(status=HTTPStatus.BAD_REQUEST)  # for nobody, since the caller has left
         except Exception as error:
+            if not isinstance(error, Refusal):
+                self._services.reception.outbox.lost(ending_for(error))
             return exchange.refuse(error)
+
+
+async def _write_large(request: web.Request, response: web.StreamResponse, body: bytes) -> None:
+    """Returns when the kernel has it all. In one piece, it would seem written as soon as TLS had taken it."""
+    response.content_length = len(body)
+    if request.transport:
+        request.transport.set_write_buffer_limits(high=1)
+    await response.prepare(request)
+    for start in range(0, len(body), _PIECE_BYTES):
+        await response.write(body[start : start + _PIECE_BYTES])
+    await response.write_eof()
 
 
 def _check_verb(route: Route, verb: str) -> None:

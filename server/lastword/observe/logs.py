@@ -6,6 +6,7 @@ import re
 from datetime import UTC, datetime
 from typing import Any
 
+from lastword.observe.stderr import StderrHandler
 from lastword.serving.call import Call
 
 log = logging.getLogger(__name__)
@@ -14,11 +15,13 @@ _BARE_WORD = re.compile(r"[\w./:@+-]+", re.ASCII)
 _TRACEPARENT = re.compile(r"[0-9a-f]{2}-([0-9a-f]{32})-[0-9a-f]{16}-.*")
 
 
-def configure_logging(log_format: str) -> None:
-    handler = logging.StreamHandler()
+def configure_logging(log_format: str) -> StderrHandler:
+    handler = StderrHandler()
     handler.setFormatter(_Json() if log_format == "json" else _Text())
     logging.basicConfig(handlers=[handler])
     logging.getLogger("lastword").setLevel(logging.INFO)
+    logging.captureWarnings(True)
+    return handler
 
 
 class RequestLog:

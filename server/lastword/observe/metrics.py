@@ -3,9 +3,10 @@
 from collections.abc import Callable, Iterator
 
 import prometheus_client as prometheus
-from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 
+from lastword.observe.stderr import StderrHandler
 from lastword.serving.call import Call
 from lastword.serving.catalog import Catalog, State
 from lastword.serving.load import Load
@@ -26,9 +27,10 @@ _GAUGES: tuple[tuple[str, str, str, Callable[[Load], float]], ...] = (
 
 
 class Metrics:
-    def __init__(self, catalog: Catalog) -> None:
+    def __init__(self, catalog: Catalog, stderr: StderrHandler) -> None:
         self.registry = prometheus.CollectorRegistry()
         self.registry.register(_Gauges(catalog))
+        self.registry.register(_DroppedLines(stderr))
         prometheus.ProcessCollector(registry=self.registry)
 
         self._requests = self._counter(
@@ -88,6 +90,15 @@ class _Gauges(Collector):
             yield GaugeMetricFamily(gateway_name, f"{meaning} For the whole replica.", read(Load.of(runners)))
         ready = {name: float(entry.state is State.READY) for name, entry in entries.items()}
         yield _by_model("model_ready", "1 if the model is loaded and takes requests.", ready)
+
+
+class _DroppedLines(Collector):
+    def __init__(self, stderr: StderrHandler) -> None:
+        self._stderr = stderr
+
+    def collect(self) -> Iterator[CounterMetricFamily]:
+        meaning = "Lines of the log that standard error did not take."
+        yield CounterMetricFamily("lastword_log_lines_dropped", meaning, self._stderr.dropped_count)
 
 
 def _by_model(name: str, meaning: str, values: dict[str, float]) -> GaugeMetricFamily:

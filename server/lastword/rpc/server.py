@@ -10,6 +10,7 @@ from lastword.rpc.health import Health
 from lastword.rpc.load_reports import LoadReports
 from lastword.rpc.reflection import add_reflection
 from lastword.rpc.services import InferenceService, ModelService
+from lastword.rpc.status import has_left
 from lastword.rpc.triton.protocol_pb2_grpc import add_GRPCInferenceServiceServicer_to_server
 from lastword.rpc.triton.service import TritonService
 from lastword.rpc.triton.statistics import Statistics
@@ -49,9 +50,11 @@ def create_server(
     age = [("grpc.max_connection_age_ms", math.ceil(max_connection_age * 1000))] if max_connection_age else []
     server = grpc.aio.server(options=[*_OPTIONS, *age])
     logging.getLogger("grpc._cython.cygrpc").addFilter(_is_worth_logging)
-    reports = LoadReports(catalog)
-    inference_pb2_grpc.add_InferenceServiceServicer_to_server(InferenceService(inference, reports), server)
-    models_pb2_grpc.add_ModelServiceServicer_to_server(ModelService(models, reports), server)
+    reports, outbox = LoadReports(catalog), reception.outbox
+    inference_pb2_grpc.add_InferenceServiceServicer_to_server(
+        InferenceService(inference, reports, outbox), server
+    )
+    models_pb2_grpc.add_ModelServiceServicer_to_server(ModelService(models, reports, outbox), server)
     triton = TritonService(catalog, reception, inference, models, statistics, reports)
     add_GRPCInferenceServiceServicer_to_server(triton, server)
     health_pb2_grpc.add_HealthServicer_to_server(Health(catalog, _SERVICES), server)
@@ -61,9 +64,4 @@ def create_server(
 
 
 def _is_worth_logging(record: logging.LogRecord) -> bool:
-    """A write to a caller who has left can fail before gRPC hears of it, and gRPC then logs a traceback.
-
-    A write that we got wrong has the same type but another message, and is still logged.
-    """
-    error = record.exc_info and record.exc_info[1]
-    return not (isinstance(error, grpc.aio.InternalError) and str(error).startswith('Failed "execute_batch"'))
+    return not (record.exc_info and has_left(record.exc_info[1]))

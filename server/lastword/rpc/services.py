@@ -1,22 +1,26 @@
 """lastword.v1's services."""
 
 import functools
-from collections.abc import AsyncIterator, Callable
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+import logging
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from typing import Any
 
 from google.protobuf.message import Message
 
-from lastword.core.errors import Refusal
+from lastword.core.errors import Reason, Refusal, first_line
 from lastword.rpc.load_reports import LoadReports
-from lastword.rpc.status import Context, abort_with, set_status_after
+from lastword.rpc.status import Context, abort_with, has_left, set_status_after
 from lastword.serving.inference import Inference
 from lastword.serving.models import Models
+from lastword.serving.outbox import Outbox
 from lastword.serving.reception import Headers
 from lastword.v1 import inference_pb2 as pb
 from lastword.v1 import inference_pb2_grpc, models_pb2, models_pb2_grpc
 
-_Streaming = Callable[[Any, Headers], AbstractAsyncContextManager[AsyncIterator[Any]]]
+log = logging.getLogger(__name__)
+
+_Streaming = Callable[[Any, Headers], AbstractAsyncContextManager[AsyncGenerator[Any]]]
 
 
 @asynccontextmanager
@@ -26,12 +30,28 @@ async def answering(context: Context, reports: LoadReports) -> AsyncIterator[Hea
         yield {name: value for name, value in context.invocation_metadata() or () if isinstance(value, str)}
     except Refusal as refusal:
         await abort_with(refusal, context, reports.trailer())
+    except Exception as error:
+        if has_left(error):
+            raise
+        log.exception("a fault in a gRPC call")
+        fault = Refusal(Reason.STEP_FAILED, f"the server failed: {first_line(error)}")
+        await abort_with(fault, context, reports.trailer())
     context.set_trailing_metadata([reports.trailer()])
 
 
+@asynccontextmanager
+async def _answering(context: Context, reports: LoadReports, outbox: Outbox) -> AsyncIterator[Headers]:
+    """For calls that have written all but a status or a small reply when they leave the block."""
+    async with answering(context, reports) as headers:
+        try:
+            yield headers
+        finally:
+            outbox.sent()
+
+
 class InferenceService(inference_pb2_grpc.InferenceServiceServicer):
-    def __init__(self, inference: Inference, reports: LoadReports) -> None:
-        self._call = functools.partial(answering, reports=reports)
+    def __init__(self, inference: Inference, reports: LoadReports, outbox: Outbox) -> None:
+        self._call = functools.partial(_answering, reports=reports, outbox=outbox)
         self._inference = inference
 
     async def Generate(self, request: pb.GenerateRequest, context: Context) -> None:  # type: ignore[override]
@@ -54,15 +74,28 @@ class InferenceService(inference_pb2_grpc.InferenceServiceServicer):
 
     async def _stream(self, method: _Streaming, request: Message, context: Context) -> None:
         """Writes and does not yield: a write raises here when the caller leaves, so the block is left."""
-        async with self._call(context) as headers, method(request, headers) as responses:
-            async for response in responses:
-                await context.write(response)
-            set_status_after(response.done, context)
+        async with self._call(context) as headers:
+            with suppress(ConnectionError):
+                async with method(request, headers) as responses:
+                    set_status_after((await _write_all(responses, context)).done, context)
+
+
+async def _write_all(responses: AsyncGenerator[Any], context: Context) -> Any:
+    """Gives the last response. A stream whose message cannot be written is told so, and ends with ERROR."""
+    async for response in responses:
+        try:
+            await context.write(response)
+        except Exception as error:
+            if has_left(error):
+                raise ConnectionResetError from error
+            response = await responses.athrow(error)
+            await context.write(response)
+    return response
 
 
 class ModelService(models_pb2_grpc.ModelServiceServicer):
-    def __init__(self, models: Models, reports: LoadReports) -> None:
-        self._call = functools.partial(answering, reports=reports)
+    def __init__(self, models: Models, reports: LoadReports, outbox: Outbox) -> None:
+        self._call = functools.partial(_answering, reports=reports, outbox=outbox)
         self._models = models
 
     async def ListModels(

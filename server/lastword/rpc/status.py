@@ -50,6 +50,14 @@ async def abort_with(refusal: Refusal, context: Context, *trailers: tuple[str, s
     await context.abort(code, str(refusal), trailers)
 
 
+def has_left(error: BaseException | None) -> bool:
+    """A write to a caller who has left can fail before gRPC hears of it.
+
+    A write that we got wrong has the same type but another message.
+    """
+    return isinstance(error, grpc.aio.InternalError) and str(error).startswith('Failed "execute_batch"')
+
+
 def set_status_after(done: pb.Done | pb.EmbedDone, context: Context) -> None:
     """A cut answer is not OK, so that neither a proxy nor a careless caller takes it for a whole one."""
     if cut := interruption(done):

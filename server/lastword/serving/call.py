@@ -34,7 +34,7 @@ class Call:
     refusal: Refusal | None = None
     ending: Ending | None = None
     """With neither this nor a refusal, the caller left."""
-    is_reported: bool = False
+    is_counted: bool = False
 
     @property
     def outcome(self) -> str:

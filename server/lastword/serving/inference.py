@@ -1,12 +1,13 @@
 """The calls that run a model. A front converts to and from these, and adds no behaviour of its own."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager
 from typing import Any, TypeVar
 
 from lastword.core.errors import Reason, Refusal
+from lastword.engine.faults import ending_for
 from lastword.serving import limits
 from lastword.serving.answer_stream import AnswerStream
 from lastword.serving.call import Call
@@ -18,6 +19,7 @@ from lastword.serving.keys import Key
 from lastword.serving.model import Embedder, Generator, Model, Task
 from lastword.serving.reception import Headers, Reception
 from lastword.serving.resume import resume
+from lastword.serving.salvage import AnswerSalvage, VectorSalvage
 from lastword.serving.stream import Response, Stream
 from lastword.serving.tally import Tally
 from lastword.serving.tokens import detokenize, tokenize
@@ -25,7 +27,7 @@ from lastword.serving.validation import time_limit, validate
 from lastword.serving.version import Version
 from lastword.v1 import inference_pb2 as pb
 
-Responses = AbstractAsyncContextManager[AsyncIterator[Response]]
+Responses = AbstractAsyncContextManager[AsyncGenerator[Response]]
 """A Refusal comes before the first response or not at all. Leaving the block stops the work."""
 
 _Asked = pb.GenerateRequest | pb.EmbedRequest | pb.RerankRequest | pb.TokenizeRequest | pb.DetokenizeRequest
@@ -51,13 +53,19 @@ class Inference:
     def generate(self, asked: pb.GenerateRequest, headers: Headers) -> Responses[pb.GenerateResponse]:
         def make_stream(model: Generator, call: Call, key: Key) -> AnswerStream:
             request, so_far = resume(asked, validate(asked, model, key.digest), model)
-            return AnswerStream(request, so_far, model, call, self._gaps_of(model.name))
+            stream = AnswerStream(request, so_far, model, call, self._gaps_of(model.name))
+            stream.salvage = AnswerSalvage(
+                request.resumed, so_far.text[: so_far.received], request.sampling.seed
+            )
+            return stream
 
         return self._run(Task.GENERATE, asked, headers, make_stream)
 
     def embed(self, asked: pb.EmbedRequest, headers: Headers) -> Responses[pb.EmbedResponse]:
         def make_stream(model: Embedder, call: Call, key: Key) -> VectorStream:
-            return VectorStream(validate_embed(asked, model), model, call)
+            stream = VectorStream(validate_embed(asked, model), model, call)
+            stream.salvage = VectorSalvage(model.fingerprint)
+            return stream
 
         return self._run(Task.EMBED, asked, headers, make_stream)
 
@@ -90,7 +98,7 @@ class Inference:
         asked: _Asked,
         headers: Headers,
         make_stream: Callable[[Any, Call, Key], Stream[Response]],
-    ) -> AsyncIterator[AsyncIterator[Response]]:
+    ) -> AsyncIterator[AsyncGenerator[Response]]:
         """`make_stream` validates, so it is given a thread. It gets the kind of model that the task has."""
         with self._reception.receive(task.name.title(), headers, asked.request_id) as (call, key):
             async with self._prepare(asked, call, task) as version:
@@ -101,14 +109,19 @@ class Inference:
                 if not stream.foregone_ending:
                     runner.submit(stream)
                 stream.on_close.enter_context(version.in_use())
-                stream.on_close.callback(self._reception.report, call)
             if stream.foregone_ending:
                 stream.end(stream.foregone_ending)
             try:
                 async with aclosing(stream.responses()) as responses:
                     yield responses
+            except (Refusal, ConnectionError):
+                raise
+            except Exception as error:  # the front's own, which it tells its caller of
+                call.ending = ending_for(error)
+                raise
             finally:
-                stream.close()
+                stream.leave()
+                self._reception.count(call)
 
     @asynccontextmanager
     async def _prepare(self, asked: _Asked, call: Call, task: Task) -> AsyncIterator[Version]:

@@ -1,20 +1,24 @@
-"""What happens around every call: its key is checked, the drain counts it, and it is reported once."""
+"""What happens around every call: its key is checked, the drain waits for it, and it is reported once."""
 
 import asyncio
+import logging
 import secrets
 import time
 from collections.abc import Coroutine, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any, Protocol
 
-from lastword.core.errors import Reason, Refusal, first_line
+from lastword.core.errors import Reason, Refusal
 from lastword.core.events import Ending, StopReason
+from lastword.engine.faults import ending_for
 from lastword.serving import limits
 from lastword.serving.call import Call
 from lastword.serving.catalog import Catalog
 from lastword.serving.checks import check_short_text
 from lastword.serving.keys import Key, Keys
-from lastword.serving.tally import Tally
+from lastword.serving.outbox import Outbox
+
+log = logging.getLogger(__name__)
 
 Headers = Mapping[str, str]
 """With names in lower case."""
@@ -25,12 +29,16 @@ class Observer(Protocol):
 
 
 class Reception:
-    def __init__(self, catalog: Catalog, keys: Keys, observers: Sequence[Observer]) -> None:
+    def __init__(
+        self, catalog: Catalog, keys: Keys, counters: Sequence[Observer], recorders: Sequence[Observer]
+    ) -> None:
+        """`counters` hear of a call when its work is over, and `recorders` when its reply is."""
         self.keys = keys
+        self.outbox = Outbox(lambda call: _tell(recorders, call))
         self._catalog = catalog
-        self._observers = observers
+        self._counters = counters
+        self._recorders = recorders
         self._closed = asyncio.Event()
-        self._calls = Tally()
 
     @contextmanager
     def receive(
@@ -44,30 +52,45 @@ class Reception:
             tracestate=headers.get("tracestate", ""),
         )
         try:
-            with self._calls.one_more():
-                key = self.keys.check(headers.get("authorization", ""), needs_admin=needs_admin)
-                call.key_name, call.key_digest = key.name, key.digest
-                self.check_accepting()
-                check_short_text("request_id", request_id)
-                yield call, key
-            if not call.is_reported:
-                call.ending = Ending(StopReason.COMPLETE)
+            key = self.keys.check(headers.get("authorization", ""), needs_admin=needs_admin)
+            call.key_name, call.key_digest = key.name, key.digest
+            self.check_accepting()
+            check_short_text("request_id", request_id)
         except Refusal as refusal:
             call.refusal = refusal
+            self.report(call)
+            raise
+        self.outbox.add(call)
+        with self._counted(call):
+            yield call, key
+
+    @contextmanager
+    def _counted(self, call: Call) -> Iterator[None]:
+        """A stream counts itself, with its own outcome."""
+        try:
+            yield
+            if not call.is_counted:
+                call.ending = Ending(StopReason.COMPLETE)
+        except Refusal as refusal:
+            if not call.is_counted:
+                call.refusal = refusal
             raise
         except Exception as error:
-            if not call.is_reported:
-                call.ending = Ending(StopReason.ERROR, error=first_line(error))
+            if not call.is_counted:
+                call.ending = ending_for(error)
             raise
         finally:
-            self.report(call)
+            self.count(call)
+
+    def count(self, call: Call) -> None:
+        if not call.is_counted:
+            call.is_counted, call.ended_at = True, call.ended_at or time.monotonic()
+            _tell(self._counters, call)
 
     def report(self, call: Call) -> None:
-        """A stream reports as it closes, so that the metrics count it before its caller sees `done`."""
-        if not call.is_reported:
-            call.is_reported, call.ended_at = True, call.ended_at or time.monotonic()
-            for observer in self._observers:
-                observer.call_ended(call)
+        """For a call that is refused at the door, and that no drain waits for."""
+        self.count(call)
+        _tell(self._recorders, call)
 
     def check_accepting(self) -> None:
         if self._closed.is_set():
@@ -83,17 +106,23 @@ class Reception:
                 wait.cancel()
         self.check_accepting()
 
-    async def drain(self, seconds: float) -> None:
-        """Refuses new and queued calls, and gives the others `seconds` to finish. The rest get SHUTDOWN."""
+    def close(self) -> None:
+        """Refuses new and queued calls."""
         self._closed.set()
         for runner in self._catalog.runners:
             runner.refuse_queued(_draining())
+
+    def end_streams(self) -> None:
+        for runner in self._catalog.runners:
+            runner.end_all(Ending(StopReason.SHUTDOWN))
+
+
+def _tell(observers: Sequence[Observer], call: Call) -> None:
+    for observer in observers:
         try:
-            with suppress(TimeoutError):
-                await asyncio.wait_for(self._calls.until_zero(), seconds)
-        finally:
-            for runner in self._catalog.runners:
-                runner.end_all(Ending(StopReason.SHUTDOWN))
+            observer.call_ended(call)
+        except Exception:  # a call is worth more than its record
+            log.exception("%s failed", type(observer).__name__)
 
 
 def _draining() -> Refusal:

@@ -88,7 +88,10 @@ class Runner:
 
     def _route(self, event: Event, at: float) -> None:
         if stream := self.streams.get(event.request):
-            stream.receive(event, at)
+            try:
+                stream.receive(event, at)
+            except Exception as error:  # the rest of the courier's parcel belongs to others
+                stream.fail(error)
 
     def _up_to_date_streams(self) -> list[Stream[Any]]:
         self._courier.deliver()

@@ -6,7 +6,8 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
-from lastword.core.events import Event
+from lastword.core.events import Ended, Event
+from lastword.engine.faults import ending_for
 from lastword.serving.courier import Courier
 from lastword.serving.turns import Turns
 
@@ -44,8 +45,14 @@ class Worker:
         self._inbox: queue.SimpleQueue[Callable[[Steppable], None] | None] = queue.SimpleQueue()
         threading.Thread(target=self._main, name=name, daemon=True).start()
 
-    def add(self, request: object) -> None:
-        self._inbox.put(lambda engine: engine.add(request))
+    def add(self, request: Any) -> None:
+        def add_to(engine: Steppable) -> None:
+            try:
+                engine.add(request)
+            except Exception as error:
+                self._courier.send([Ended(request, ending_for(error))])
+
+        self._inbox.put(add_to)
 
     def cancel(self, request: object) -> None:
         self._inbox.put(lambda engine: engine.cancel(request))
@@ -68,9 +75,9 @@ class Worker:
         while self._read_inbox(engine):
             self._turns.take()
             self.step = object()
-            plan, admissions = engine.plan()
+            plan, events = engine.plan()
             self.cache_usage = engine.cache_usage
-            self._courier.send(admissions)
+            self._courier.send(events)
             self._courier.send(engine.run(plan))
             self.step = None
 
