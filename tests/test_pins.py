@@ -18,24 +18,25 @@ from tests.support.tiny import FAMILIES, LLAMA, llama_tensors, write_checkpoint
 
 SAMPLED = {"temperature": 1, "top_k": 20, "top_p": 0.95, "repetition_penalty": 1.05, "eos_token_id": [9, 7]}
 TOKENIZER = """{"model": {"type": "WordLevel", "vocab": {"<s>": 1, "a": 2}, "unk_token": "a"},
+"decoder": {"type": "Fuse"},
 "added_tokens": [{"id": 1, "content": "<s>", "special": true, "normalized": false,
                   "single_word": false, "lstrip": false, "rstrip": false}]}"""
 PROMPTS = (("passage", "d'e "), ("query", "é: "))
 
 FINGERPRINTS = {
-    ("generate", "int8"): "ed2caebb7b2ad30c9ab47fbed170d1e0",
-    ("generate", "int4"): "78e2ae9e80fd5baeee26e593bb9cf931",
-    ("generate", "fp16"): "851cf31fd146e27ada41a7dcf4412bcf",
-    ("generate", "fp32"): "698ebb1751001d70a1c15b2167cf7990",
-    ("chat", "int8"): "ea639a352a9c3173959759c0062adb84",
-    ("generate and embed", "int8"): "209e81c5c0eb93697fdba60704e937dd",
-    ("embed", "int8"): "37dc0c81bd8e7b8aaf2a5b71c35082fa",
-    ("embed", "fp16"): "b8ea3a424018d0e9c1f534a2034042d0",
-    ("embed", "fp32"): "3c369a0f30312d14c0337653283b2b3a",
-    ("embed with settings", "fp32"): "35b69b7d69bd72cdd84e42f9ac57001f",
-    ("rerank", "int8"): "750082882f7eea7e9aba33435d2588ac",
-    ("rerank", "fp16"): "d90b732fbf57e81e364dc9f9acb5d0e7",
-    ("rerank", "fp32"): "92d387d6282e2ec29bc5b8c66a975b34",
+    ("generate", "int8"): "a1f7f839717a6ba35d9b9ff8a66d5e01",
+    ("generate", "int4"): "ee5051b30d5e22a70ff8a15fb51312e6",
+    ("generate", "fp16"): "8b3dadbcb794f97f67f801aff2bda549",
+    ("generate", "fp32"): "4ccbf457fb13d7878aeff304161ee20c",
+    ("chat", "int8"): "9f8c2e91952fabe2fd8fdbc583cacd12",
+    ("generate and embed", "int8"): "a6e92e675adabdebad66a075bccae34f",
+    ("embed", "int8"): "6b89438998798aafb79ab0c9d2e71660",
+    ("embed", "fp16"): "f708009ed10a03edc62661109bb837f3",
+    ("embed", "fp32"): "32ee675e466228cbbeee9b8fc24220a7",
+    ("embed with settings", "fp32"): "5fe4522fe3fd691530351c62dad1094e",
+    ("rerank", "int8"): "44bb48606473bde3d42d9e3bf8d55cd7",
+    ("rerank", "fp16"): "e296654b925432b437ac603b6cda3cd5",
+    ("rerank", "fp32"): "06a32cb5742013da042d6e4570e33940",
 }
 
 LOGITS = {
@@ -112,4 +113,6 @@ def test_a_fingerprint_is_the_released_one(tmp_path, kernels, name, precision, c
 
 @pytest.mark.parametrize(("family", "precision"), LOGITS)
 def test_the_logits_have_the_released_bits(tmp_path, each_set, family, precision):
+    if "avx2" not in each_set.instruction_sets:
+        pytest.skip("the last norm is a stock kernel, which has other bits without AVX2")
     assert logits_digest(tmp_path, each_set, family, precision) == LOGITS[family, precision]

@@ -9,8 +9,8 @@ import pytest
 from lastword.convert.pull import pull
 from lastword.core.errors import ModelError
 from lastword.core.requests import Sampling
-from lastword.repository.defaults import read_context_length, read_default_sampling, read_eos_ids
-from lastword.text.tokenizer import Tokenizer
+from lastword.modelfiles.generation import read_generation_config
+from lastword.modelfiles.model_config import read_context_length
 from tests.support.pulling import LFS_POINTER, complaint_about, damage, graph_bytes
 from tests.support.tiny import write_checkpoint
 
@@ -48,8 +48,8 @@ def test_a_checkpoint_is_preferred_to_an_export_beside_it(tmp_path):
 def test_genai_config_gives_the_context_the_eos_ids_and_the_sampling(export, tmp_path):
     folder = pull(str(export), tmp_path / "model")
     assert read_context_length(folder, None) == 96
-    assert read_eos_ids(folder, Tokenizer(folder / "tokenizer.json"), 301) == {2, 7}
-    assert read_default_sampling(folder) == Sampling(temperature=0.6, top_k=20)
+    generation = read_generation_config(folder, 96)
+    assert (generation.eos_ids, generation.sampling) == ({2, 7}, Sampling(temperature=0.6, top_k=20))
 
 
 @pytest.mark.parametrize(

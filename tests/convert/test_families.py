@@ -8,9 +8,9 @@ import pytest
 
 from lastword.convert.families import read_architecture
 from lastword.convert.pull import pull
-from lastword.convert.settings import Settings
 from lastword.core.layout import PRECISIONS
-from lastword.repository.defaults import read_context_length
+from lastword.modelfiles.model_config import read_context_length
+from lastword.modelfiles.settings import Settings
 from tests.support.decoders import load, logits_after, stock_logits
 from tests.support.pulling import complaint_about, graph_bytes
 from tests.support.server import run_lastword

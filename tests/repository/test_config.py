@@ -2,7 +2,6 @@ import pytest
 
 from lastword.core.errors import ModelError
 from lastword.repository.config import Config, read_config
-from lastword.repository.defaults import read_context_length, read_default_sampling
 from lastword.repository.repository import BUILT_IN
 from tests.support.scripted_server import write_config
 from tests.support.smollm import ROOT
@@ -106,19 +105,3 @@ def test_a_real_triton_config_loads_and_its_unused_fields_are_listed(tmp_path):
 def test_the_built_in_repository_is_the_one_in_the_checkout():
     folders = [path.parent for path in ROOT.glob("model_repository/*/config.pbtxt")]
     assert {folder.name: read_config(folder) for folder in folders} == BUILT_IN
-
-
-@pytest.mark.parametrize(
-    "content", ['{"top_p": 2}', '{"temperature": "hot"}', '{"top_k": 1.5}', '{"min_p": NaN}']
-)
-def test_a_bad_sampling_default_fails_the_load(tmp_path, content):
-    (tmp_path / "generation_config.json").write_text(content)
-    with pytest.raises(ModelError, match=f"generation_config.json: {content.split(chr(34))[1]} must"):
-        read_default_sampling(tmp_path)
-
-
-def test_the_context_cannot_be_longer_than_the_models(tmp_path):
-    (tmp_path / "config.json").write_text('{"max_position_embeddings": 512}')
-    assert [read_context_length(tmp_path, configured) for configured in (None, 100)] == [512, 100]
-    with pytest.raises(ModelError, match="only 512 positions"):
-        read_context_length(tmp_path, 513)

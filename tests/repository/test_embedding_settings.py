@@ -122,7 +122,11 @@ def test_a_module_that_cannot_be_applied_is_named(folder, modules, complaint):
     [
         ("modules.json", {"type": 1}, "must hold a JSON list of modules"),
         ("modules.json", [{"type": "custom.Transformer", "path": ""}], r"starts with the module custom\."),
-        ("sentence_bert_config.json", {"max_seq_length": "long"}, "max_seq_length .* positive whole number"),
+        (
+            "sentence_bert_config.json",
+            {"max_seq_length": "long"},
+            "max_seq_length .* whole number, 1 or more",
+        ),
         ("sentence_bert_config.json", {"query_length": 32}, "query_length .* does not implement"),
         ("config_sentence_transformers.json", {"default_prompt_name": "query"}, "no such prompt"),
         ("config_sentence_transformers.json", {"prompts": ["query"]}, "sets prompts to"),

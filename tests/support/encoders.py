@@ -65,7 +65,8 @@ class Embedder:
         return self._run(self.inputs.texts(texts, **options))
 
     def rerank(self, query, documents, **options):
-        return self._run(self.inputs.pairs(query, documents, **options))[:, 0]
+        logits = self._run(self.inputs.pairs(query, documents, **options))[:, 0]
+        return self.settings.score_activation(logits)
 
     def _run(self, texts):
         settings = self.settings

@@ -3,8 +3,9 @@
 from dataclasses import dataclass, replace
 
 from lastword.convert.rope import Rope, RopeChange, read_rope
-from lastword.convert.settings import Settings
 from lastword.core.errors import ModelError
+from lastword.modelfiles.model_config import check_buildable
+from lastword.modelfiles.settings import Settings
 
 _MOST_POSITIONS = 1 << 24  # above this, float32 cannot tell one position from the next
 
@@ -59,9 +60,8 @@ class Architecture:
 
 def read_common(config: Settings, rope: Settings, *, partial_rotary: bool = False) -> Architecture:
     """`rope` is the section of `config` that describes the rotary embedding."""
-    config.choice("rope_interleaved", (False,), default=False)
-    if "quantization_config" in config:
-        raise config.error("quantization_config", "lastword needs the unquantised checkpoint")
+    config.require("rope_interleaved", False)
+    check_buildable(config)
 
     width, heads = config.count("hidden_size"), config.count("num_attention_heads")
     kv_heads, head_size = config.count("num_key_value_heads", heads), config.count("head_dim", width // heads)

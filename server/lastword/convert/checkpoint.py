@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import ml_dtypes  # noqa: F401 (teaches NumPy bfloat16)
 import numpy as np
@@ -13,6 +14,8 @@ from lastword.core.errors import ModelError, first_line
 from lastword.core.files import check_not_lfs_pointer, read_json
 
 _FLOAT_TYPES = ("F64", "F32", "F16", "BF16")
+_HEAD = "lm_head.weight"
+_ROWS_AT_ONCE = 4096
 
 
 class Checkpoint:
@@ -27,6 +30,29 @@ class Checkpoint:
     def rename(self, new_name: Callable[[str], str]) -> None:
         self._places = {new_name(name): place for name, place in self._places.items()}
         self.unread = set(map(new_name, self.unread))
+
+    def has_own_head(self) -> bool:
+        """Whether lm_head differs from the embedding. Such a head is used even if config.json ties it."""
+        if _HEAD not in self:
+            return False
+        shape = self._shape(_HEAD)
+        tables = (name for name in self._places if name != _HEAD and self._shape(name) == shape)
+        return not any(self._are_equal(_HEAD, name) for name in tables)
+
+    def _shape(self, name: str) -> list[int]:
+        path, stored_name = self._places[name]
+        with safe_open(path, framework="numpy") as shard:
+            return list(shard.get_slice(stored_name).get_shape())
+
+    def _are_equal(self, one: str, other: str) -> bool:
+        def rows(name: str, first: int) -> NDArray[Any]:
+            path, stored_name = self._places[name]
+            with safe_open(path, framework="numpy") as shard:
+                return np.asarray(shard.get_slice(stored_name)[first : min(first + _ROWS_AT_ONCE, count)])
+
+        count = self._shape(one)[0]
+        firsts = range(0, count, _ROWS_AT_ONCE)
+        return all(np.array_equal(rows(one, first), rows(other, first)) for first in firsts)
 
     def read(self, name: str, *shape: int) -> NDArray[np.float32]:
         if name not in self:

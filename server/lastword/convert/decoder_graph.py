@@ -37,7 +37,8 @@ def write_decoder(blocks: Blocks, layers: Iterable[int]) -> None:
         stream, update = _layer(blocks, attention, layer, stream, update)
     _, normed = blocks.add_and_norm("model.norm", stream, update)
 
-    head = embedding if model.tied_head else blocks.vocabulary_matrix("lm_head", is_table=False)
+    is_tied = model.tied_head and not blocks.checkpoint.has_own_head()
+    head = embedding if is_tied else blocks.vocabulary_matrix("lm_head", is_table=False)
     graph.output(
         head.multiply("lm_head", normed), "logits", ("batch_size", "sequence_length", model.vocabulary)
     )

@@ -4,8 +4,6 @@ The graph is the first of these that can be had: one that we build from safetens
 source has ready, or Optimum's export.
 """
 
-import shutil
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -16,12 +14,12 @@ from lastword.convert.encoder_graph import FAMILIES, EncoderGraph, read_encoder_
 from lastword.convert.exports import copy_graph
 from lastword.convert.graph_writer import DATA_FILE, GraphWriter
 from lastword.convert.optimum import export_with_optimum
-from lastword.convert.settings import Settings
 from lastword.convert.source import Source, required_file
+from lastword.convert.text_files import copy_files, copy_sentence_transformers_files, copy_tokenizer
 from lastword.core.errors import ModelError
-from lastword.core.files import check_not_lfs_pointer, read_json
-from lastword.core.modules import MODULES_FILE, read_modules
-from lastword.text.tokenizer import MISSING_TOKENIZER_REMEDY, Tokenizer
+from lastword.core.files import read_json
+from lastword.core.modules import MODULES_FILE
+from lastword.modelfiles.settings import Settings
 
 _OTHER_FAMILIES = (
     *("albert", "camembert", "deberta", "deberta-v2", "distilbert", "electra"),
@@ -52,10 +50,8 @@ def build_encoder(source: Source, folder: Path, precision: str | None, title: st
     config = read_json(required_file(source, "config.json", "give a model in transformers' format"))
     if _is_cross_encoder(config):
         _check_one_label(config)
-    Tokenizer(required_file(source, "tokenizer.json", MISSING_TOKENIZER_REMEDY))
-    _copy(
-        source, folder, ("config.json", "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json")
-    )
+    copy_tokenizer(source, folder)
+    copy_files(source, folder, ["config.json"])
     copy_sentence_transformers_files(source, folder)
 
     if config.get("model_type") in FAMILIES and source.names() & _CHECKPOINTS:
@@ -69,14 +65,6 @@ def build_encoder(source: Source, folder: Path, precision: str | None, title: st
     else:
         task = "text-classification" if _is_cross_encoder(config) else "feature-extraction"
         export_with_optimum(source, folder, task)
-
-
-def copy_sentence_transformers_files(source: Source, folder: Path) -> None:
-    """Those that the source has. A decoder that embeds can have them too."""
-    _copy(source, folder, (MODULES_FILE, "sentence_bert_config.json", "config_sentence_transformers.json"))
-    for module in read_modules(path) if (path := source.file(MODULES_FILE)) else ():
-        if module.folder != ".":
-            _copy(source, folder, (f"{module.folder}/config.json", f"{module.folder}/model.safetensors"))
 
 
 def _has_head(config: dict[str, Any], *heads: str) -> bool:
@@ -93,16 +81,6 @@ def _check_one_label(config: dict[str, Any]) -> None:
     count = len(labels) if isinstance(labels, dict) else config.get("num_labels", 2)
     if count != 1:
         raise ModelError(f"this is a classifier with {count} labels, and reranking needs a model with one")
-
-
-def _copy(source: Source, folder: Path, names: Iterable[str]) -> None:
-    for name in names:
-        if path := source.file(name):
-            check_not_lfs_pointer(path)
-            if name.endswith(".json") and name != MODULES_FILE:
-                read_json(path)
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(path, folder / name)
 
 
 def _build_graph(source: Source, folder: Path, config: dict[str, Any], precision: str, title: str) -> None:

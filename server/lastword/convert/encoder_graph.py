@@ -17,7 +17,8 @@ from numpy.typing import NDArray
 from lastword.convert.checkpoint import Checkpoint
 from lastword.convert.graph_writer import MICROSOFT, GraphWriter
 from lastword.convert.matrices import write_matrix
-from lastword.convert.settings import Settings
+from lastword.modelfiles.model_config import check_buildable
+from lastword.modelfiles.settings import Settings
 
 FAMILIES = ("bert", "roberta", "xlm-roberta")
 
@@ -44,12 +45,11 @@ class EncoderArchitecture:
 
 def read_encoder_architecture(settings: Settings, *, is_cross_encoder: bool) -> EncoderArchitecture:
     is_roberta = settings.choice("model_type", FAMILIES) != "bert"
-    settings.choice("position_embedding_type", ("absolute",), "absolute")
-    settings.choice("is_decoder", (False,), False)
-    settings.choice("add_cross_attention", (False,), False)
-    for name in ("auto_map", "quantization_config"):
-        if name in settings:
-            raise settings.error(name, "lastword does not implement that")
+    settings.require("position_embedding_type", "absolute")
+    for name in ("is_decoder", "is_causal", "add_cross_attention"):
+        settings.require(name, False)
+    settings.forbid("auto_map")
+    check_buildable(settings)
     width, heads = settings.count("hidden_size"), settings.count("num_attention_heads")
     if width % heads:
         raise settings.error("num_attention_heads", "must divide hidden_size")

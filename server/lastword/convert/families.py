@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from lastword.convert.architecture import Architecture, read_common, read_windows
 from lastword.convert.rope import read_rope, rope_section
-from lastword.convert.settings import Settings
+from lastword.modelfiles.settings import Settings
 
 
 def read_architecture(config: Settings) -> Architecture:

@@ -15,12 +15,13 @@ import tempfile
 import zipfile
 from pathlib import Path
 
-from lastword.convert.checkpoint import checked_shards
-from lastword.convert.settings import Settings
-from lastword.convert.source import Source, required_file
+from lastword.convert.checkpoint import Checkpoint, checked_shards
+from lastword.convert.source import Folder, Source, required_file
 from lastword.core.errors import ModelError
 from lastword.core.files import check_not_lfs_pointer, read_json
 from lastword.core.layout import GRAPH_FILE
+from lastword.modelfiles.model_config import check_buildable
+from lastword.modelfiles.settings import Settings
 
 _REQUIREMENT = "optimum-onnx>=0.1"
 _EXPORT = """
@@ -39,8 +40,8 @@ def export_with_optimum(source: Source, folder: Path, task: str) -> None:
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
         given, exported = Path(scratch, "checkpoint"), Path(scratch, "export")
         given.mkdir()
-        (given / "config.json").write_text(json.dumps(config))
         _link_weights(source, given)
+        (given / "config.json").write_text(json.dumps(config | _corrections(Settings(config), given)))
         _run(str(source), given, exported, task)
         for path in exported.glob(f"{GRAPH_FILE}*"):
             path.rename(folder / path.name)
@@ -49,8 +50,7 @@ def export_with_optimum(source: Source, folder: Path, task: str) -> None:
 
 
 def _check_optimum_can_read(config: Settings) -> None:
-    if "quantization_config" in config:
-        raise config.error("quantization_config", "lastword needs the unquantised checkpoint")
+    check_buildable(config)
     try:
         importlib.metadata.version("optimum-onnx")
         transformers = importlib.metadata.version("transformers")
@@ -60,6 +60,16 @@ def _check_optimum_can_read(config: Settings) -> None:
     if "rope_parameters" in config and transformers.startswith("4."):
         remedy = "give the config.json that transformers 4 writes for this model"
         raise config.error("rope_parameters", f"Optimum's transformers would ignore that: {remedy}")
+
+
+def _corrections(config: Settings, checkpoint: Path) -> dict[str, object]:
+    """Settings without which Optimum's transformers would export another model than the files hold."""
+    corrections: dict[str, object] = {}
+    if "attn_logit_softcapping" in config:
+        corrections["attn_implementation"] = "eager"  # the default leaves the cap out
+    if any(checkpoint.glob("*.safetensors")) and Checkpoint(Folder(checkpoint)).has_own_head():
+        corrections["tie_word_embeddings"] = False
+    return corrections
 
 
 def _link_weights(source: Source, folder: Path) -> None:

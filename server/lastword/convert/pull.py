@@ -8,20 +8,21 @@ from tqdm import tqdm
 from lastword.convert.blocks import Blocks
 from lastword.convert.checkpoint import Checkpoint
 from lastword.convert.decoder_graph import write_decoder
-from lastword.convert.encoder import build_encoder, copy_sentence_transformers_files, is_encoder
+from lastword.convert.encoder import build_encoder, is_encoder
 from lastword.convert.exports import copy_graph, find_export
 from lastword.convert.families import FAMILIES, read_architecture
 from lastword.convert.graph_writer import DATA_FILE, GraphWriter
 from lastword.convert.hub import open_source
 from lastword.convert.optimum import export_with_optimum
 from lastword.convert.rope import RopeChange
-from lastword.convert.settings import Settings
 from lastword.convert.source import Source, required_file
 from lastword.convert.staging import staged
-from lastword.convert.text_files import copy_text_files
+from lastword.convert.text_files import copy_decoder_files
 from lastword.core.errors import ModelError
 from lastword.core.files import read_json
 from lastword.core.layout import check_model_name, versions_in
+from lastword.modelfiles.digests import record_digests
+from lastword.modelfiles.settings import Settings
 
 
 def pull(
@@ -43,7 +44,11 @@ def pull(
             raise ModelError(f"{version_folder} exists already: choose another version, or none for the next")
         files = open_source(source, revision)
         with staged(version_folder) as folder:
-            _fill(files, folder, precision, rope, title=f"Building {model_folder.name}")
+            try:
+                _fill(files, folder, precision, rope, title=f"Building {model_folder.name}")
+            except ModelError as error:  # the copy that was read is about to go
+                raise ModelError(str(error).replace(str(folder), str(files))) from error
+            record_digests(folder)
     except OSError as error:
         raise ModelError(
             f"cannot build {error.filename or model_folder}: {error.strerror or error}"
@@ -52,11 +57,15 @@ def pull(
 
 
 def _fill(source: Source, folder: Path, precision: str | None, rope: RopeChange, title: str) -> None:
+    if "adapter_config.json" in source.names():
+        raise ModelError(
+            f"{source} holds a PEFT adapter (adapter_config.json), which lastword cannot apply: "
+            "merge it with PEFT's merge_and_unload, and pull the folder that you save the result to"
+        )
     if is_encoder(source):
         _refuse_rope_change(source, rope)
         build_encoder(source, folder, precision, title)
         return
-    copy_sentence_transformers_files(source, folder)  # a decoder may embed too
     if graph := find_export(source):
         _refuse_rope_change(source, rope)
         _copy_decoder(source, graph, folder, precision)
@@ -75,7 +84,7 @@ def _read_config(source: Source) -> Settings:
 def _copy_decoder(source: Source, graph: str, folder: Path, precision: str | None) -> None:
     if precision:
         raise ModelError(f"{source} is ONNX already, and is copied as it is: leave the precision out")
-    copy_text_files(source, folder)
+    copy_decoder_files(source, folder)
     copy_graph(source, graph, folder, is_decoder=True)
 
 
@@ -83,7 +92,7 @@ def _build_decoder(
     source: Source, config: Settings, folder: Path, precision: str, rope: RopeChange, title: str
 ) -> None:
     model = read_architecture(config).with_rope(rope)
-    copy_text_files(source, folder)
+    copy_decoder_files(source, folder)
     _record_positions(folder / "config.json", model.positions)
     checkpoint = Checkpoint(source)
     with (folder / DATA_FILE).open("wb") as data_file:
@@ -108,7 +117,7 @@ def _export_decoder(source: Source, config: Settings, folder: Path, precision: s
             f"{config.text('model_type')} models go through Optimum, which gives fp32 and not {precision}: "
             "leave the precision out"
         )
-    copy_text_files(source, folder)
+    copy_decoder_files(source, folder)
     export_with_optimum(source, folder, "text-generation-with-past")
 
 

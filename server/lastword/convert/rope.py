@@ -10,8 +10,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from lastword.convert.settings import Settings
 from lastword.core.errors import ModelError
+from lastword.modelfiles.settings import Settings
 
 Floats = NDArray[np.float32]
 Scaling = Callable[[Floats, float], Floats]
@@ -122,6 +122,7 @@ def _yarn(plain: Rope, rope: Settings, config: Settings) -> Rope:
         "mscale",
         "mscale_all_dim",
         "truncate",
+        *("attn_factor", "finetuned"),  # for other programs: transformers passes over them
     )
     original = _original_positions(rope, config)
     factor = rope.number("factor", config.count("max_position_embeddings") / original)

@@ -1,30 +1,54 @@
-"""The small files that go with a decoder's graph: its settings, tokenizer, chat template and pooling."""
+"""The small files that go with a graph: its settings, tokenizer, chat templates and pooling.
+
+They are checked as they are copied, so that a bad one costs no download of the weights.
+"""
 
 import shutil
-from pathlib import Path
+from collections.abc import Iterable
+from pathlib import Path, PurePosixPath
 
-from lastword.convert.encoder import copy_sentence_transformers_files
 from lastword.convert.source import Source, required_file
-from lastword.core.files import read_json
+from lastword.core.files import check_not_lfs_pointer, read_json
+from lastword.core.modules import MODULES_FILE, read_modules
+from lastword.modelfiles import templates, tokenizer_config
+from lastword.modelfiles.generation import read_generation_config
+from lastword.modelfiles.model_config import check_causal
 from lastword.text.chat_template import read_chat_template
 from lastword.text.tokenizer import MISSING_TOKENIZER_REMEDY, Tokenizer
 
-_OPTIONAL_FILES = (
-    "config.json",
-    "genai_config.json",
-    "generation_config.json",
-    "tokenizer_config.json",
-    "special_tokens_map.json",
-    "chat_template.jinja",
-)
+
+def copy_decoder_files(source: Source, folder: Path) -> None:
+    copy_files(source, folder, ("config.json", "genai_config.json", "generation_config.json"))
+    check_causal(folder)
+    read_generation_config(folder, context_length=0)
+    tokenizer = copy_tokenizer(source, folder)
+    named = sorted(name for name in source.names() if PurePosixPath(name).parts[:-1] == (templates.FOLDER,))
+    copy_files(source, folder, (templates.DEFAULT_FILE, templates.PROCESSOR_FILE, *named))
+    read_chat_template(folder, tokenizer)
+    copy_sentence_transformers_files(source, folder)  # a decoder may embed too
 
 
-def copy_text_files(source: Source, folder: Path) -> None:
-    """Checks them too, so call it before any weights are fetched."""
-    tokenizer = required_file(source, "tokenizer.json", MISSING_TOKENIZER_REMEDY)
-    for path in (tokenizer, *filter(None, map(source.file, _OPTIONAL_FILES))):
-        if path.suffix == ".json":
-            read_json(path)
-        shutil.copyfile(path, folder / path.name)
-    read_chat_template(folder, Tokenizer(tokenizer))
-    copy_sentence_transformers_files(source, folder)
+def copy_tokenizer(source: Source, folder: Path) -> Tokenizer:
+    required_file(source, "tokenizer.json", MISSING_TOKENIZER_REMEDY)
+    copy_files(source, folder, ("tokenizer.json", *tokenizer_config.FILES))
+    return Tokenizer(folder / "tokenizer.json")
+
+
+def copy_sentence_transformers_files(source: Source, folder: Path) -> None:
+    copy_files(
+        source, folder, (MODULES_FILE, "sentence_bert_config.json", "config_sentence_transformers.json")
+    )
+    for module in read_modules(path) if (path := source.file(MODULES_FILE)) else ():
+        if module.folder != ".":
+            copy_files(source, folder, (f"{module.folder}/config.json", f"{module.folder}/model.safetensors"))
+
+
+def copy_files(source: Source, folder: Path, names: Iterable[str]) -> None:
+    """Those that the source has."""
+    for name in names:
+        if path := source.file(name):
+            check_not_lfs_pointer(path)
+            if name.endswith(".json") and name != MODULES_FILE:
+                read_json(path)
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(path, folder / name)

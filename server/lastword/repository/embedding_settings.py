@@ -3,13 +3,12 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from lastword.core.errors import ModelError
 from lastword.core.modules import MODULES_FILE
-from lastword.engine.pooling import Head
+from lastword.engine.pooling import Head, Stage
+from lastword.modelfiles.settings import Settings
 from lastword.repository.embedding_head import (
-    SettingsFile,
     modules_after_graph,
     read_embedding_head,
     read_score_head,
@@ -41,6 +40,7 @@ class EmbeddingSettings:
     dimensions: int
     """The most that a request can ask for, and what it must be given if it names none."""
     normalize: bool
+    score_activation: Stage
 
 
 def read_embedding_settings(
@@ -51,18 +51,19 @@ def read_embedding_settings(
     declared = (
         read_score_head(folder) if is_cross_encoder else read_embedding_head(folder, width, overrides.pooling)
     )
-    model, transformer = SettingsFile(folder / _MODEL_FILE), SettingsFile(folder / _TRANSFORMER_FILE)
+    model, transformer = Settings.read(folder / _MODEL_FILE), Settings.read(folder / _TRANSFORMER_FILE)
     _check_implemented(model, transformer)
-    tokenizer = Tokenizer(folder / "tokenizer.json", lower_case=transformer.get("do_lower_case", False))
-    vocabulary = _count(SettingsFile(folder / "config.json"), "vocab_size")
+    tokenizer = Tokenizer(folder / "tokenizer.json", lower_case=transformer.flag("do_lower_case", False))
+    vocabulary = Settings.read(folder / "config.json").optional_count("vocab_size")
     context_length = _read_context_length(folder, transformer, overrides.context_length)
     _check_room(tokenizer, context_length, is_cross_encoder)
     prompts = _read_prompts(model, overrides.prompts, declared.pools_prompts)
     return EmbeddingSettings(
         EmbeddingInputs(tokenizer, context_length, prompts, vocabulary),
         declared.head,
-        min(_count(model, "truncate_dim") or declared.dimensions, declared.dimensions),
+        min(model.optional_count("truncate_dim") or declared.dimensions, declared.dimensions),
         declared.normalize,
+        declared.score_activation,
     )
 
 
@@ -81,13 +82,13 @@ def embedding_files(folder: Path) -> list[Path]:
     return [folder / name for name in names if (folder / name).exists()]
 
 
-def _check_implemented(model: SettingsFile, transformer: SettingsFile) -> None:
+def _check_implemented(model: Settings, transformer: Settings) -> None:
     model.require("model_type", "SentenceTransformer", "CrossEncoder")
     transformer.require("transformer_task", "feature-extraction", "sequence-classification")
-    if set(transformer.get("modality_config", dict[str, Any]())) - {"text"}:
+    if set(transformer.section("modality_config")) - {"text"}:
         raise transformer.error("modality_config", "lastword implements only plain text")
-    for name, value in transformer.values.items():
-        if value and name not in _TRANSFORMER_SETTINGS:
+    for name in transformer:
+        if transformer.raw(name) and name not in _TRANSFORMER_SETTINGS:
             raise transformer.error(name, "lastword does not implement that")
 
 
@@ -97,38 +98,30 @@ def _check_room(tokenizer: Tokenizer, context_length: int, is_cross_encoder: boo
         raise ModelError(f"context_length must be over {len(empty)}, which the special tokens take")
 
 
-def _read_context_length(folder: Path, transformer: SettingsFile, configured: int | None) -> int:
-    config, tokenizer = SettingsFile(folder / "config.json"), SettingsFile(folder / "tokenizer_config.json")
+def _read_context_length(folder: Path, transformer: Settings, configured: int | None) -> int:
+    config, tokenizer = Settings.read(folder / "config.json"), Settings.read(folder / "tokenizer_config.json")
     tokenizer.require("truncation_side", "right")
-    positions = _count(config, "max_position_embeddings") or _count(config, "n_positions")
-    if positions and config.get("model_type", "") in _OFFSET_FAMILIES:
+    positions = config.optional_count("max_position_embeddings") or config.optional_count("n_positions")
+    if positions and config.text("model_type", "") in _OFFSET_FAMILIES:
         positions -= 2
     if configured and positions and configured > positions:
         raise ModelError(f"context_length is {configured:,}, but the model has only {positions:,} positions")
-    declared = configured or _count(transformer, "max_seq_length") or _tokenizer_limit(tokenizer)
+    declared = configured or transformer.optional_count("max_seq_length") or _tokenizer_limit(tokenizer)
     if not (limits := [limit for limit in (declared, positions) if limit]):
         raise ModelError(f"no file in {folder} gives the model's length limit: set context_length")
     return min(limits)
 
 
-def _tokenizer_limit(file: SettingsFile) -> int | None:
+def _tokenizer_limit(file: Settings) -> int | None:
     """transformers writes 1e30 for none."""
-    limit = file.values.get("model_max_length")
+    limit = file.raw("model_max_length")
     return limit if type(limit) is int and 0 < limit < 10**9 else None
 
 
-def _read_prompts(model: SettingsFile, configured: Mapping[str, str], are_pooled: bool) -> Prompts:
-    declared = {name: text or "" for name, text in model.get("prompts", dict[str, Any]()).items()}
-    if not all(isinstance(text, str) for text in declared.values()):
-        raise model.error("prompts", "each must be a string")
+def _read_prompts(model: Settings, configured: Mapping[str, str], are_pooled: bool) -> Prompts:
+    written = model.section("prompts")
+    declared = {name: written.text(name, "") for name in written.names()}
     prompts = declared | dict(configured)
-    if (default_name := model.get("default_prompt_name", "")) and default_name not in prompts:
+    if (default_name := model.text("default_prompt_name", "")) and default_name not in prompts:
         raise model.error("default_prompt_name", "there is no such prompt")
     return Prompts(prompts, prompts.get(default_name, ""), are_pooled)
-
-
-def _count(file: SettingsFile, name: str) -> int | None:
-    value = file.values.get(name)
-    if value is not None and (type(value) is not int or value <= 0):
-        raise file.error(name, "it must be a positive whole number")
-    return value

@@ -4,24 +4,27 @@ It is the first 32 hexadecimal digits of the SHA-256 of:
 
 1. the SHA-256 of each file that decides the results, in order, with absent and repeated ones left out;
 2. the settings, as text in the forms below;
-3. `; NAME=JSON` for each of the `departures` that is not empty, in the order of their names.
+3. `; NAME=JSON` for each departure that is not empty, in the order of their names.
 
-Users pin fingerprints, so the first two parts never change. Whatever else comes to decide a version's results
-is a departure, which is empty for each version whose results it leaves as they were.
+Users pin fingerprints, so the first two parts never change. Whatever else decides a version's results is a
+departure from the plain reading of those files and settings, and is empty wherever it changes no result.
 """
 
+import dataclasses
 import hashlib
 import json
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Sequence
 from pathlib import Path
+from typing import TypeVar
 
-from lastword.core.requests import Sampling
 from lastword.modelfiles.digests import Digests
 from lastword.repository.config import Config
+from lastword.repository.embedding_settings import embedding_files
+from lastword.serving.model import Generator, Model, Task
 
-TEXT_FILES = ("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja")
-"""These follow a decoder's graph and weights. Then come its embedding files, if it embeds."""
+_Model = TypeVar("_Model", bound=Model)
 
+_TEXT_FILES = ("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja")
 _SAMPLING = (
     "Sampling(temperature={0.temperature}, top_k={0.top_k}, top_p={0.top_p}, min_p={0.min_p}, "
     "typical_p={0.typical_p}, repetition_penalty={0.repetition_penalty}, "
@@ -29,20 +32,48 @@ _SAMPLING = (
 )
 
 
-def decoder_settings(
-    config: Config, sampling: Sampling, eos_ids: Collection[int], context_length: int, max_tokens: int
-) -> str:
-    generating = f"{_SAMPLING.format(sampling)}, {sorted(eos_ids)}, {context_length}, {max_tokens}"
-    return f"({generating}, {config.pooling!r}, {config.prompts!r})"
+class Fingerprinter:
+    def __init__(self, folder: Path, graph_files: Sequence[Path], config: Config) -> None:
+        self._folder = folder
+        self._graph_files = graph_files
+        self._config = config
+        self._digests = Digests(folder, graph_files)
+
+    def identified(self, model: _Model) -> _Model:
+        """The model with its fingerprint. Files that are not what `pull` wrote get none."""
+        self._digests.check()
+        files = [path for path in dict.fromkeys(self._files(model)) if path.exists()]
+        departures = sorted(_departures(model).items())
+        text = self._settings(model) + "".join(f"; {name}={json.dumps(v)}" for name, v in departures if v)
+        digest = hashlib.sha256(b"".join(map(self._digests.of, files)) + text.encode())
+        return dataclasses.replace(model, fingerprint=digest.hexdigest()[:32])
+
+    def _files(self, model: Model) -> list[Path]:
+        generates = isinstance(model, Generator)
+        text_files = [self._folder / name for name in _TEXT_FILES] if generates else []
+        embeds = self._config.pooling or not generates
+        return [*self._graph_files, *text_files, *(embedding_files(self._folder) if embeds else ())]
+
+    def _settings(self, model: Model) -> str:
+        embedding = f"{self._config.pooling!r}, {self._config.prompts!r}"
+        if not isinstance(model, Generator):
+            return f"({embedding}, {self._config.context_length})"
+        lengths = f"{model.context_length}, {model.default_max_tokens}"
+        return (
+            f"({_SAMPLING.format(model.default_sampling)}, {sorted(model.eos_ids)}, {lengths}, {embedding})"
+        )
 
 
-def encoder_settings(config: Config) -> str:
-    return f"({config.pooling!r}, {config.prompts!r}, {config.context_length})"
-
-
-def fingerprint(
-    digests: Digests, files: Iterable[Path], settings: str, departures: Mapping[str, object]
-) -> str:
-    contents = b"".join(digests.of(path) for path in dict.fromkeys(files) if path.exists())
-    rest = (f"; {name}={json.dumps(value)}" for name, value in sorted(departures.items()) if value)
-    return hashlib.sha256(contents + "".join((settings, *rest)).encode()).hexdigest()[:32]
+def _departures(model: Model) -> dict[str, object]:
+    tokenizer = model.tokenizer
+    if not isinstance(model, Generator):
+        return tokenizer.edits | {"no_type_ids": model.task is Task.RERANK and tokenizer.drops_type_ids}
+    return {
+        **tokenizer.edits,
+        **(model.chat_template.departures if model.chat_template else {}),
+        "respelt_ids": tokenizer.respelt_ids,
+        "min_tokens": model.default_min_tokens,
+        "stop": model.default_stop,
+        "suppressed_ids": sorted(model.suppressed_ids),
+        "suppressed_first_ids": sorted(model.suppressed_first_ids),
+    }

@@ -2,7 +2,8 @@
 
 import functools
 import logging
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -18,27 +19,29 @@ from lastword.engine.engine import Engine
 from lastword.engine.scheduler import Limits
 from lastword.kernels import Kernels
 from lastword.kernels.drawing import CompiledDraw
-from lastword.modelfiles.digests import Digests
+from lastword.modelfiles.generation import GenerationConfig, read_generation_config
+from lastword.modelfiles.model_config import check_causal, read_context_length
 from lastword.repository.config import Config
-from lastword.repository.defaults import read_context_length, read_default_sampling, read_eos_ids
 from lastword.repository.embedding_settings import (
     EmbeddingOverrides,
-    embedding_files,
     read_embedding_settings,
 )
-from lastword.repository.fingerprint import TEXT_FILES, decoder_settings, encoder_settings, fingerprint
+from lastword.repository.fingerprint import Fingerprinter
 from lastword.runtime.devices import PROVIDERS
 from lastword.runtime.encoder import GraphEncoder, is_decoder
 from lastword.runtime.load import CacheBudget, LoadedDecoder, graph_files, load_decoder
 from lastword.runtime.memory import return_freed_memory
+from lastword.serving.limits import MAX_TOKENS
 from lastword.serving.model import Embedder, Generator, Model, Task
 from lastword.serving.worker import Steppable
-from lastword.text.chat_template import read_chat_template
+from lastword.text.chat_template import ChatTemplate, read_chat_template
 from lastword.text.guides import Guides
 from lastword.text.tokenizer import Tokenizer
 from lastword.text.vocabulary import Vocabulary
 
 log = logging.getLogger(__name__)
+
+_DEFAULT_MAX_TOKENS = 1024
 
 Loaded = tuple[Model, Steppable]
 
@@ -55,7 +58,6 @@ def load_version(folder: Path, config: Config, hardware: Hardware) -> list[Loade
     """Gives a model and an engine for each task that the version can do."""
     loader = _Loader(folder, config, hardware)
     loaded = loader.decoder() if is_decoder(folder / config.graph_file) else [loader.encoder()]
-    loader.digests.check()
     return_freed_memory()
     return loaded
 
@@ -64,8 +66,7 @@ class _Loader:
     def __init__(self, folder: Path, config: Config, hardware: Hardware) -> None:
         self._folder = folder
         self._graph = folder / config.graph_file
-        self._graph_files = graph_files(self._graph)
-        self.digests = Digests(folder, self._graph_files)
+        self._fingerprinter = Fingerprinter(folder, graph_files(self._graph), config)
         self._config = config
         self._kernels = hardware.kernels
         self._device = config.device or hardware.device
@@ -79,14 +80,17 @@ class _Loader:
             "version": int(folder.name),
             "capacity": config.capacity,
             "provider": PROVIDERS[self._device],
+            "fingerprint": "",
         }
 
     def decoder(self) -> list[Loaded]:
         folder, config = self._folder, self._config
-        files = [*self._graph_files, *(folder / name for name in TEXT_FILES)]
-        files += embedding_files(folder) if config.pooling else []
+        check_causal(folder)
         budget = CacheBudget(read_context_length(folder, config.context_length), config.kv_cache_megabytes)
-        sampling, tokenizer = read_default_sampling(folder), Tokenizer(folder / "tokenizer.json")
+        generation = read_generation_config(folder, budget.context_length)
+        if generation.unused:
+            log.warning("%s: lastword does not use %s", generation.origin, ", ".join(generation.unused))
+        tokenizer = Tokenizer(folder / "tokenizer.json")
         chat_template = read_chat_template(folder, tokenizer)
         loaded = load_decoder(
             self._graph, budget, kernels=self._kernels, hidden_states=bool(config.pooling), **self._placement
@@ -97,25 +101,7 @@ class _Loader:
             )
 
         context_length = self._usable_context(budget.context_length, loaded)
-        eos_ids = read_eos_ids(folder, tokenizer, loaded.signature.vocabulary)
-        settings = decoder_settings(config, sampling, eos_ids, context_length, config.default_max_tokens)
-        model = Generator(
-            **self._identity,
-            fingerprint=fingerprint(self.digests, files, settings, {}),
-            weight_bytes=loaded.weight_bytes,
-            kernels=loaded.kernels,
-            reproducible=loaded.reproducible,
-            tokenizer=tokenizer,
-            vocabulary=loaded.signature.vocabulary,
-            context_length=context_length,
-            chat_template=chat_template,
-            guides=Guides(functools.partial(Vocabulary, tokenizer, loaded.signature.vocabulary, eos_ids)),
-            eos_ids=eos_ids,
-            default_sampling=sampling,
-            default_max_tokens=config.default_max_tokens,
-            cache_bytes_per_token=loaded.cache_bytes_per_token,
-            cache_token_capacity=loaded.decoder.cache.token_capacity,
-        )
+        model = self._generator(loaded, generation, tokenizer, chat_template, context_length)
         limits = Limits(
             context_length,
             config.capacity.max_running,
@@ -127,21 +113,58 @@ class _Loader:
         _warm_up(engine, Request(prompt=(0,), max_tokens=2))
         if loaded.encoder is None:
             return [(model, engine)]
-        facts = {name: getattr(model, name) for name in ("fingerprint", "weight_bytes", "kernels")}
-        embedder = self._embedder(loaded.encoder, Task.EMBED, context_length, **facts)
-        return [(model, engine), embedder]
+        facts = {"weight_bytes": model.weight_bytes, "kernels": model.kernels}
+        embedder, embedding_engine = self._embedder(loaded.encoder, Task.EMBED, context_length, **facts)
+        return [(model, engine), (replace(embedder, fingerprint=model.fingerprint), embedding_engine)]
 
     def encoder(self) -> Loaded:
-        config = self._config
-        files = [*self._graph_files, *embedding_files(self._folder)]
         kernels = self._kernels if self._device == "cpu" else None
         encoder = GraphEncoder(self._graph, kernels=kernels, **self._placement)
-        identity = fingerprint(self.digests, files, encoder_settings(config), {})
         task = Task.RERANK if encoder.is_cross_encoder else Task.EMBED
-        facts = {"fingerprint": identity, "weight_bytes": encoder.weight_bytes, "kernels": encoder.kernels}
-        return self._embedder(encoder, task, config.context_length, **facts)
+        facts = {"weight_bytes": encoder.weight_bytes, "kernels": encoder.kernels}
+        model, engine = self._embedder(encoder, task, self._config.context_length, **facts)
+        return self._fingerprinter.identified(model), engine
 
-    def _embedder(self, encoder: Encoder, task: Task, context_length: int | None, **facts: Any) -> Loaded:
+    def _generator(
+        self,
+        loaded: LoadedDecoder,
+        generation: GenerationConfig,
+        tokenizer: Tokenizer,
+        chat_template: ChatTemplate | None,
+        context_length: int,
+    ) -> Generator:
+        vocabulary = loaded.signature.vocabulary
+
+        def known(token_ids: Iterable[int | None]) -> frozenset[int]:
+            return frozenset(each for each in token_ids if each is not None and 0 <= each < vocabulary)
+
+        eos_ids = known([*generation.eos_ids, tokenizer.eos_id])
+        max_tokens = self._config.default_max_tokens or generation.max_tokens or _DEFAULT_MAX_TOKENS
+        model = Generator(
+            **self._identity,
+            weight_bytes=loaded.weight_bytes,
+            kernels=loaded.kernels,
+            reproducible=loaded.reproducible,
+            tokenizer=tokenizer,
+            vocabulary=vocabulary,
+            context_length=context_length,
+            chat_template=chat_template,
+            guides=Guides(functools.partial(Vocabulary, tokenizer, vocabulary, eos_ids)),
+            eos_ids=eos_ids,
+            default_sampling=generation.sampling,
+            default_max_tokens=min(max_tokens, MAX_TOKENS),
+            default_min_tokens=generation.min_tokens,
+            default_stop=generation.stop,
+            suppressed_ids=known(generation.suppressed_ids),
+            suppressed_first_ids=known(generation.suppressed_first_ids),
+            cache_bytes_per_token=loaded.cache_bytes_per_token,
+            cache_token_capacity=loaded.decoder.cache.token_capacity,
+        )
+        return self._fingerprinter.identified(model)
+
+    def _embedder(
+        self, encoder: Encoder, task: Task, context_length: int | None, **facts: Any
+    ) -> tuple[Embedder, Steppable]:
         config = self._config
         overrides = EmbeddingOverrides(config.pooling, dict(config.prompts), context_length)
         settings = read_embedding_settings(
@@ -158,6 +181,7 @@ class _Loader:
             inputs=inputs,
             dimensions=settings.dimensions,
             normalize=settings.normalize,
+            score_activation=settings.score_activation,
         )
         engine = EmbeddingEngine(
             encoder, settings.head, EmbeddingLimits.for_width(encoder.width, config.max_batch_size)

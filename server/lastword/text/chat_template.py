@@ -15,11 +15,38 @@ from jinja2.ext import Extension, loopcontrols
 from jinja2.parser import Parser
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-from lastword.core.errors import ModelError, first_line, invalid
-from lastword.core.files import read_json, read_text
+from lastword.core.errors import ModelError, Refusal, first_line, invalid
+from lastword.modelfiles.templates import DEFAULT_FILE, read_template_sources
 from lastword.text.tokenizer import Tokenizer
 
-_SPECIAL_TOKENS = ("bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_token", "mask_token")
+Message = Mapping[str, Any]
+"""In the shape that transformers gives to templates. Its `content` is a string."""
+
+TRIAL_TOOL = {
+    "type": "function",
+    "function": {
+        "name": "probe",
+        "description": "probe_purpose",
+        "parameters": {"type": "object", "properties": {"key": {"type": "string", "description": "A key."}}},
+    },
+}
+_TRIAL_CALL = {
+    "id": "call12345",
+    "type": "function",
+    "function": {"name": "probe", "arguments": {"key": "k"}},
+}
+_QUESTION = {"role": "user", "content": "probe_user"}
+TRIALS: Mapping[str, Sequence[Message]] = {
+    "user": [_QUESTION],
+    "system": [{"role": "system", "content": "probe_system"}, _QUESTION],
+    "assistant": [_QUESTION, {"role": "assistant", "content": "probe_assistant"}, _QUESTION],
+    "tool": [
+        _QUESTION,
+        {"role": "assistant", "content": "", "tool_calls": [_TRIAL_CALL]},
+        {"role": "tool", "content": "probe_tool", "tool_call_id": _TRIAL_CALL["id"], "name": "probe"},
+    ],
+}
+"""For each role, the shortest conversation that has it."""
 
 
 class ChatTemplate:
@@ -33,27 +60,56 @@ class ChatTemplate:
         environment.filters["tojson"] = _to_json
         environment.globals.update(raise_exception=_raise_exception, strftime_now=_strftime_now)
         try:
-            self._template = environment.from_string(source)
-            self._tools_template = environment.from_string(tools_source) if tools_source else self._template
+            trees = [environment.parse(text) for text in (source, tools_source or source)]
+            self._template = environment.from_string(trees[0])
+            self._tools_template = environment.from_string(trees[1]) if tools_source else self._template
         except jinja2.TemplateSyntaxError as error:
             raise ModelError(f"line {error.lineno} of the chat template is not Jinja: {error}") from error
         self.source = source
+        self.variables = {name.name for tree in trees for name in tree.find_all(jinja2.nodes.Name)}
+        self.departures: dict[str, object] = {}
+        """For the fingerprint."""
         self._defaults = {**special_tokens, "add_generation_prompt": True, "tools": None, "documents": None}
         self._tokenizer = tokenizer
+        self.roles_in_parts: list[str] = []
+        """Those whose text the template shows only if it comes as a list of parts."""
+        for role in TRIALS:
+            if not self._shows(role):
+                self.roles_in_parts.append(role)
+                if not self._shows(role):
+                    self.roles_in_parts.pop()
 
-    def encode(self, messages: Sequence[Mapping[str, Any]], variables: Mapping[str, Any]) -> list[int]:
-        # The template writes whatever BOS the model needs.
-        return self._tokenizer.encode(self.render(messages, variables), add_special_tokens=False)
+    def encode(self, messages: Sequence[Message], variables: Mapping[str, Any]) -> list[int]:
+        return self.tokenize(self.render(messages, variables))
 
-    def render(self, messages: Sequence[Mapping[str, Any]], variables: Mapping[str, Any]) -> str:
-        given = self._as_plain_text({**variables, "messages": list(messages)})
+    def tokenize(self, prompt: str) -> list[int]:
+        """The template writes whatever BOS the model needs."""
+        return self._tokenizer.encode(prompt, add_special_tokens=False)
+
+    def render(self, messages: Sequence[Message], variables: Mapping[str, Any]) -> str:
+        given = self._as_plain_text({**variables, "messages": [self._in_its_form(each) for each in messages]})
         template = self._tools_template if given.get("tools") else self._template
         try:
-            return template.render(self._defaults | given)
+            return self._tokenizer.with_marks_unescaped(template.render(self._defaults | given))
         except Exception as error:  # a template can fail in any way that Python can
             raise invalid(
                 "messages", f"do not suit the model's chat template: {first_line(error)}"
             ) from error
+
+    def trial(self, role: str) -> str:
+        """The prompt for one of TRIALS, or nothing if the template refuses it."""
+        try:
+            return self.render(TRIALS[role], {"tools": [TRIAL_TOOL]} if role == "tool" else {})
+        except Refusal:
+            return ""
+
+    def _shows(self, role: str) -> bool:
+        return f"probe_{role}" in self.trial(role)
+
+    def _in_its_form(self, message: Message) -> Message:
+        if message["role"] not in self.roles_in_parts:
+            return message
+        return {**message, "content": [{"type": "text", "text": message["content"]}]}
 
     def _as_plain_text(self, value: Any) -> Any:
         match value:
@@ -66,30 +122,26 @@ class ChatTemplate:
         return value
 
 
-def read_special_tokens(folder: Path) -> dict[str, str]:
-    """`bos_token`, `eos_token` and the like, which files give as text or as an object."""
-    given = read_json(folder / "special_tokens_map.json", optional=True)
-    given |= read_json(folder / "tokenizer_config.json", optional=True)
-    tokens = {name: given.get(name) for name in _SPECIAL_TOKENS}
-    tokens = {
-        name: token.get("content") if isinstance(token, dict) else token for name, token in tokens.items()
-    }
-    return {name: token for name, token in tokens.items() if isinstance(token, str)}
-
-
 def read_chat_template(folder: Path, tokenizer: Tokenizer) -> ChatTemplate | None:
-    if (path := folder / "chat_template.jinja").exists():
-        source: Any = read_text(path)
-    else:
-        source = read_json(folder / "tokenizer_config.json", optional=True).get("chat_template")
-    named = (
-        {entry["name"]: entry["template"] for entry in source}
-        if isinstance(source, list)
-        else {"default": source}
-    )
-    if not named.get("default"):
+    sources = read_template_sources(folder)
+    if "default" not in sources or not sources["default"].text:
         return None
-    return ChatTemplate(named["default"], read_special_tokens(folder), tokenizer, named.get("tool_use", ""))
+    used = {name: sources[name] for name in ("default", "tool_use") if name in sources}
+    tokens = {name: token.content for name, token in tokenizer.config.named.items()}
+    default, *for_tools = (source.text for source in used.values())
+    template = ChatTemplate(default, tokens, tokenizer, *for_tools)
+    template.departures = {
+        "templates": {
+            name: source.text
+            for name, source in used.items()
+            if source.file not in (DEFAULT_FILE, "tokenizer_config.json")
+        },
+        "template_tokens": {
+            name: tokens[name] for name in sorted(tokenizer.config.named_elsewhere & template.variables)
+        },
+        "roles_in_parts": template.roles_in_parts,
+    }
+    return template
 
 
 class _GenerationTag(Extension):
@@ -97,14 +149,23 @@ class _GenerationTag(Extension):
 
     tags = {"generation"}  # noqa: RUF012 (Jinja declares it per instance)
 
-    def parse(self, parser: Parser) -> list[jinja2.nodes.Node]:
-        next(parser.stream)
-        return parser.parse_statements(("name:endgeneration",), drop_needle=True)
+    def parse(self, parser: Parser) -> jinja2.nodes.Node:
+        line = next(parser.stream).lineno
+        body = parser.parse_statements(("name:endgeneration",), drop_needle=True)
+        return jinja2.nodes.Scope(body, lineno=line)  # in transformers, what is set inside stays inside
 
 
-def _to_json(value: Any, ensure_ascii: bool = False, **layout: Any) -> str:
+def _to_json(
+    value: Any,
+    ensure_ascii: bool = False,
+    indent: int | None = None,
+    separators: tuple[str, str] | None = None,
+    sort_keys: bool = False,
+) -> str:
     """Jinja's own filter sorts keys and escapes HTML, which is not what models were trained on."""
-    return json.dumps(value, ensure_ascii=ensure_ascii, **layout)
+    return json.dumps(
+        value, ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys
+    )
 
 
 def _raise_exception(message: str) -> NoReturn:

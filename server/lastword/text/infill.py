@@ -30,7 +30,6 @@ def find_infill(tokenizer: Tokenizer) -> Infill | None:
     for markers in _MARKERS:
         match [tokenizer.token_id(marker) for marker in markers]:
             case [int(prefix), int(suffix), int(middle)]:
-                bos = tokenizer.encode("", add_special_tokens=True)[:1]
                 ends = frozenset(end for end in map(tokenizer.token_id, _ENDS) if end is not None)
-                return Infill((*bos, prefix), suffix, middle, ends)
+                return Infill((*tokenizer.leading_ids, prefix), suffix, middle, ends)
     return None

@@ -1,4 +1,4 @@
-"""A model's tokenizer.json. Safe to use from several threads.
+"""A model's tokenizer: its tokenizer.json, under the files beside it. Safe to use from several threads.
 
 Decoding goes through each token's bytes, which do not depend on its neighbours. That makes streamed
 text equal to text decoded at once, and gives log-probabilities their `token_bytes`.
@@ -6,6 +6,7 @@ text equal to text decoded at once, and gives log-probabilities their `token_byt
 
 import functools
 import itertools
+import json
 import re
 import secrets
 from collections.abc import Sequence
@@ -16,6 +17,8 @@ import tokenizers
 from lastword.core.embedding import Text
 from lastword.core.errors import ModelError, first_line, invalid, quoted
 from lastword.core.files import read_text
+from lastword.modelfiles.tokenizer_config import read_tokenizer_config
+from lastword.text.tokenizer_edits import apply_config, ends_of, steps_of
 from lastword.text.truncation import truncated
 
 MISSING_TOKENIZER_REMEDY = (
@@ -41,6 +44,9 @@ class Tokenizer:
         # Each thread keeps its cache of words after the tokenizer is gone, so every reload would leak one.
         if resize_cache := getattr(self._library.model, "_resize_cache", None):
             resize_cache(0)
+        self.config = read_tokenizer_config(path.parent)
+        self.edits = apply_config(self._library, self.config)
+        """How the other files change tokenizer.json, for the fingerprint."""
 
         self._added = self._library.get_added_tokens_decoder()
         self._controls = {token.content: token for token in self._added.values() if token.special}
@@ -52,13 +58,32 @@ class Tokenizer:
             [step for step in (remove_breaker, lower, self._library.normalizer) if step]
         )
 
-        decoder = self._library.decoder
-        self._is_byte_level = decoder is not None and b'"ByteLevel"' in decoder.__getstate__()
+        self._decoding = {step["type"] for step in steps_of(self._library.decoder)}
         self._bytes: dict[int, bytes] = {}
 
     @property
     def size(self) -> int:
         return int(self._library.get_vocab_size())
+
+    @property
+    def eos_id(self) -> int | None:
+        return self.token_id(token.content) if (token := self.config.named.get("eos_token")) else None
+
+    @property
+    def leading_ids(self) -> list[int]:
+        """Those that go before a text, such as a BOS."""
+        return ends_of(self._library)[0]
+
+    @property
+    def drops_type_ids(self) -> bool:
+        """Whether tokenizer.json tells the halves of a pair apart, and the model is not to be told."""
+        return not self.config.gives_type_ids and any(self._library.encode("a", "a").type_ids)
+
+    @property
+    def respelt_ids(self) -> list[int]:
+        """The added tokens that do not decode to their own text, such as Gemma's runs of ▁."""
+        added = sorted(self._added.items())
+        return [token_id for token_id, token in added if self.token_bytes(token_id) != token.content.encode()]
 
     def is_control(self, token_id: int) -> bool:
         return token_id in self._added and bool(self._added[token_id].special)
@@ -76,9 +101,13 @@ class Tokenizer:
         """Texts or pairs, with their special tokens. Each is cut to `limit`, and says what it lost."""
         texts = []
         for given, encoding in zip(inputs, self._library.encode_batch_fast(list(inputs)), strict=True):
-            text = Text(tuple(encoding.ids), None if isinstance(given, str) else tuple(encoding.type_ids))
+            type_ids = None if isinstance(given, str) else self._type_ids(encoding)
+            text = Text(tuple(encoding.ids), type_ids)
             texts.append(text if len(text) <= limit else truncated(text, encoding.sequence_ids, limit))
         return texts
+
+    def _type_ids(self, pair: tokenizers.Encoding) -> tuple[int, ...]:
+        return tuple(pair.type_ids) if self.config.gives_type_ids else (0,) * len(pair)
 
     def encode_with_offsets(self, text: str) -> list[tuple[int, int, int]]:
         """Each token's id, and where it starts and ends in the text's UTF-8."""
@@ -104,6 +133,10 @@ class Tokenizer:
         """
         return self._control_start.sub(self._break_spelling, text)
 
+    def with_marks_unescaped(self, text: str) -> str:
+        """For marked text that has since been written as JSON in ASCII, or as Python's repr."""
+        return text.replace(json.dumps(self._breaker).strip('"'), self._breaker)
+
     def _break_spelling(self, match: re.Match[str]) -> str:
         spelling = match["spelling"]
         if len(spelling) == 1 or self._controls[spelling].normalized:
@@ -117,28 +150,20 @@ class Tokenizer:
         return self._bytes[token_id]
 
     def decode(self, token_ids: Sequence[int]) -> str:
-        text = b"".join(map(self.token_bytes, token_ids)).decode(errors="replace")
-        # SentencePiece puts a space before the first word, and its decoder takes that off again.
-        first = b"".join(map(self.token_bytes, token_ids[:1])).decode(errors="replace")
-        return text[_leading_spaces(first) - _leading_spaces(self._decode(token_ids[:1])) :]
+        return str(self._library.decode_batch([list(token_ids)], skip_special_tokens=False)[0])
 
     def _spell(self, token_id: int) -> bytes:
-        if added := self._added.get(token_id):
-            return str(added.content).encode()
-        token = self._library.id_to_token(token_id) or ""
-        if self._is_byte_level:
-            return b"".join(_byte_level_alphabet().get(letter) or letter.encode() for letter in token)
-        if match := _BYTE_TOKEN.fullmatch(token):
+        """The library's decoder gives only whole characters, so tokens that may be parts are read here."""
+        if (token := self._library.id_to_token(token_id)) is None:
+            return b""
+        if "ByteLevel" in self._decoding and set(token) <= (alphabet := _byte_level_alphabet()).keys():
+            return b"".join(alphabet[letter] for letter in token)
+        if "ByteFallback" in self._decoding and (match := _BYTE_TOKEN.fullmatch(token)):
             return bytes.fromhex(match[1])
-        # Decoders treat the first token specially, so see what a second one adds.
-        return self._decode([token_id, token_id]).removeprefix(self._decode([token_id])).encode()
-
-    def _decode(self, token_ids: Sequence[int]) -> str:
-        return str(self._library.decode(list(token_ids), skip_special_tokens=False))
-
-
-def _leading_spaces(text: str) -> int:
-    return len(text) - len(text.lstrip(" "))
+        # Decoders treat the first token and the last specially, so this one goes between two others.
+        decode = self._library.decoder.decode if self._decoding else " ".join
+        first, last = decode(["a"]), decode(["a", "z"]).removeprefix(decode(["a"]))
+        return str(decode(["a", token, "z"])).removeprefix(first).removesuffix(last).encode()
 
 
 def _starts_of(spellings: Sequence[str]) -> re.Pattern[str]:

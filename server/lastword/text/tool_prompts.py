@@ -8,9 +8,9 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from lastword.core.errors import Refusal
 from lastword.text.call_formats import CallFormat, Hermes, Llama
 from lastword.text.chat_template import ChatTemplate
+from lastword.text.lossless import render_whole
 from lastword.text.markup import CALL, END_OF_CALL
 
 Entry = Mapping[str, Any]
@@ -39,32 +39,26 @@ class ToolPrompts:
         own_format = _own_format(template)
         self.is_native = own_format is not None
         self.format = own_format or Hermes()
-        self._has_system_role = "probe_rules" in _trial(
-            template, [{"role": "system", "content": "probe_rules"}, {"role": "user", "content": "Hi"}], []
-        )
 
     def encode(
         self, messages: Sequence[Entry], tools: Sequence[Entry], variables: Entry, *, may_call: bool = True
     ) -> list[int]:
-        if self.is_native:
-            return self._template.encode(
-                messages, {**variables, "tools": list(tools)} if tools else variables
-            )
-        plain = _without_tool_roles(messages)
-        if tools:
-            listed = [_json(tool["function"]) for tool in tools]
-            lines = [_BEFORE_TOOLS, *listed, _AFTER_TOOLS] if may_call else [_BEFORE_IDLE_TOOLS, *listed]
-            plain = self._with_instructions(plain, "\n".join(lines))
-        return self._template.encode(plain, variables)
+        if not self.is_native:
+            messages = _with_instructions(_without_tool_roles(messages), tools, may_call)
+        elif tools:
+            variables = {**variables, "tools": list(tools)}
+        return self._template.tokenize(render_whole(self._template, messages, variables))
 
-    def _with_instructions(self, messages: list[Entry], text: str) -> list[Entry]:
-        first, *rest = messages
-        if first["role"] == "system":
-            return [{"role": "system", "content": f"{first['content']}\n\n{text}"}, *rest]
-        text = f"You are a helpful assistant. {text}"
-        if self._has_system_role:
-            return [{"role": "system", "content": text}, *messages]
-        return [{"role": first["role"], "content": f"{text}\n\n{first['content']}"}, *rest]
+
+def _with_instructions(messages: list[Entry], tools: Sequence[Entry], may_call: bool) -> list[Entry]:
+    if not tools:
+        return messages
+    listed = [_json(tool["function"]) for tool in tools]
+    lines = [_BEFORE_TOOLS, *listed, _AFTER_TOOLS] if may_call else [_BEFORE_IDLE_TOOLS, *listed]
+    (first, *rest), text = messages, "\n".join(lines)
+    if first["role"] == "system":
+        return [{"role": "system", "content": f"{first['content']}\n\n{text}"}, *rest]
+    return [{"role": "system", "content": f"You are a helpful assistant. {text}"}, *messages]
 
 
 def _without_tool_roles(messages: Sequence[Entry]) -> list[Entry]:
@@ -93,27 +87,12 @@ def _results(messages: Sequence[Entry]) -> str:
 
 def _own_format(template: ChatTemplate) -> CallFormat | None:
     """None unless the template shows a tool, a call and a result, and writes the call in a way we know."""
-    schema = {"type": "object", "properties": {"key": {"type": "string", "description": "A key."}}}
-    tool = {"name": "probe", "description": "probe_purpose", "parameters": schema}
-    call = {"id": "call12345", "type": "function", "function": {"name": "probe", "arguments": {"key": "k"}}}
-    messages: list[Entry] = [
-        {"role": "user", "content": "Hi"},
-        {"role": "assistant", "content": "", "tool_calls": [call]},
-        {"role": "tool", "content": "probe_result", "tool_call_id": call["id"], "name": "probe"},
-    ]
-    text = _trial(template, messages, [{"type": "function", "function": tool}])
-    if "probe_purpose" not in text or "probe_result" not in text:
+    text = template.trial("tool")
+    if "probe_purpose" not in text or "probe_tool" not in text:
         return None
     if CALL in text and '"arguments": {"key": "k"}' in text:
         return Hermes()
     return Llama() if '{"name": "probe", "parameters": {"key": "k"}}' in text else None
-
-
-def _trial(template: ChatTemplate, messages: Sequence[Entry], tools: Sequence[Entry]) -> str:
-    try:
-        return template.render(messages, {"tools": list(tools)} if tools else {})
-    except Refusal:
-        return ""
 
 
 def _json(value: Any) -> str:
