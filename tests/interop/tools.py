@@ -42,7 +42,7 @@ def conda(name, *packages, pip=()):
         if pip:
             run(prefix / "bin/python", "-m", "pip", "install", *pip)
 
-    return _installed(name, (packages, pip), install)
+    return installed(name, (packages, pip), install)
 
 
 def venv(name, *packages):
@@ -50,7 +50,7 @@ def venv(name, *packages):
         run(sys.executable, "-m", "venv", prefix)
         run(prefix / "bin/pip", "install", *packages)
 
-    return _installed(name, packages, install)
+    return installed(name, packages, install)
 
 
 def torch_python():
@@ -68,7 +68,7 @@ def deploy_tool(name):
     return conda("deploy", "kubernetes-helm=4.2", "docker-compose=5.5") / "bin" / name
 
 
-def _installed(name, wanted, install):
+def installed(name, wanted, install):
     TOOLS.mkdir(exist_ok=True)
     prefix = TOOLS.resolve() / name
     stamp = prefix / "installed.txt"

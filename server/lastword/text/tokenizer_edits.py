@@ -15,6 +15,7 @@ from lastword.modelfiles.tokenizer_config import AddedToken, TokenizerConfig
 
 _SPACE = "▁"
 _METASPACE = {"type": "Metaspace", "replacement": _SPACE, "split": False}
+_STRIP = {"type": "Strip", "content": " ", "start": 1, "stop": 0}
 _BERT_NAMES = {
     "do_lower_case": "lowercase",
     "strip_accents": "strip_accents",
@@ -101,7 +102,9 @@ def _set_sentencepiece_prefix(library: tokenizers.Tokenizer, config: TokenizerCo
         return ""
 
     splitting = splitting if metaspace else [*splitting, _METASPACE]
-    decoding = [step for step in steps_of(library.decoder) if step["type"] != "Strip" or wanted != "never"]
+    decoding = [step for step in steps_of(library.decoder) if step["type"] != "Strip"]
+    if wanted != "never" and decoding[-1:] == [{"type": "Fuse"}]:
+        decoding.append(_STRIP)
     normalizing = [step for step in normalizing if step["type"] != "Prepend"]
     library.normalizer = _sequence(normalizers.Sequence([]), "normalizers", normalizing, wanted)
     library.pre_tokenizer = _sequence(pre_tokenizers.Sequence([]), "pretokenizers", splitting, wanted)
