@@ -1,4 +1,4 @@
-"""Saves SentencePiece tokenizers here, as transformers 4 converts them, from llama.cpp's real vocabularies."""
+"""Saves SentencePiece tokenizers here, made by transformers 4 from llama.cpp's real vocabularies."""
 
 import re
 import sys

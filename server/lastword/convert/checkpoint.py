@@ -41,13 +41,13 @@ class Checkpoint:
 
     def _shape(self, name: str) -> list[int]:
         path, stored_name = self._places[name]
-        with safe_open(path, framework="numpy") as shard:
+        with _open(path) as shard:
             return list(shard.get_slice(stored_name).get_shape())
 
     def _are_equal(self, one: str, other: str) -> bool:
         def rows(name: str, first: int) -> NDArray[Any]:
             path, stored_name = self._places[name]
-            with safe_open(path, framework="numpy") as shard:
+            with _open(path) as shard:
                 return np.asarray(shard.get_slice(stored_name)[first : min(first + _ROWS_AT_ONCE, count)])
 
         count = self._shape(one)[0]
@@ -58,8 +58,7 @@ class Checkpoint:
         if name not in self:
             raise ModelError(f"the checkpoint has no tensor {name}, which its config.json implies")
         path, stored_name = self._places[name]
-        # The file is opened each time, since closing it is what releases the pages that were read.
-        with safe_open(path, framework="numpy") as shard:
+        with _open(path) as shard:
             stored = shard.get_slice(stored_name)
             if stored.get_dtype() not in _FLOAT_TYPES:
                 raise ModelError(f"{name} is {stored.get_dtype()}: pull the unquantised checkpoint")
@@ -95,10 +94,15 @@ def _shards(source: Source) -> list[Path]:
     )
 
 
+def _open(path: Path) -> safe_open:
+    """A file that is mapped would kill the process if someone cut it short meanwhile."""
+    return safe_open(path, framework="numpy", backend="pread")
+
+
 def _tensor_names(shard: Path) -> list[str]:
     check_not_lfs_pointer(shard)
     try:
-        with safe_open(shard, framework="numpy") as opened:
+        with _open(shard) as opened:
             return list(opened.keys())
     except SafetensorError as error:
         raise ModelError(f"{shard} is cut short or damaged ({first_line(error)}): fetch it again") from error

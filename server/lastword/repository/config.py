@@ -38,7 +38,7 @@ class Config:
     device: str | None = None
     gpu: int = 0
     context_length: int | None = None
-    default_max_tokens: int = 1024
+    default_max_tokens: int | None = None
     pooling: str | None = None
     prompts: tuple[tuple[str, str], ...] = ()
     kv_cache_megabytes: int | None = None

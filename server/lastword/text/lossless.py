@@ -93,7 +93,7 @@ def _with_neighbours_joined(messages: Messages) -> Messages:
         first, *rest = run
         if role and rest:
             texts = (message["content"] for message in (first, *rest))
-            joined.append({"role": role, "content": "\n\n".join(filter(None, texts))})
+            joined.append({**first, "content": "\n\n".join(filter(None, texts))})
         else:
             joined += (first, *rest)
     return joined

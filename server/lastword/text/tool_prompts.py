@@ -68,13 +68,14 @@ def _without_tool_roles(messages: Sequence[Entry]) -> list[Entry]:
         if is_result:
             plain.append({"role": "user", "content": _results(list(run))})
         else:
-            plain += ({"role": message["role"], "content": _with_calls(message)} for message in run)
+            plain += map(_with_calls_as_text, run)
     return plain
 
 
-def _with_calls(message: Entry) -> str:
+def _with_calls_as_text(message: Entry) -> Entry:
     calls = (f"{CALL}\n{_json(call['function'])}\n{END_OF_CALL}" for call in message.get("tool_calls", ()))
-    return "\n".join(filter(None, (message["content"], *calls)))
+    rest = {key: value for key, value in message.items() if key != "tool_calls"}
+    return rest | {"content": "\n".join(filter(None, (message["content"], *calls)))}
 
 
 def _results(messages: Sequence[Entry]) -> str:
