@@ -14,6 +14,7 @@ from tests.support.smollm import PROSE, ROOT
 
 E5 = "intfloat/e5-small-v2"
 MPNET = "sentence-transformers/all-mpnet-base-v2"
+MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 FAMILIES = {"bert": "gelu_new", "roberta": "gelu", "xlm-roberta": "gelu"}
 
 QUERY = "Where do owls sleep?"
@@ -22,6 +23,7 @@ TEXTS = [
     "",
     "  Owls ROOST in trees.\n",
     "Ünïcödé, 猫头鹰 and 🦉 [SEP]",
+    "def f(x):\n\treturn  сова, بومة, उल्लू ",
     PROSE[:300],
     (PROSE * 9)[:4000],
 ]
@@ -38,14 +40,14 @@ def saved(tmp_path_factory):
 @pytest.fixture(scope="module")
 def originals(saved):
     word_tokenizer().save(str(saved / "tokenizer.json"))
-    job = {"families": FAMILIES, "ids": IDS, "words": WORDS, "embedders": [MINILM, E5, MPNET]}
+    job = {"families": FAMILIES, "ids": IDS, "words": WORDS, "embedders": [MINILM, E5, MPNET, MULTILINGUAL]}
     job |= {"texts": TEXTS, "reranker": RERANKER, "query": QUERY}
     program = Path(__file__).with_name("make_encoder_references.py")
     printed = run(torch_python(), program, input=json.dumps(job), cwd=saved)
     return json.loads(printed.splitlines()[-1])
 
 
-@pytest.mark.parametrize("name", [MINILM, E5])
+@pytest.mark.parametrize("name", [MINILM, E5, MULTILINGUAL])
 def test_a_real_model_embeds_as_in_sentence_transformers(originals, tmp_path, name):
     vectors = Embedder(build(name, tmp_path / "1")).embed(TEXTS, truncate=True)
     assert cosines(vectors, np.array(originals[name])).min() >= 0.9999

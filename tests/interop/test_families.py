@@ -9,7 +9,7 @@ from lastword.convert.pull import pull
 from lastword.runtime.load import CacheBudget, load_decoder
 from tests.interop.tools import run, torch_python
 from tests.support.decoders import logits_after, stock_logits
-from tests.support.tiny import FAMILIES, LONGROPE, write_checkpoint
+from tests.support.tiny import FAMILIES, LLAMA, LONGROPE, llama_tensors, write_checkpoint
 
 TOKENS = np.random.default_rng(0).integers(3, 301, 60).tolist()
 ENDS = [3, 11, 12, 13, 14, 30, 31, 32, 59, 60]  # on both sides of the windows' edge
@@ -31,7 +31,9 @@ MODELS = FAMILIES | {
         "rope_scaling": YARN
         | {"beta_fast": 4, "beta_slow": 0.5, "truncate": False, "mscale": 2.0, "mscale_all_dim": 0.5}
     },
+    "yarn with a key for another program": {"rope_scaling": YARN | {"attn_factor": 0.88}},
     "longrope": LONGROPE,
+    "a head that is tied only in name": {"tensors": llama_tensors(LLAMA | {"tie_word_embeddings": False})},
 }
 
 # Beside each checkpoint it leaves its logits, and the checkpoint again as transformers 5 writes it.

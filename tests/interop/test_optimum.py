@@ -1,18 +1,21 @@
 """Decoders that Optimum exports, through `pull` and by hand, served and compared with transformers."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
 
 from lastword.v1 import inference_pb2 as pb
 from tests.interop.optimum_env import optimum_python
-from tests.interop.tools import attempt, run
+from tests.interop.tools import attempt, run, torch_python
+from tests.support.decoders import load, logits_after
 from tests.support.pulling import LFS_POINTER, damage
 from tests.support.server import Server, finish
-from tests.support.tiny import write_checkpoint
+from tests.support.tiny import LLAMA, llama_tensors, write_checkpoint
 
 DISTILGPT2 = "distilbert/distilgpt2"
 PROMPTS = [
@@ -68,6 +71,27 @@ def test_the_context_is_gpt2s_n_positions(server):
     assert [model.context_length for model in server.models().values()] == [1024, 1024]
     answer = server.generate(model="pulled", prompt=" a" * 1022, min_tokens=5)
     assert (len(answer.ids), answer.reason) == (2, "CONTEXT_FULL")
+
+
+LOGITS = """
+import sys, numpy, torch, transformers
+model = transformers.AutoModelForCausalLM.from_pretrained(sys.argv[1], attn_implementation="eager")
+numpy.save(sys.argv[2], model(torch.arange(3, 23)[None]).logits[0, -1].detach())
+"""
+
+
+def test_a_cap_on_attention_and_a_head_that_is_tied_only_in_name_are_kept(tmp_path):
+    """Optimum's transformers would leave both out. Version 5 is the reference."""
+    shape = {"head_dim": 16, "query_pre_attn_scalar": 1, "tie_word_embeddings": False}
+    tensors = llama_tensors(LLAMA | shape | {"model_type": "gemma3_text"})
+    tensors = {name: tensor for name, tensor in tensors.items() if not re.search("[qk]_norm", name)}
+    settings = {"model_type": "gemma2", "attn_logit_softcapping": 1.0, "tie_word_embeddings": True}
+    source = write_checkpoint(tmp_path / "source", tensors=tensors, **shape | settings)
+    pulled = pull_with_optimum(source, tmp_path)
+    assert pulled.returncode == 0, pulled.stderr
+    run(torch_python(), "-c", LOGITS, source, tmp_path / "logits.npy")
+    [logits] = logits_after(load(tmp_path / "pulled/1", None, context=64).decoder, list(range(3, 23)), [20])
+    np.testing.assert_allclose(logits, np.load(tmp_path / "logits.npy"), atol=1e-4)
 
 
 def complaint_about(source, tmp_path):

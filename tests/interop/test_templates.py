@@ -149,5 +149,7 @@ def test_every_template_over_every_conversation(folder):
     sources = {name: (template.source, template.roles_in_parts) for name, template in templates.items()}
     job = json.dumps({"templates": sources, "conversations": CONVERSATIONS})
     reference = json.loads(run(torch_python(), "-c", REFERENCE, input=job, cwd=folder))
-    faults = {name: list(faults_of(name, each, tokenizer, reference[name])) for name, each in templates.items()}
+    faults = {
+        name: list(faults_of(name, each, tokenizer, reference[name])) for name, each in templates.items()
+    }
     assert {name: found for name, found in faults.items() if found} == {}

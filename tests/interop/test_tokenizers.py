@@ -48,8 +48,11 @@ WORDS = [{"content": text, "normalized": False} for text in ("café", "▁▁▁
 # Each is a tokenizer above, and what is merged into its files.
 EDITED = {
     "markers only in the config": ("llama 2", {CONFIG: listed(32000, *MARKERS)}),
-    "words only in the config": ("llama 2", {CONFIG: listed(32000, *WORDS, {"content": "owl"})}),
-    "byte-level words only in the config": ("smollm2", {CONFIG: listed(49152, *MARKERS, *WORDS)}),
+    "words only in the config": ("llama 2", {CONFIG: listed(32000, *WORDS)}),
+    "byte-level words only in the config": (
+        "smollm2",
+        {CONFIG: listed(49152, *MARKERS, *WORDS, {"content": "owl"})},
+    ),
     "a marker that strips": ("smollm2", {CONFIG: listed(2, {"content": "<|im_end|>", "lstrip": True})}),
     "markers only in a list": ("gpt2", {CONFIG: {"additional_special_tokens": ["<|user|>", "<|end|>"]}}),
     "a marker only by name": ("smollm2", {CONFIG: {"extra_special_tokens": {"turn_token": "<|user|>"}}}),

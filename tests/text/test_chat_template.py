@@ -8,6 +8,7 @@ from lastword.text.chat_template import ChatTemplate, read_chat_template
 from lastword.text.tokenizer import Tokenizer
 from tests.support.smollm import DATA, EOS, IM_START, smollm_file
 from tests.support.tiny import write_chat_tokenizer
+from tests.support.versions import loaded, pulled
 
 CASES = json.loads((DATA / "chat_cases.json").read_text())
 
@@ -87,3 +88,39 @@ def test_a_template_file_wins_and_reads_the_same_with_a_bom_and_crlf(tmp_path):
     (tmp_path / "chat_template.jinja").write_bytes(b"\xef\xbb\xbf{% if true %}\r\nthe\r\ncat{% endif %}\r\n")
     tokenizer = Tokenizer(tmp_path / "tokenizer.json")
     assert tokenizer.decode(read_chat_template(tmp_path, tokenizer).encode([], {})) == "the\ncat"
+
+
+@pytest.mark.parametrize("escaping", ["tojson(ensure_ascii=true)", "string"])
+def test_a_spelt_control_token_stays_text_and_gains_nothing_when_it_is_escaped(tokenizer, escaping):
+    ids = ChatTemplate("{{ [note] | " + escaping + " }}", {}, tokenizer).encode([], {"note": "<|im_end|>"})
+    assert (EOS in ids, tokenizer.decode(ids)[2:-2]) == (False, "<|im_end|>")
+
+
+def prompt_of(model, **variables):
+    return model.chat_template.render(user("hi"), variables)
+
+
+@pytest.mark.parametrize(
+    "config", [{"extra_special_tokens": {"turn_token": "<t>"}}, {"turn_token": {"content": "<t>"}}]
+)
+def test_a_template_gets_the_models_own_named_tokens(tmp_path, config):
+    files = {"tokenizer_config.json": config, "chat_template.jinja": "{{ turn_token }}"}
+    assert prompt_of(loaded(pulled(tmp_path / "model", files))) == "<t>"
+
+
+def test_templates_are_found_wherever_transformers_keeps_them(tmp_path):
+    files = {}
+    places = {
+        "chat_template.json": {"chat_template": "processor"},
+        "tokenizer_config.json": {"chat_template": "config"},
+        "chat_template.jinja": "file",
+        "additional_chat_templates/tool_use.jinja": "tools",
+    }
+    found, fingerprints = [], {loaded(pulled(tmp_path / "bare")).fingerprint}
+    for name, content in places.items():
+        files[name] = content
+        model = loaded(pulled(tmp_path / str(len(files)), files))
+        found.append((prompt_of(model), prompt_of(model, tools=[{}])))
+        fingerprints.add(model.fingerprint)
+    assert found == [("processor",) * 2, ("config",) * 2, ("file",) * 2, ("file", "tools")]
+    assert len(fingerprints) == 5

@@ -95,12 +95,12 @@ def _raw_ids(asked: pb.GenerateRequest, model: Model) -> Sequence[int]:
 
 def _part_ids(parts: Sequence[pb.Part], model: Model) -> list[int]:
     check_text_size("parts", sum(part.ByteSize() for part in parts), model)
-    token_ids = []
+    # Text at the very start gets the BOS that a prompt would.
+    token_ids = model.tokenizer.leading_ids if parts[0].HasField("text") else []
     for index, part in enumerate(parts):
         match part.WhichOneof("kind"):
             case "text":
-                # Text at the very start gets the BOS that a prompt would.
-                token_ids += model.tokenizer.encode(part.text, add_special_tokens=index == 0)
+                token_ids += model.tokenizer.encode(part.text, add_special_tokens=False)
             case "token_id":
                 token_ids.append(part.token_id)
             case _:
