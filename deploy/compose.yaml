@@ -21,7 +21,9 @@ x-replica: &replica
   cpus: ${REPLICA_CPUS:-2}
   read_only: true
   tmpfs: [/tmp]
-  volumes: ["models:/models:ro"]
+  volumes:
+    - models:/models:ro
+    - /var/tmp # a disk, for the weights that a load copies
   restart: unless-stopped
   depends_on:
     pull: { condition: service_completed_successfully }

@@ -161,7 +161,7 @@ def test_a_compose_replica_waits_for_its_model_and_has_time_to_drain(name):
     assert float(replica["stop_grace_period"].removesuffix("s")) > drain_and_exit_seconds(replica["command"])
 
     assert replica["read_only"]
-    assert replica["volumes"] == [volume | {"read_only": True} for volume in pull["volumes"]]
+    assert replica["volumes"][:1] == [volume | {"read_only": True} for volume in pull["volumes"]]
     folder = replica["volumes"][0]["target"]
     assert flag_values(replica["command"])["--model-repository"] == folder
     assert pull["environment"]["LASTWORD_MODEL_REPOSITORY"] == folder

@@ -546,7 +546,7 @@ type GetLoadResponse struct {
 	QueuedRequestCount int32 `protobuf:"varint,2,opt,name=queued_request_count,json=queuedRequestCount,proto3" json:"queued_request_count,omitempty"`
 	// The share of the fullest KV cache that running requests hold, 0 to 1.
 	CacheUsage float64 `protobuf:"fixed64,3,opt,name=cache_usage,json=cacheUsage,proto3" json:"cache_usage,omitempty"`
-	// The running requests.
+	// The running requests of the caller's key. For an admin key, all of them.
 	Sequences     []*RunningSequence `protobuf:"bytes,4,rep,name=sequences,proto3" json:"sequences,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

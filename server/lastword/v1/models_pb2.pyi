@@ -295,7 +295,7 @@ class GetLoadResponse(_message.Message):
     """The share of the fullest KV cache that running requests hold, 0 to 1."""
     @_builtins.property
     def sequences(self) -> _containers.RepeatedCompositeFieldContainer[Global___RunningSequence]:
-        """The running requests."""
+        """The running requests of the caller's key. For an admin key, all of them."""
 
     def __init__(
         self,

@@ -222,7 +222,7 @@ export type GetLoadResponse = Message<"lastword.v1.GetLoadResponse"> & {
   cacheUsage: number;
 
   /**
-   * The running requests.
+   * The running requests of the caller's key. For an admin key, all of them.
    *
    * @generated from field: repeated lastword.v1.RunningSequence sequences = 4;
    */
