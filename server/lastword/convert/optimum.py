@@ -25,8 +25,12 @@ from lastword.modelfiles.settings import Settings
 
 _REQUIREMENT = "optimum-onnx>=0.1"
 _EXPORT = """
-import sys
+import functools, json, pathlib, sys
 from optimum.exporters.onnx import main_export
+from optimum.exporters.tasks import TasksManager as tasks
+if json.loads(pathlib.Path(sys.argv[1], "config.json").read_text()).get("attn_logit_softcapping"):
+    # The default attention leaves the cap out, and main_export has no way to ask for another.
+    tasks.get_model_from_task = functools.partial(tasks.get_model_from_task, attn_implementation="eager")
 main_export(*sys.argv[1:], library_name="transformers", trust_remote_code=False)
 """
 # transformers fills a missing tensor with random numbers, and only warns.
@@ -41,7 +45,9 @@ def export_with_optimum(source: Source, folder: Path, task: str) -> None:
         given, exported = Path(scratch, "checkpoint"), Path(scratch, "export")
         given.mkdir()
         _link_weights(source, given)
-        (given / "config.json").write_text(json.dumps(config | _corrections(Settings(config), given)))
+        if any(given.glob("*.safetensors")) and Checkpoint(Folder(given)).has_own_head():
+            config["tie_word_embeddings"] = False
+        (given / "config.json").write_text(json.dumps(config))
         _run(str(source), given, exported, task)
         for path in exported.glob(f"{GRAPH_FILE}*"):
             path.rename(folder / path.name)
@@ -60,16 +66,6 @@ def _check_optimum_can_read(config: Settings) -> None:
     if "rope_parameters" in config and transformers.startswith("4."):
         remedy = "give the config.json that transformers 4 writes for this model"
         raise config.error("rope_parameters", f"Optimum's transformers would ignore that: {remedy}")
-
-
-def _corrections(config: Settings, checkpoint: Path) -> dict[str, object]:
-    """Settings without which Optimum's transformers would export another model than the files hold."""
-    corrections: dict[str, object] = {}
-    if "attn_logit_softcapping" in config:
-        corrections["attn_implementation"] = "eager"  # the default leaves the cap out
-    if any(checkpoint.glob("*.safetensors")) and Checkpoint(Folder(checkpoint)).has_own_head():
-        corrections["tie_word_embeddings"] = False
-    return corrections
 
 
 def _link_weights(source: Source, folder: Path) -> None:
