@@ -1,11 +1,10 @@
 """A model's config.pbtxt. It is optional, and a mistake in it is an error with its line."""
 
-import dataclasses
 import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path, PurePath
 from typing import Any
 
@@ -24,15 +23,8 @@ _CONFIG_LIKE = re.compile(r"\s*config(\.(pb\w+|txt|txtpb|textproto|prototxt|rtf)
 
 
 @dataclass(frozen=True)
-class Config:
-    source: str | None = None
-    precision: str | None = None
-    latest_versions: int | None = 1
-    """How many of the newest to serve. None means all, or `specific_versions` if there are any."""
-    specific_versions: tuple[int, ...] = ()
-    default_version: int | None = None
-    aliases: tuple[str, ...] = ()
-    unused: tuple[str, ...] = ()
+class VersionConfig:
+    """What a version is loaded with. A change to any of it loads the version again."""
 
     graph_file: str = GRAPH_FILE
     device: str | None = None
@@ -53,11 +45,23 @@ class Config:
             self.max_batch_size or Capacity.max_running, self.max_queue_size, self.max_queue_seconds
         )
 
+
+@dataclass(frozen=True)
+class Config(VersionConfig):
+    """Adds the settings that can change while a version stays loaded."""
+
+    source: str | None = None
+    precision: str | None = None
+    latest_versions: int | None = 1
+    """How many of the newest to serve. None means all, or `specific_versions` if there are any."""
+    specific_versions: tuple[int, ...] = ()
+    default_version: int | None = None
+    aliases: tuple[str, ...] = ()
+    unused: tuple[str, ...] = ()
+
     @property
-    def for_loading(self) -> "Config":
-        """Without the first group of settings, which can change while a version stays loaded."""
-        names = [field.name for field in dataclasses.fields(self)]
-        return Config(**{name: getattr(self, name) for name in names[names.index("graph_file") :]})
+    def for_loading(self) -> VersionConfig:
+        return VersionConfig(**{each.name: getattr(self, each.name) for each in fields(VersionConfig)})
 
 
 def read_config(model_folder: Path, default: Config | None = None) -> Config:

@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from lastword.modelfiles.digests import Digests
-from lastword.repository.config import Config
+from lastword.repository.config import VersionConfig
 from lastword.repository.embedding_settings import embedding_files
 from lastword.serving.model import Generator, Model, Task
 
@@ -33,7 +33,7 @@ _SAMPLING = (
 
 
 class Fingerprinter:
-    def __init__(self, folder: Path, graph_files: Sequence[Path], config: Config) -> None:
+    def __init__(self, folder: Path, graph_files: Sequence[Path], config: VersionConfig) -> None:
         self._folder = folder
         self._graph_files = graph_files
         self._config = config

@@ -21,7 +21,7 @@ from lastword.kernels import Kernels
 from lastword.kernels.drawing import CompiledDraw
 from lastword.modelfiles.generation import GenerationConfig, read_generation_config
 from lastword.modelfiles.model_config import check_causal, read_context_length
-from lastword.repository.config import Config
+from lastword.repository.config import VersionConfig
 from lastword.repository.embedding_settings import (
     EmbeddingOverrides,
     read_embedding_settings,
@@ -54,7 +54,7 @@ class Hardware:
     kernels: Kernels | None
 
 
-def load_version(folder: Path, config: Config, hardware: Hardware) -> list[Loaded]:
+def load_version(folder: Path, config: VersionConfig, hardware: Hardware) -> list[Loaded]:
     """Gives a model and an engine for each task that the version can do."""
     loader = _Loader(folder, config, hardware)
     loaded = loader.decoder() if is_decoder(folder / config.graph_file) else [loader.encoder()]
@@ -63,7 +63,7 @@ def load_version(folder: Path, config: Config, hardware: Hardware) -> list[Loade
 
 
 class _Loader:
-    def __init__(self, folder: Path, config: Config, hardware: Hardware) -> None:
+    def __init__(self, folder: Path, config: VersionConfig, hardware: Hardware) -> None:
         self._folder = folder
         self._graph = folder / config.graph_file
         self._fingerprinter = Fingerprinter(folder, graph_files(self._graph), config)
