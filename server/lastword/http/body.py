@@ -17,6 +17,8 @@ from lastword.serving import limits
 
 Json = dict[str, Any]
 
+EVENT_STREAM = "text/event-stream"
+
 _DEPTH = 64
 _VALUES = 1 << 20
 _PATIENCE_SECONDS = 120
@@ -62,6 +64,10 @@ def parse(data: bytes) -> Json:
 def encode(value: object) -> bytes:
     """Any iterable is a list. It is all ASCII, because some clients would end a line at U+2028."""
     return json.dumps(value, separators=(",", ":"), allow_nan=False, default=_listed).encode()
+
+
+def server_sent(data: Json, name: str = "") -> bytes:
+    return (f"event: {name}\n".encode() if name else b"") + b"data: " + encode(data) + b"\n\n"
 
 
 def _listed(items: Iterable[object]) -> list[object]:

@@ -1,11 +1,11 @@
-"""One HTTP request and its reply, as a route sees them."""
+"""A dialect's routes, and one HTTP request and its reply as a route sees them."""
 
 import asyncio
 import itertools
 import logging
 import re
 import secrets
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -16,7 +16,6 @@ from aiohttp import web
 
 from lastword.core.errors import Reason, Refusal, invalid
 from lastword.http import body, ignored
-from lastword.http.dialect import Dialect, Route
 from lastword.http.fields import Fields
 from lastword.http.status import headers_of, status_of
 from lastword.serving import limits
@@ -42,6 +41,25 @@ class Services:
     models: Models
     ignored_fields: ignored.IgnoredFields = field(default_factory=ignored.IgnoredFields)
     bulk_threads: ThreadPoolExecutor = field(default_factory=lambda: ThreadPoolExecutor(2, "http"))
+
+
+@dataclass(frozen=True)
+class Route:
+    verb: str
+    path: str
+    handle: Callable[["Exchange"], Awaitable[web.StreamResponse]]
+    method: str = ""
+    """Its name in the log and the metrics. Empty for a route that only describes, and is not logged."""
+    needs_key: bool = True
+
+
+@dataclass(frozen=True)
+class Dialect:
+    prefix: str
+    """An unknown path that starts with this gets its error in this dialect."""
+    routes: Sequence[Route]
+    error: Callable[[Refusal], body.Json]
+    stream_type: str
 
 
 class Exchange:

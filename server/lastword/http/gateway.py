@@ -15,8 +15,7 @@ from aiohttp.http import HttpProcessingError
 from lastword.core.errors import Reason, Refusal, quoted
 from lastword.engine.faults import ending_for
 from lastword.http import playground
-from lastword.http.dialect import Dialect, Route
-from lastword.http.exchange import Exchange, Services
+from lastword.http.exchange import Dialect, Exchange, Route, Services
 from lastword.http.llama_cpp import LLAMA_CPP
 from lastword.http.ollama import OLLAMA
 from lastword.http.openai import OPENAI

@@ -1,6 +1,7 @@
 """The routes of llama.cpp's server, apart from those that it shares with OpenAI."""
 
-from lastword.http.dialect import EVENT_STREAM, Dialect, Route
+from lastword.http.body import EVENT_STREAM
+from lastword.http.exchange import Dialect, Route
 from lastword.http.llama_cpp import completion, server, text
 from lastword.http.llama_cpp.errors import error_body
 

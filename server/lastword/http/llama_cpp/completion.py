@@ -9,9 +9,8 @@ from google.protobuf.duration_pb2 import Duration
 from lastword.core.errors import Refusal
 from lastword.http import unsupported
 from lastword.http.answer import Answer, logprobs
-from lastword.http.body import Json
+from lastword.http.body import Json, server_sent
 from lastword.http.constraints import read_constraint
-from lastword.http.dialect import server_sent
 from lastword.http.exchange import Exchange
 from lastword.http.fields import OFF, Fields
 from lastword.http.generation import Job, Writer, generate

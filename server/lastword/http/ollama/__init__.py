@@ -1,6 +1,6 @@
 """Ollama's routes for running and listing models. Those that change the repository are left to `pull`."""
 
-from lastword.http.dialect import Dialect, Route
+from lastword.http.exchange import Dialect, Route
 from lastword.http.ollama import embeddings, generation, models
 from lastword.http.ollama.replies import error_body
 

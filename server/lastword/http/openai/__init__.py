@@ -1,6 +1,7 @@
 """OpenAI's routes, with the extensions that vLLM and llama.cpp have made common."""
 
-from lastword.http.dialect import EVENT_STREAM, Dialect, Route
+from lastword.http.body import EVENT_STREAM
+from lastword.http.exchange import Dialect, Route
 from lastword.http.openai import chat, completions, embeddings, models, responses
 from lastword.http.openai.errors import error_body
 

@@ -7,9 +7,8 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from lastword.core.errors import Refusal
 from lastword.http.answer import Answer
-from lastword.http.body import Json
+from lastword.http.body import Json, server_sent
 from lastword.http.constraints import read_constraint
-from lastword.http.dialect import server_sent
 from lastword.http.fields import Fields
 from lastword.http.generation import Job, Writer
 from lastword.http.openai.errors import error_body

@@ -8,8 +8,7 @@ from dataclasses import dataclass, field
 
 from lastword.core.errors import Refusal
 from lastword.http.answer import Answer, logprobs, prose, reasoning
-from lastword.http.body import Json
-from lastword.http.dialect import server_sent
+from lastword.http.body import Json, server_sent
 from lastword.http.generation import Writer
 from lastword.http.openai.errors import error_body
 from lastword.v1 import inference_pb2 as pb
