@@ -26,7 +26,11 @@ def folder(tmp_path):
     return pull(str(write_checkpoint(tmp_path / "source")), tmp_path / "repository/model")
 
 
-def failure_at_start_up(root, monkeypatch):
+def load(folder, config):
+    return load_version(folder, config, Hardware("cpu", 1, None))
+
+
+def failure_at_start_up(root, monkeypatch, load=load):
     """The model's load error, once every engine that was started has stopped."""
     engines = []
 
@@ -39,7 +43,7 @@ def failure_at_start_up(root, monkeypatch):
     async def start_up():
         catalog = Catalog(loads_on_demand=False)
         policy = Policy(root, {}, "none", ("*",), 1, None, offline=True)
-        await Repository(policy, catalog, Hardware("cpu", 1, None), Supervision(Turns(), 60, list)).start_up()
+        await Repository(policy, catalog, load, Supervision(Turns(), 60, list)).start_up()
         await asyncio.gather(*(version.stop() for version in list(catalog.retiring)))
         for engine in engines:
             await asyncio.to_thread(engine.join, 30)
@@ -96,9 +100,9 @@ def replace_as_rsync_does(path):
 @pytest.mark.parametrize("is_read_first", [False, True])
 def test_a_file_that_changes_during_the_load(folder, monkeypatch, change, is_read_first):
     def load_while_copying(*arguments):
-        engines = load_version(*arguments) if is_read_first else None
+        engines = load(*arguments) if is_read_first else None
         change(folder / "model.onnx.data")
-        return engines or load_version(*arguments)
+        return engines or load(*arguments)
 
-    monkeypatch.setattr(repository, "load_version", load_while_copying)
-    assert "changed while it was being loaded" in failure_at_start_up(folder.parents[1], monkeypatch)
+    failure = failure_at_start_up(folder.parents[1], monkeypatch, load_while_copying)
+    assert "changed while it was being loaded" in failure

@@ -5,8 +5,8 @@ import onnx_ir as ir
 import pytest
 
 from lastword.core.errors import ModelError, Reason, Refusal
-from lastword.runtime.encoder import GraphEncoder, is_decoder
-from lastword.runtime.load import CacheBudget, load_decoder
+from lastword.runtime.encoder import GraphEncoder
+from lastword.runtime.load import CacheBudget, GraphFile, load_decoder
 from tests.support.encoders import MINILM, XENOVA, Embedder, build, cosines, write_bert
 from tests.support.smollm import PROSE
 
@@ -112,8 +112,8 @@ def test_a_decoder_embeds_by_its_last_token(smollm_int8, kernels):
 
 
 def test_a_graph_says_whether_it_is_a_decoder(tiny, smollm_int8):
-    assert not is_decoder(tiny)
-    assert is_decoder(smollm_int8 / "model.onnx")
+    assert not GraphFile(tiny).is_decoder
+    assert GraphFile(smollm_int8 / "model.onnx").is_decoder
 
 
 @pytest.mark.parametrize(

@@ -34,31 +34,29 @@ def scripted_server(root, *flags, config="", parameters=None, wait=True, env=Non
 
 def main():
     from lastword import cli
-    from lastword.repository import loading
-    from lastword.runtime.encoder import is_decoder
-    from lastword.runtime.load import LoadedDecoder, graph_files, load_decoder
+    from lastword.runtime.load import GraphFile, LoadedDecoder
     from lastword.runtime.stored_graph import Signature
     from tests.support.scripted import ScriptedDecoder
 
-    def is_scripted(path):
-        return path.exists() and path.read_bytes().startswith(b"{")
+    class ScriptedGraph:
+        is_decoder = True
 
-    def load(path, *arguments, **options):
-        if not is_scripted(path):
-            return load_decoder(path, *arguments, **options)
-        behaviour = json.loads(path.read_text())
-        time.sleep(behaviour.pop("load_seconds", 0))
-        # A script is in its prompt, so drafts would run through it faster than most tests intend.
-        abilities = {"reproducible": True, "can_speculate": behaviour.pop("can_speculate", False)}
-        signature = Signature(VOCABULARY, (), None)
-        return LoadedDecoder(
-            ScriptedDecoder(path.parents[1], **behaviour), signature, "scripted", **abilities
-        )
+        def __init__(self, path):
+            self.path, self.files = path, [path]
 
-    loading.load_decoder = load
-    loading.is_decoder = lambda path: is_scripted(path) or is_decoder(path)
-    loading.graph_files = lambda path: [path] if is_scripted(path) else graph_files(path)
-    cli.main()
+        def load_decoder(self, budget, **options):
+            behaviour = json.loads(self.path.read_text())
+            time.sleep(behaviour.pop("load_seconds", 0))
+            # A script is in its prompt, so drafts would run through it faster than most tests intend.
+            abilities = {"reproducible": True, "can_speculate": behaviour.pop("can_speculate", False)}
+            decoder = ScriptedDecoder(self.path.parents[1], **behaviour)
+            return LoadedDecoder(decoder, Signature(VOCABULARY, (), None), "scripted", **abilities)
+
+    def open_graph(path):
+        is_scripted = path.exists() and path.read_bytes().startswith(b"{")
+        return ScriptedGraph(path) if is_scripted else GraphFile(path)
+
+    cli.main(obj=open_graph)
 
 
 if __name__ == "__main__":

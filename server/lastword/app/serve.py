@@ -1,10 +1,12 @@
 """A server's life: listen, load, serve until a signal, drain, exit."""
 
 import asyncio
+import functools
 import logging
 import os
 import threading
 from collections.abc import Callable, Coroutine
+from pathlib import Path
 from typing import Any, NoReturn
 
 from lastword.app.credentials import Credentials
@@ -16,11 +18,12 @@ from lastword.core.cpus import default_threads
 from lastword.kernels import installed_kernels
 from lastword.observe.logs import RequestLog, configure_logging
 from lastword.observe.metrics import Metrics
-from lastword.repository.loading import Hardware
+from lastword.repository.loading import Hardware, load_version
 from lastword.repository.repository import BUILT_IN, Policy, Repository
 from lastword.rpc.server import create_server
 from lastword.rpc.triton.statistics import Statistics
 from lastword.runtime.devices import choose_device
+from lastword.runtime.load import GraphFile
 from lastword.serving.catalog import Catalog
 from lastword.serving.inference import Inference
 from lastword.serving.models import Models
@@ -34,13 +37,13 @@ _LAST_SPANS_SECONDS = 1.5
 _MUTUAL_TLS_CONNECTION_SECONDS = 60.0
 
 
-async def serve(options: Options) -> NoReturn:
+async def serve(options: Options, open_graph: Callable[[Path], GraphFile]) -> NoReturn:
     stderr = configure_logging(options.log_format)
     signals = Signals()
 
     credentials = Credentials(options)
     catalog = Catalog(loads_on_demand=options.load_on_demand)
-    repository = _repository(options, catalog)
+    repository = _repository(options, catalog, open_graph)
     metrics, statistics = Metrics(catalog, stderr), Statistics()
     tracers, flush_spans = _tracing()
     reception = Reception(catalog, credentials.keys, [metrics, statistics], [RequestLog(), *tracers])
@@ -74,7 +77,7 @@ async def serve(options: Options) -> NoReturn:
     _exit(flush_spans)
 
 
-def _repository(options: Options, catalog: Catalog) -> Repository:
+def _repository(options: Options, catalog: Catalog, open_graph: Callable[[Path], GraphFile]) -> Repository:
     loads_all = options.model_control_mode != "explicit" and not options.load_on_demand
     policy = Policy(
         root=options.model_repository or options.cache_dir / "model_repository",
@@ -88,9 +91,10 @@ def _repository(options: Options, catalog: Catalog) -> Repository:
     choice = choose_device(options.device)
     hardware = Hardware(choice.device, options.threads or default_threads(), installed_kernels())
     log.info("running on %s with %d threads, since %s", choice.device, hardware.threads, choice.reason)
+    load = functools.partial(load_version, hardware=hardware, open_graph=open_graph)
     try:
         return Repository(
-            policy, catalog, hardware, Supervision(Turns(), options.step_timeout_seconds, catalog.announce)
+            policy, catalog, load, Supervision(Turns(), options.step_timeout_seconds, catalog.announce)
         )
     except OSError as error:
         raise StartupError(f"cannot read {policy.root}: {error.strerror}") from error

@@ -124,7 +124,8 @@ def _default_cache_dir() -> Path:
     default="text",
     help="Of the log.",
 )
-def serve(**flags: Any) -> None:
+@click.pass_obj  # a program that embeds the command may bring its own kind of GraphFile
+def serve(open_graph: Any, /, **flags: Any) -> None:
     """Serve a model repository."""
     options = Options(**flags)
     _check_combinations(options)
@@ -135,9 +136,10 @@ def serve(**flags: Any) -> None:
     os.environ.setdefault("PROMETHEUS_DISABLE_CREATED_SERIES", "true")
 
     from lastword.app.serve import serve as run
+    from lastword.runtime.load import GraphFile
 
     try:
-        asyncio.run(run(options))
+        asyncio.run(run(options, open_graph or GraphFile))
     except (StartupError, ModelError) as error:
         raise click.ClickException(str(error)) from error
 

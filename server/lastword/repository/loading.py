@@ -2,7 +2,7 @@
 
 import functools
 import logging
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -28,8 +28,8 @@ from lastword.repository.embedding_settings import (
 )
 from lastword.repository.fingerprint import Fingerprinter
 from lastword.runtime.devices import PROVIDERS
-from lastword.runtime.encoder import GraphEncoder, is_decoder
-from lastword.runtime.load import CacheBudget, LoadedDecoder, graph_files, load_decoder
+from lastword.runtime.encoder import GraphEncoder
+from lastword.runtime.load import CacheBudget, GraphFile, LoadedDecoder
 from lastword.runtime.memory import return_freed_memory
 from lastword.serving.limits import MAX_TOKENS
 from lastword.serving.model import Embedder, Generator, Model, Task
@@ -54,19 +54,25 @@ class Hardware:
     kernels: Kernels | None
 
 
-def load_version(folder: Path, config: VersionConfig, hardware: Hardware) -> list[Loaded]:
+def load_version(
+    folder: Path,
+    config: VersionConfig,
+    hardware: Hardware,
+    open_graph: Callable[[Path], GraphFile] = GraphFile,
+) -> list[Loaded]:
     """Gives a model and an engine for each task that the version can do."""
-    loader = _Loader(folder, config, hardware)
-    loaded = loader.decoder() if is_decoder(folder / config.graph_file) else [loader.encoder()]
+    graph = open_graph(folder / config.graph_file)
+    loader = _Loader(folder, graph, config, hardware)
+    loaded = loader.decoder() if graph.is_decoder else [loader.encoder()]
     return_freed_memory()
     return loaded
 
 
 class _Loader:
-    def __init__(self, folder: Path, config: VersionConfig, hardware: Hardware) -> None:
+    def __init__(self, folder: Path, graph: GraphFile, config: VersionConfig, hardware: Hardware) -> None:
         self._folder = folder
-        self._graph = folder / config.graph_file
-        self._fingerprinter = Fingerprinter(folder, graph_files(self._graph), config)
+        self._graph = graph
+        self._fingerprinter = Fingerprinter(folder, graph.files, config)
         self._config = config
         self._kernels = hardware.kernels
         self._device = config.device or hardware.device
@@ -92,8 +98,8 @@ class _Loader:
             log.warning("%s: lastword does not use %s", generation.origin, ", ".join(generation.unused))
         tokenizer = Tokenizer(folder / "tokenizer.json")
         chat_template = read_chat_template(folder, tokenizer)
-        loaded = load_decoder(
-            self._graph, budget, kernels=self._kernels, hidden_states=bool(config.pooling), **self._placement
+        loaded = self._graph.load_decoder(
+            budget, kernels=self._kernels, hidden_states=bool(config.pooling), **self._placement
         )
         if loaded.why_plain:
             log.warning(
@@ -119,7 +125,7 @@ class _Loader:
 
     def encoder(self) -> Loaded:
         kernels = self._kernels if self._device == "cpu" else None
-        encoder = GraphEncoder(self._graph, kernels=kernels, **self._placement)
+        encoder = GraphEncoder(self._graph.path, kernels=kernels, **self._placement)
         task = Task.RERANK if encoder.is_cross_encoder else Task.EMBED
         facts = {"weight_bytes": encoder.weight_bytes, "kernels": encoder.kernels}
         model, engine = self._embedder(encoder, task, self._config.context_length, **facts)

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import math
-from collections.abc import Coroutine, Hashable, Mapping
+from collections.abc import Callable, Coroutine, Hashable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from lastword.core.errors import ModelError, Reason, Refusal, quoted
 from lastword.repository.building import build
 from lastword.repository.config import Config
 from lastword.repository.keeper import Keeper
-from lastword.repository.loading import Hardware, load_version
+from lastword.repository.loading import Loaded
 from lastword.repository.survey import Survey, model_names, survey_model
 from lastword.serving.catalog import Catalog, Entry, State
 from lastword.serving.runner import Runner, Supervision
@@ -45,13 +45,17 @@ class Policy:
 
 class Repository:
     def __init__(
-        self, policy: Policy, catalog: Catalog, hardware: Hardware, supervision: Supervision
+        self,
+        policy: Policy,
+        catalog: Catalog,
+        load: Callable[[Path, Config], list[Loaded]],
+        supervision: Supervision,
     ) -> None:
         self._policy = policy
         self._catalog = catalog
-        self._hardware = hardware
+        self._load = load
         self._supervision = supervision
-        self._loader = ThreadPoolExecutor(1, "load")  # one at a time, and never behind requests
+        self._load_thread = ThreadPoolExecutor(1, "load")  # one at a time, and never behind requests
         self._keepers: dict[str, Keeper] = {}
         self._tasks: set[asyncio.Task[None]] = set()
 
@@ -161,7 +165,7 @@ class Repository:
 
     async def _load_version(self, folder: Path, config: Config, origin: Hashable) -> Version:
         loop = asyncio.get_running_loop()
-        engines = await loop.run_in_executor(self._loader, load_version, folder, config, self._hardware)
+        engines = await loop.run_in_executor(self._load_thread, self._load, folder, config)
         async with AsyncExitStack() as undo:
             runners = []
             for model, engine in engines:

@@ -26,10 +26,6 @@ _PADDING_WORTH_A_RUN = 24
 _PADDING_WORTH_A_PACKED_RUN = 192
 
 
-def is_decoder(path: Path) -> bool:
-    return any(str(value.name).startswith("past_key_values.") for value in read_graph(path).graph.inputs)
-
-
 class GraphEncoder:
     def __init__(self, path: Path, *, kernels: Kernels | None = None, **session_options: Any) -> None:
         """`kernels` are for the CPU only."""

@@ -4,6 +4,7 @@ import logging
 import math
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import onnx_ir as ir
 import onnxruntime as ort
@@ -67,8 +68,17 @@ class LoadedDecoder:
         return self.weight_bytes / (3 * self.cache_bytes_per_token) if self.weight_bytes else math.inf
 
 
-def graph_files(path: Path) -> list[Path]:
-    return [path, *sorted(data_files(read_graph(path)))]
+class GraphFile:
+    """What must be known of a graph before it is loaded."""
+
+    def __init__(self, path: Path) -> None:
+        model = read_graph(path)
+        self.path = path
+        self.files = [path, *sorted(data_files(model))]
+        self.is_decoder = any(str(value.name).startswith("past_key_values.") for value in model.graph.inputs)
+
+    def load_decoder(self, budget: CacheBudget, **options: Any) -> LoadedDecoder:
+        return load_decoder(self.path, budget, **options)
 
 
 def load_decoder(
