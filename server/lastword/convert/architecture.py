@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from lastword.convert.rope import Rope, RopeChange, read_rope
+from lastword.convert.layers.rope import Rope, RopeChange, read_rope
 from lastword.core.errors import ModelError
 from lastword.modelfiles.model_config import check_buildable
 from lastword.modelfiles.settings import Settings

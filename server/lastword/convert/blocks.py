@@ -7,9 +7,9 @@ import onnx_ir as ir
 from numpy.typing import NDArray
 
 from lastword.convert.architecture import Architecture
-from lastword.convert.checkpoint import Checkpoint
 from lastword.convert.graph_writer import MICROSOFT, GraphWriter
-from lastword.convert.matrices import Matrix, write_matrix
+from lastword.convert.layers.linear import Matrix, write_matrix
+from lastword.convert.sources.checkpoint import Checkpoint
 
 Floats = NDArray[np.float32]
 

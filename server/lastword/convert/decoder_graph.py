@@ -9,9 +9,9 @@ from collections.abc import Iterable
 
 import onnx_ir as ir
 
-from lastword.convert.attention import Attention
 from lastword.convert.blocks import Blocks
-from lastword.convert.checkpoint import Checkpoint
+from lastword.convert.layers.attention import Attention
+from lastword.convert.sources.checkpoint import Checkpoint
 from lastword.core.errors import ModelError
 
 # A model that was saved without its head, or with an image encoder, has its layers under another prefix.

@@ -9,12 +9,12 @@ from typing import Any
 
 from tqdm import tqdm
 
-from lastword.convert.checkpoint import Checkpoint
 from lastword.convert.encoder_graph import FAMILIES, EncoderGraph, read_encoder_architecture
 from lastword.convert.exports import copy_graph
 from lastword.convert.graph_writer import DATA_FILE, GraphWriter
 from lastword.convert.optimum import export_with_optimum
-from lastword.convert.source import Source, required_file
+from lastword.convert.sources import Source, required_file
+from lastword.convert.sources.checkpoint import Checkpoint
 from lastword.convert.text_files import copy_files, copy_sentence_transformers_files, copy_tokenizer
 from lastword.core.errors import ModelError
 from lastword.core.files import read_json

@@ -14,9 +14,9 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
-from lastword.convert.checkpoint import Checkpoint
 from lastword.convert.graph_writer import MICROSOFT, GraphWriter
-from lastword.convert.matrices import write_matrix
+from lastword.convert.layers.linear import write_matrix
+from lastword.convert.sources.checkpoint import Checkpoint
 from lastword.modelfiles.model_config import check_buildable
 from lastword.modelfiles.settings import Settings
 

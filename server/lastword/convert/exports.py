@@ -5,7 +5,7 @@ from pathlib import Path, PurePosixPath
 
 import onnx_ir as ir
 
-from lastword.convert.source import Source, required_file
+from lastword.convert.sources import Source, required_file
 from lastword.core.errors import ModelError, first_line, quoted
 from lastword.core.files import check_not_lfs_pointer
 from lastword.core.layout import GRAPH_FILE

@@ -6,7 +6,7 @@ The defaults are those of transformers, which leaves a setting out of some files
 from dataclasses import replace
 
 from lastword.convert.architecture import Architecture, read_common, read_windows
-from lastword.convert.rope import read_rope, rope_section
+from lastword.convert.layers.rope import read_rope, rope_section
 from lastword.modelfiles.settings import Settings
 
 

@@ -15,8 +15,8 @@ import tempfile
 import zipfile
 from pathlib import Path
 
-from lastword.convert.checkpoint import Checkpoint, checked_shards
-from lastword.convert.source import Folder, Source, required_file
+from lastword.convert.sources import Folder, Source, required_file
+from lastword.convert.sources.checkpoint import Checkpoint, checked_shards
 from lastword.core.errors import ModelError
 from lastword.core.files import check_not_lfs_pointer, read_json
 from lastword.core.layout import GRAPH_FILE

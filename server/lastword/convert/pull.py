@@ -6,16 +6,16 @@ from pathlib import Path
 from tqdm import tqdm
 
 from lastword.convert.blocks import Blocks
-from lastword.convert.checkpoint import Checkpoint
 from lastword.convert.decoder_graph import write_decoder
 from lastword.convert.encoder import build_encoder, is_encoder
 from lastword.convert.exports import copy_graph, find_export
 from lastword.convert.families import FAMILIES, read_architecture
 from lastword.convert.graph_writer import DATA_FILE, GraphWriter
-from lastword.convert.hub import open_source
+from lastword.convert.layers.rope import RopeChange
 from lastword.convert.optimum import export_with_optimum
-from lastword.convert.rope import RopeChange
-from lastword.convert.source import Source, required_file
+from lastword.convert.sources import Source, required_file
+from lastword.convert.sources.checkpoint import Checkpoint
+from lastword.convert.sources.hub import open_source
 from lastword.convert.staging import staged
 from lastword.convert.text_files import copy_decoder_files
 from lastword.core.errors import ModelError

@@ -7,7 +7,7 @@ import shutil
 from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 
-from lastword.convert.source import Source, required_file
+from lastword.convert.sources import Source, required_file
 from lastword.core.files import check_not_lfs_pointer, read_json
 from lastword.core.modules import MODULES_FILE, read_modules
 from lastword.modelfiles import templates, tokenizer_config

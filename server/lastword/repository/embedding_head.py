@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from lastword.convert.checkpoint import Checkpoint
-from lastword.convert.source import Folder
+from lastword.convert.sources import Folder
+from lastword.convert.sources.checkpoint import Checkpoint
 from lastword.core.errors import ModelError, quoted
 from lastword.core.modules import MODULES_FILE, Module, read_modules
 from lastword.engine.pooling import ACTIVATIONS, Head, Linear, Pooling, Stage, normalized

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 
-from lastword.convert.source import Source, required_file
+from lastword.convert.sources import Source, required_file
 from lastword.core.errors import ModelError, first_line
 from lastword.core.files import check_not_lfs_pointer, read_json
 

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from huggingface_hub import try_to_load_from_cache
 
-from lastword.convert.source import Folder, Source
+from lastword.convert.sources import Folder, Source
 from lastword.core.errors import ModelError
 from lastword.core.files import read_json
 from lastword.core.modules import MODULES_FILE

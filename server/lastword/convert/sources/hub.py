@@ -9,8 +9,8 @@ from pathlib import Path
 import huggingface_hub
 from huggingface_hub import errors as hub_errors
 
-from lastword.convert.hub_cache import FIRST_FILES, earlier_download, record_names
-from lastword.convert.source import Folder, Source
+from lastword.convert.sources import Folder, Source
+from lastword.convert.sources.hub_cache import FIRST_FILES, earlier_download, record_names
 from lastword.core.errors import ModelError, first_line, quoted
 
 _HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")

@@ -5,7 +5,7 @@ import onnx_ir as ir
 
 from lastword.convert.blocks import Blocks, Floats
 from lastword.convert.graph_writer import MICROSOFT
-from lastword.convert.rope import Rope, Scaling
+from lastword.convert.layers.rope import Rope, Scaling
 
 
 class HeadPadding:
