@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from lastword.convert.encoder import is_encoder
+from lastword.convert.pull import is_encoder
 from lastword.convert.sources import Folder
 from lastword.core.errors import ModelError
 from tests.support.encoders import Embedder, bert_tensors, build, write_bert, write_json, write_modules

@@ -4,13 +4,12 @@ import json
 import math
 
 import numpy as np
+import onnx_ir as ir
 import pytest
 
-from lastword.convert.families import read_architecture
 from lastword.convert.pull import pull
 from lastword.core.layout import PRECISIONS
 from lastword.modelfiles.model_config import read_context_length
-from lastword.modelfiles.settings import Settings
 from tests.support.decoders import load, logits_after, stock_logits
 from tests.support.pulling import complaint_about, graph_bytes
 from tests.support.server import run_lastword
@@ -55,9 +54,10 @@ def test_a_token_outside_every_window_changes_nothing(tmp_path):
         (FAMILIES["gemma3"] | {"layer_types": ["full_attention", "sliding_attention"] * 2}, [None, 12] * 2),
     ],
 )
-def test_which_layers_slide(settings, windows):
-    model = read_architecture(Settings(LLAMA | settings | {"num_hidden_layers": 4}))
-    assert [model.window(layer) for layer in range(4)] == windows
+def test_which_layers_slide(tmp_path, settings, windows):
+    graph = ir.load(build(tmp_path, "model", settings | {"num_hidden_layers": 4}) / "model.onnx").graph
+    attentions = [node for node in graph if node.op_type == "GroupQueryAttention"]
+    assert [node.attributes.get_int("local_window_size") for node in attentions] == windows
 
 
 @pytest.mark.parametrize(

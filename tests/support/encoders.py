@@ -7,7 +7,7 @@ import tokenizers
 from safetensors.numpy import save_file
 from tokenizers import pre_tokenizers, processors
 
-from lastword.convert.encoder import build_encoder
+from lastword.convert.pull import build_encoder
 from lastword.convert.sources.hub import open_source
 from lastword.core.embedding import EmbeddingRequest
 from lastword.core.events import Embedded, StopReason

@@ -1,1 +1,1 @@
-"""Builds a model version, holding ordinary ONNX, from a safetensors checkpoint."""
+"""Builds a model version, holding ordinary ONNX, from a checkpoint or an export."""

@@ -14,6 +14,7 @@ DATA_FILE = f"{GRAPH_FILE}.data"
 MICROSOFT = "com.microsoft"
 _ALIGNMENT = 4096  # lets ONNX Runtime map a tensor in place of copying it
 
+Floats = NDArray[np.float32]
 Shape = Sequence[int | str]
 
 

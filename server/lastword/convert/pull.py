@@ -5,24 +5,32 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from lastword.convert.blocks import Blocks
-from lastword.convert.decoder_graph import write_decoder
-from lastword.convert.encoder import build_encoder, is_encoder
 from lastword.convert.exports import copy_graph, find_export
-from lastword.convert.families import FAMILIES, read_architecture
+from lastword.convert.families import AnyConfig, Family, find_family
 from lastword.convert.graph_writer import DATA_FILE, GraphWriter
+from lastword.convert.layers.builder import Builder
+from lastword.convert.layers.decoder import DecoderConfig
+from lastword.convert.layers.encoder import EncoderConfig, has_head, is_cross_encoder
 from lastword.convert.layers.rope import RopeChange
 from lastword.convert.optimum import export_with_optimum
 from lastword.convert.sources import Source, required_file
 from lastword.convert.sources.checkpoint import Checkpoint
 from lastword.convert.sources.hub import open_source
 from lastword.convert.staging import staged
-from lastword.convert.text_files import copy_decoder_files
+from lastword.convert.text_files import copy_decoder_files, copy_encoder_files
 from lastword.core.errors import ModelError
 from lastword.core.files import read_json
 from lastword.core.layout import check_model_name, versions_in
+from lastword.core.modules import MODULES_FILE
 from lastword.modelfiles.digests import record_digests
 from lastword.modelfiles.settings import Settings
+
+_EXPORTED_ENCODERS = (
+    *("albert", "camembert", "deberta", "deberta-v2", "distilbert", "electra"),
+    *("mobilebert", "modernbert", "mpnet", "nomic_bert", "roformer"),
+)
+_CHECKPOINTS = {"model.safetensors", "model.safetensors.index.json"}
+_READY_ENCODERS = {"fp32": "model.onnx", "fp16": "model_fp16.onnx", "int8": "model_quantized.onnx"}
 
 
 def pull(
@@ -65,20 +73,54 @@ def _fill(source: Source, folder: Path, precision: str | None, rope: RopeChange,
     if is_encoder(source):
         _refuse_rope_change(source, rope)
         build_encoder(source, folder, precision, title)
-        return
-    if graph := find_export(source):
+    elif graph := find_export(source):
         _refuse_rope_change(source, rope)
         _copy_decoder(source, graph, folder, precision)
-    elif (config := _read_config(source)).text("model_type") in FAMILIES:
-        _build_decoder(source, config, folder, precision or "int8", rope, title)
     else:
-        _refuse_rope_change(source, rope)
-        _export_decoder(source, config, folder, precision)
+        _build_decoder(source, folder, precision, rope, title)
 
 
-def _read_config(source: Source) -> Settings:
-    remedy = "give a model in transformers' format, or an ONNX export"
-    return Settings(read_json(required_file(source, "config.json", remedy)))
+def is_encoder(source: Source) -> bool:
+    """Fetches no weights."""
+    settings = Settings(read_json(path) if (path := source.file("config.json")) else {})
+    model_type = settings.raw("model_type")
+    return not has_head(settings, "ForCausalLM", "LMHeadModel") and (
+        find_family(model_type, EncoderConfig) is not None
+        or model_type in _EXPORTED_ENCODERS
+        or is_cross_encoder(settings)
+        or source.file(MODULES_FILE) is not None
+    )
+
+
+def build_encoder(source: Source, folder: Path, precision: str | None, title: str) -> None:
+    """From safetensors if we have its family, or else from a graph that is ready, or else by Optimum."""
+    precision = precision or "fp32"
+    if not (name := _READY_ENCODERS.get(precision)):
+        raise ModelError(f"an encoder cannot be {precision}: choose one of {', '.join(_READY_ENCODERS)}")
+    settings = _read_settings(source, "give a model in transformers' format")
+    if is_cross_encoder(settings):
+        _check_one_label(settings)
+    copy_encoder_files(source, folder)
+
+    family = find_family(settings.raw("model_type"), EncoderConfig)
+    if family and source.names() & _CHECKPOINTS:
+        _write_graph(family, family.read_config(settings), source, folder, precision, title)
+    elif ready := next(filter(source.file, (name, f"onnx/{name}")), None):
+        copy_graph(source, ready, folder)
+    elif precision != "fp32":
+        raise ModelError(
+            f"{source} has no ONNX file at {precision}, and we cannot build one: pull it as fp32"
+        )
+    else:
+        task = "text-classification" if is_cross_encoder(settings) else "feature-extraction"
+        export_with_optimum(source, folder, task)
+
+
+def _check_one_label(settings: Settings) -> None:
+    labels = settings.raw("id2label")
+    count = len(labels) if isinstance(labels, dict) else settings.count("num_labels", 2)
+    if count != 1:
+        raise ModelError(f"this is a classifier with {count} labels, and reranking needs a model with one")
 
 
 def _copy_decoder(source: Source, graph: str, folder: Path, precision: str | None) -> None:
@@ -88,17 +130,32 @@ def _copy_decoder(source: Source, graph: str, folder: Path, precision: str | Non
     copy_graph(source, graph, folder, is_decoder=True)
 
 
-def _build_decoder(
-    source: Source, config: Settings, folder: Path, precision: str, rope: RopeChange, title: str
+def _build_decoder(source: Source, folder: Path, precision: str | None, rope: RopeChange, title: str) -> None:
+    """From safetensors if we have its family, or else by Optimum."""
+    settings = _read_settings(source, "give a model in transformers' format, or an ONNX export")
+    if family := find_family(settings.text("model_type"), DecoderConfig):
+        config = family.read_config(settings).with_rope(rope)
+        copy_decoder_files(source, folder)
+        _record_positions(folder / "config.json", config.positions)
+        _write_graph(family, config, source, folder, precision or "int8", title)
+    else:
+        _refuse_rope_change(source, rope)
+        _export_decoder(source, settings, folder, precision)
+
+
+def _read_settings(source: Source, remedy: str) -> Settings:
+    return Settings(read_json(required_file(source, "config.json", remedy)))
+
+
+def _write_graph(
+    family: Family[AnyConfig], config: AnyConfig, source: Source, folder: Path, precision: str, title: str
 ) -> None:
-    model = read_architecture(config).with_rope(rope)
-    copy_decoder_files(source, folder)
-    _record_positions(folder / "config.json", model.positions)
     checkpoint = Checkpoint(source)
     with (folder / DATA_FILE).open("wb") as data_file:
         graph = GraphWriter(data_file)
-        with tqdm(range(model.layers), desc=title, unit="layer", disable=None) as layers:
-            write_decoder(Blocks(graph, checkpoint, model, precision), layers)
+        with tqdm(range(config.layers), desc=title, unit="layer", disable=None) as layers:
+            family.build(Builder(graph, checkpoint, precision, layers), config)
+    checkpoint.check_all_read()
     graph.save(folder)
 
 

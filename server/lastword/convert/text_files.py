@@ -18,32 +18,41 @@ from lastword.text.tokenizer import MISSING_TOKENIZER_REMEDY, Tokenizer
 
 
 def copy_decoder_files(source: Source, folder: Path) -> None:
-    copy_files(source, folder, ("config.json", "genai_config.json", "generation_config.json"))
+    _copy_files(source, folder, ("config.json", "genai_config.json", "generation_config.json"))
     check_causal(folder)
     read_generation_config(folder, context_length=0)
-    tokenizer = copy_tokenizer(source, folder)
+    tokenizer = _copy_tokenizer(source, folder)
     named = sorted(name for name in source.names() if PurePosixPath(name).parts[:-1] == (templates.FOLDER,))
-    copy_files(source, folder, (templates.DEFAULT_FILE, templates.PROCESSOR_FILE, *named))
+    _copy_files(source, folder, (templates.DEFAULT_FILE, templates.PROCESSOR_FILE, *named))
     read_chat_template(folder, tokenizer)
-    copy_sentence_transformers_files(source, folder)  # a decoder may embed too
+    _copy_modules(source, folder)  # a decoder may embed too
 
 
-def copy_tokenizer(source: Source, folder: Path) -> Tokenizer:
+def copy_encoder_files(source: Source, folder: Path) -> None:
+    _copy_tokenizer(source, folder)
+    _copy_files(source, folder, ["config.json"])
+    _copy_modules(source, folder)
+
+
+def _copy_tokenizer(source: Source, folder: Path) -> Tokenizer:
     required_file(source, "tokenizer.json", MISSING_TOKENIZER_REMEDY)
-    copy_files(source, folder, ("tokenizer.json", *tokenizer_config.FILES))
+    _copy_files(source, folder, ("tokenizer.json", *tokenizer_config.FILES))
     return Tokenizer(folder / "tokenizer.json")
 
 
-def copy_sentence_transformers_files(source: Source, folder: Path) -> None:
-    copy_files(
+def _copy_modules(source: Source, folder: Path) -> None:
+    """sentence-transformers' files."""
+    _copy_files(
         source, folder, (MODULES_FILE, "sentence_bert_config.json", "config_sentence_transformers.json")
     )
     for module in read_modules(path) if (path := source.file(MODULES_FILE)) else ():
         if module.folder != ".":
-            copy_files(source, folder, (f"{module.folder}/config.json", f"{module.folder}/model.safetensors"))
+            _copy_files(
+                source, folder, (f"{module.folder}/config.json", f"{module.folder}/model.safetensors")
+            )
 
 
-def copy_files(source: Source, folder: Path, names: Iterable[str]) -> None:
+def _copy_files(source: Source, folder: Path, names: Iterable[str]) -> None:
     """Those that the source has."""
     for name in names:
         if path := source.file(name):

@@ -1,14 +1,122 @@
-"""A decoder's attention layers, as GroupQueryAttention with the rotary embedding inside it."""
+"""Causal attention and its KV cache, as GroupQueryAttention with the rotary embedding inside it."""
+
+from dataclasses import dataclass
 
 import numpy as np
 import onnx_ir as ir
 
-from lastword.convert.blocks import Blocks, Floats
-from lastword.convert.graph_writer import MICROSOFT
+from lastword.convert.graph_writer import MICROSOFT, Floats
+from lastword.convert.layers.decoder import Decoder, Heads
+from lastword.convert.layers.linear import read_linear, write_linear
+from lastword.convert.layers.norms import RMSNorm
 from lastword.convert.layers.rope import Rope, Scaling
 
 
-class HeadPadding:
+@dataclass(frozen=True)
+class KVCache:
+    """A layer's state: `past_key_values.N.*` in, `present.N.*` out, each [batch, kv heads, tokens, size]."""
+
+    layer: int
+    window: int | None = None
+
+
+class Attention:
+    """Serves the layers that have these heads and this RoPE, whose tables it writes under the given name."""
+
+    def __init__(
+        self, model: Decoder, heads: Heads, rope: Rope, *, scale: float | None = None, tables: str = "cache"
+    ) -> None:
+        self._model, self._builder, self._graph = model, model.builder, model.builder.graph
+        self._heads = heads
+        self._head_counts = {"q": heads.queries, "k": heads.kv, "v": heads.kv}
+        self._scale = scale or heads.size**-0.5
+        self._padding = _HeadPadding(heads.size, rope.size)
+        self._tables = self._rotary_tables(tables, rope)
+
+    def qkv(self, name: str, x: ir.Value, *, bias: bool = False) -> list[ir.Value]:
+        """Q, K and V side by side in one value, from one matmul."""
+        parts = (self._read(f"{name}.{part}_proj", heads, bias) for part, heads in self._head_counts.items())
+        arrays = [np.concatenate(arrays) for arrays in zip(*parts, strict=True)]
+        return [write_linear(self._builder, f"{name}.qkv_proj", x, *arrays)]
+
+    def fused_qkv(self, name: str, x: ir.Value) -> list[ir.Value]:
+        """The same, from a checkpoint that has them in one tensor."""
+        return [self._project(f"{name}.qkv_proj", x, sum(self._head_counts.values()), bias=False)]
+
+    def normed_qkv(self, name: str, x: ir.Value, norm: RMSNorm, *, bias: bool = False) -> list[ir.Value]:
+        """Q, K and V apart, with each head of Q and K normed."""
+        counts = self._head_counts
+        q, k, v = (self._project(f"{name}.{part}_proj", x, counts[part], bias) for part in "qkv")
+        q = self._norm_heads(f"{name}.q_norm", q, counts["q"], norm)
+        return [q, self._norm_heads(f"{name}.k_norm", k, counts["k"], norm), v]
+
+    def attend(self, name: str, qkv: list[ir.Value], cache: KVCache) -> ir.Value:
+        graph = self._graph
+
+        def cache_shape(length: str) -> tuple[int | str, ...]:
+            return "batch_size", self._heads.kv, f"{length}_sequence_length", self._padding.stored_size
+
+        past = [
+            graph.input(f"past_key_values.{cache.layer}.{kind}", ir.DataType.FLOAT, cache_shape("past"))
+            for kind in ("key", "value")
+        ]
+        attended, keys, values = graph.node(
+            name,
+            f"{MICROSOFT}.GroupQueryAttention",
+            *(*qkv, None, None)[:3],  # K and V are left out where they come with Q
+            *(*past, *self._model.attention_lengths, *self._tables),
+            num_heads=self._heads.queries,
+            kv_num_heads=self._heads.kv,
+            scale=self._scale,
+            do_rotary=1,
+            local_window_size=cache.window,
+            output_count=3,
+        ).outputs
+        graph.output(keys, f"present.{cache.layer}.key", cache_shape("total"))
+        graph.output(values, f"present.{cache.layer}.value", cache_shape("total"))
+        return attended
+
+    def output(self, name: str, x: ir.Value, *, bias: bool = False) -> ir.Value:
+        name, inputs = f"{name}.o_proj", self._heads.queries * self._heads.size
+        weights, *rest = read_linear(self._builder, name, inputs, self._model.config.width, bias=bias)
+        return write_linear(self._builder, name, x, self._padding.heads(weights, axis=1), *rest)
+
+    def _project(self, name: str, x: ir.Value, heads: int, bias: bool) -> ir.Value:
+        return write_linear(self._builder, name, x, *self._read(name, heads, bias))
+
+    def _read(self, name: str, heads: int, bias: bool) -> list[Floats]:
+        arrays = read_linear(
+            self._builder, name, self._model.config.width, heads * self._heads.size, bias=bias
+        )
+        return [self._padding.heads(array, axis=0) for array in arrays]
+
+    def _norm_heads(self, name: str, x: ir.Value, heads: int, norm: RMSNorm) -> ir.Value:
+        graph, size = self._graph, self._padding.stored_size
+        # Padding lowers a head's mean square by this much, which the gain and epsilon make up for.
+        share = self._heads.size / size
+        gain = self._padding.heads(norm.read_gain(name, self._heads.size), axis=0) * np.float32(share**0.5)
+        split = graph.op(f"{name}/split", "Reshape", x, graph.constant(f"{name}.split", [0, -1, size]))
+        inputs = (split, graph.weight(f"{name}.weight", gain))
+        normed = graph.op(name, "SimplifiedLayerNormalization", *inputs, epsilon=norm.epsilon * share)
+        joined_shape = graph.constant(f"{name}.joined", [0, -1, heads * size])
+        return graph.op(f"{name}/joined", "Reshape", normed, joined_shape)
+
+    def _rotary_tables(self, name: str, rope: Rope) -> list[ir.Value]:
+        graph, positions, length = self._graph, self._model.config.positions, self._model.total_length
+
+        def write(name: str, positions: int, scaling: Scaling) -> list[ir.Value]:
+            cos, sin = self._padding.tables(*rope.tables(positions, scaling))
+            return [graph.weight(f"cos_{name}", cos), graph.weight(f"sin_{name}", sin)]
+
+        if rope.short is None:
+            return write(name, positions, rope.scaling)
+        limit, short_scaling = rope.short
+        is_long = graph.op(f"{name}/is_long", "Greater", length, graph.constant(f"{name}.limit", limit))
+        long = write(f"{name}_long", positions, rope.scaling)
+        return graph.either(f"rotary_{name}", is_long, long, write(f"{name}_short", limit, short_scaling))
+
+
+class _HeadPadding:
     """Adds zeros to each head, which changes no result.
 
     Stock attention takes heads, and rotated parts of them, only in multiples of 16, and real models have
@@ -31,111 +139,3 @@ class HeadPadding:
         """The zeros turn by no angle."""
         widths = ((0, 0), (0, self._half_padding))
         return np.pad(cos, widths, constant_values=1), np.pad(sin, widths)
-
-
-class Attention:
-    """Making one adds what all layers share to the graph: the sequences' lengths and the rotary tables."""
-
-    def __init__(self, blocks: Blocks, mask: ir.Value) -> None:
-        self._blocks = blocks
-        self._graph = graph = blocks.graph
-        self._model = model = blocks.model
-        self._padding = HeadPadding(model.head_size, model.rope.size)
-
-        one = graph.constant("one", 1)
-        counts = graph.op("mask/counts", "ReduceSum", mask, graph.constant("token_axis", [1]), keepdims=0)
-        last = graph.op("mask/last", "Sub", counts, one)
-        total = graph.op("mask/total", "Gather", graph.op("mask/shape", "Shape", mask), one)
-        self._lengths = (
-            graph.op("seqlens_k", "Cast", last, to=ir.DataType.INT32),
-            graph.op("total_length", "Cast", total, to=ir.DataType.INT32),
-        )
-        self._tables = self._window_tables = self._rotary_tables("cache", model.rope, total)
-        if model.window_rope:
-            self._window_tables = self._rotary_tables("cache_window", model.window_rope, total)
-
-    def write(self, name: str, layer: int, x: ir.Value) -> ir.Value:
-        blocks, graph, model = self._blocks, self._graph, self._model
-        window = model.window(layer)
-
-        def cache_shape(length: str) -> tuple[int | str, ...]:
-            return "batch_size", model.kv_heads, f"{length}_sequence_length", self._padding.stored_size
-
-        past = [
-            graph.input(f"past_key_values.{layer}.{kind}", ir.DataType.FLOAT, cache_shape("past"))
-            for kind in ("key", "value")
-        ]
-        mixed, keys, values = graph.node(
-            name,
-            f"{MICROSOFT}.GroupQueryAttention",
-            *(*self._project(name, x), *past, *self._lengths),
-            *(self._window_tables if window else self._tables),
-            num_heads=model.heads,
-            kv_num_heads=model.kv_heads,
-            scale=model.score_scale,
-            do_rotary=1,
-            local_window_size=window,
-            output_count=3,
-        ).outputs
-        graph.output(keys, f"present.{layer}.key", cache_shape("total"))
-        graph.output(values, f"present.{layer}.value", cache_shape("total"))
-
-        name = f"{name}.o_proj"
-        weights, *bias = blocks.read_linear(
-            name, model.width, model.heads * model.head_size, model.output_bias
-        )
-        return blocks.linear(name, mixed, self._padding.heads(weights, axis=1), *bias)
-
-    def _project(self, name: str, x: ir.Value) -> tuple[ir.Value, ir.Value | None, ir.Value | None]:
-        """Gives queries, keys and values. They come as one, in the first place, unless norms part them."""
-        blocks, model = self._blocks, self._model
-        heads = {"q": model.heads, "k": model.kv_heads, "v": model.kv_heads}
-
-        def read(part: str, heads: int) -> list[Floats]:
-            layer = f"{name}.{part}_proj"
-            arrays = blocks.read_linear(layer, heads * model.head_size, model.width, model.qkv_bias)
-            return [self._padding.heads(array, axis=0) for array in arrays]
-
-        if model.head_norms:
-            q, k, v = (blocks.linear(f"{name}.{part}_proj", x, *read(part, heads[part])) for part in heads)
-            normed_q = self._norm_heads(f"{name}.q_norm", q, model.heads)
-            return normed_q, self._norm_heads(f"{name}.k_norm", k, model.kv_heads), v
-        if model.fused_checkpoint:
-            qkv = read("qkv", sum(heads.values()))
-        else:
-            qkv = [np.concatenate(arrays) for arrays in zip(*map(read, heads, heads.values()), strict=True)]
-        return blocks.linear(f"{name}.qkv_proj", x, *qkv), None, None
-
-    def _norm_heads(self, name: str, x: ir.Value, heads: int) -> ir.Value:
-        graph, model, size = self._graph, self._model, self._padding.stored_size
-        # Padding lowers a head's mean square by this much, which the gain and epsilon make up for.
-        share = model.head_size / size
-        gain = self._padding.heads(self._blocks.read_gain(name, model.head_size), axis=0) * np.float32(
-            share**0.5
-        )
-        split = graph.op(f"{name}/split", "Reshape", x, graph.constant(f"{name}.split", [0, -1, size]))
-        normed = graph.op(
-            name,
-            "SimplifiedLayerNormalization",
-            *(split, graph.weight(f"{name}.weight", gain)),
-            epsilon=model.norm_epsilon * share,
-        )
-        joined_shape = graph.constant(f"{name}.joined", [0, -1, heads * size])
-        return graph.op(f"{name}/joined", "Reshape", normed, joined_shape)
-
-    def _rotary_tables(self, name: str, rope: Rope, total_length: ir.Value) -> list[ir.Value]:
-        graph, positions = self._graph, self._model.positions
-
-        def write(name: str, positions: int, scaling: Scaling) -> list[ir.Value]:
-            cos, sin = self._padding.tables(*rope.tables(positions, scaling))
-            return [graph.weight(f"cos_{name}", cos), graph.weight(f"sin_{name}", sin)]
-
-        if rope.short is None:
-            return write(name, positions, rope.scaling)
-        limit, short_scaling = rope.short
-        is_long = graph.op(f"{name}/is_long", "Greater", total_length, graph.constant(f"{name}.limit", limit))
-        long, short = (
-            write(f"{name}_long", positions, rope.scaling),
-            write(f"{name}_short", limit, short_scaling),
-        )
-        return graph.either(f"rotary_{name}", is_long, long, short)

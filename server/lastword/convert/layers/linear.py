@@ -1,4 +1,4 @@
-"""How a weight matrix is stored and applied at each precision."""
+"""Linear layers and embeddings: how a weight matrix is stored and applied at each precision."""
 
 from typing import Protocol
 
@@ -6,7 +6,8 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
-from lastword.convert.graph_writer import MICROSOFT, GraphWriter
+from lastword.convert.graph_writer import MICROSOFT, Floats, GraphWriter
+from lastword.convert.layers.builder import Builder
 from lastword.convert.quantize import Quantized, to_4_bits, to_8_bits
 from lastword.core.errors import ModelError
 
@@ -24,9 +25,34 @@ class Matrix(Protocol):
         """Takes [...] to [..., inputs]. Only for a matrix that was written as a table."""
 
 
-def write_matrix(
-    graph: GraphWriter, name: str, weights: NDArray[np.float32], precision: str, *, is_table: bool = False
-) -> Matrix:
+def linear(
+    builder: Builder, name: str, x: ir.Value, inputs: int, outputs: int, *, bias: bool = False
+) -> ir.Value:
+    return write_linear(builder, name, x, *read_linear(builder, name, inputs, outputs, bias=bias))
+
+
+def read_linear(
+    builder: Builder, name: str, inputs: int, outputs: int, *, bias: bool = False
+) -> list[Floats]:
+    """The weights [outputs, inputs] and any bias, for a layer that joins, splits or pads them."""
+    weights = builder.checkpoint.read(f"{name}.weight", outputs, inputs)
+    return [weights, builder.checkpoint.read(f"{name}.bias", outputs)] if bias else [weights]
+
+
+def write_linear(
+    builder: Builder, name: str, x: ir.Value, weights: Floats, bias: Floats | None = None
+) -> ir.Value:
+    graph = builder.graph
+    y = _write_matrix(graph, name, weights, builder.precision, is_table=False).multiply(name, x)
+    return y if bias is None else graph.op(f"{name}/biased", "Add", y, graph.weight(f"{name}.bias", bias))
+
+
+def read_matrix(builder: Builder, name: str, rows: int, columns: int, *, is_table: bool = False) -> Matrix:
+    weights = builder.checkpoint.read(f"{name}.weight", rows, columns)
+    return _write_matrix(builder.graph, name, weights, builder.precision, is_table)
+
+
+def _write_matrix(graph: GraphWriter, name: str, weights: Floats, precision: str, is_table: bool) -> Matrix:
     """Whatever the weights are stored as, the activations that go in and come out are float32."""
     inputs = weights.shape[1]
     match precision:
@@ -41,7 +67,7 @@ def write_matrix(
     raise ModelError(f"there is no precision {precision}: choose int8, int4, fp16 or fp32")
 
 
-def _to_halves(name: str, weights: NDArray[np.float32]) -> NDArray[np.float16]:
+def _to_halves(name: str, weights: Floats) -> NDArray[np.float16]:
     if max(weights.max(), -weights.min()) > np.finfo(np.float16).max:
         raise ModelError(f"{name} has weights too large for fp16: choose another precision")
     return weights.astype(np.float16)

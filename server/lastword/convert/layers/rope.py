@@ -8,12 +8,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
-from numpy.typing import NDArray
 
+from lastword.convert.graph_writer import Floats
 from lastword.core.errors import ModelError
 from lastword.modelfiles.settings import Settings
 
-Floats = NDArray[np.float32]
 Scaling = Callable[[Floats, float], Floats]
 """Takes the plain frequencies [rotary_size / 2], and the base that made them, to those that are used."""
 
@@ -75,6 +74,18 @@ def rope_section(config: Settings, layer_type: str | None = None) -> Settings:
         return section
     kept = {name: section.number(name) for name in ("rope_theta", "partial_rotary_factor") if name in section}
     return config.section("rope_scaling").with_defaults(**kept)
+
+
+def rotary_size(rope: Settings, config: Settings, head_size: int, may_be_partial: bool) -> int:
+    if head_size % 2:
+        raise config.error("head_dim", "must be even, for rotary embedding")
+    name = "partial_rotary_factor"
+    holder = rope if name in rope else config
+    share = holder.number(name, 1) if may_be_partial else holder.choice(name, (1,), default=1)
+    size = int(head_size * share)
+    if size % 2 or not 0 < size <= head_size:
+        raise holder.error(name, "must leave an even part of each head to rotate")
+    return size
 
 
 def read_rope(rope: Settings, config: Settings, size: int) -> Rope:

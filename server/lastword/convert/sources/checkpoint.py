@@ -1,5 +1,6 @@
 """Reads a safetensors checkpoint, sharded or not, one tensor at a time."""
 
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -22,14 +23,25 @@ class Checkpoint:
     def __init__(self, source: Source) -> None:
         # For each tensor: its file, and what that file calls it.
         self._places = {name: (shard, name) for shard in _shards(source) for name in _tensor_names(shard)}
-        self.unread = set(self._places)
+        self._unread = set(self._places)
 
     def __contains__(self, name: str) -> bool:
         return name in self._places
 
     def rename(self, new_name: Callable[[str], str]) -> None:
         self._places = {new_name(name): place for name, place in self._places.items()}
-        self.unread = set(map(new_name, self.unread))
+        self._unread = set(map(new_name, self._unread))
+
+    def skip(self, pattern: str) -> None:
+        """The tensors whose names hold this regular expression need not be read."""
+        self._unread = {name for name in self._unread if not re.search(pattern, name)}
+
+    def check_all_read(self) -> None:
+        """A leftover means that we left out a part of the model."""
+        if self._unread:
+            raise ModelError(
+                f"the checkpoint has {min(self._unread)}, for which its config.json has no place"
+            )
 
     def has_own_head(self) -> bool:
         """Whether lm_head differs from the embedding. Such a head is used even if config.json ties it."""
@@ -67,7 +79,7 @@ class Checkpoint:
             tensor: NDArray[np.float32] = shard.get_tensor(stored_name).astype(np.float32, copy=False)
         if not np.isfinite([tensor.min(), tensor.max()]).all():
             raise ModelError(f"{name} holds NaN or infinity: the checkpoint is damaged")
-        self.unread.discard(name)
+        self._unread.discard(name)
         return tensor
 
 

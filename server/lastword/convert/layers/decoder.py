@@ -1,0 +1,126 @@
+"""What all decoders share: the usual part of config.json, the graph's inputs, the embedding and the head.
+
+The graph has the form that ONNX Runtime's own tools use, so that they can run it too. Inputs: `input_ids`
+[batch, new] and `attention_mask` [batch, past + new]. Output: `logits` [batch, new, vocabulary]. A layer with
+state adds the inputs and outputs that carry it.
+"""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Self
+
+import onnx_ir as ir
+
+from lastword.convert.layers.builder import Builder
+from lastword.convert.layers.linear import Matrix, read_matrix
+from lastword.convert.layers.rope import Rope, RopeChange, read_rope, rope_section, rotary_size
+from lastword.core.errors import ModelError
+from lastword.modelfiles.model_config import check_buildable
+from lastword.modelfiles.settings import Settings
+
+_MOST_POSITIONS = 1 << 24  # above this, float32 cannot tell one position from the next
+# A model that was saved without its head, or with an image encoder, has its layers under another prefix.
+_BODY = re.compile(r"^(model\.|language_model\.)*(?=embed_tokens\.|layers\.|norm\.)")
+_TOKENS = ("batch_size", "sequence_length")
+
+Windows = tuple[int | None, ...]
+"""How many tokens each layer sees, the current one included. None means all."""
+
+
+@dataclass(frozen=True)
+class Heads:
+    queries: int
+    kv: int
+    size: int
+
+
+@dataclass(frozen=True)
+class DecoderConfig:
+    vocabulary: int
+    layers: int
+    width: int
+    mlp_width: int
+    heads: Heads
+    positions: int
+    norm_epsilon: float
+    tied_head: bool
+    rope: Rope
+
+    def __post_init__(self) -> None:
+        if self.positions > _MOST_POSITIONS:
+            raise ModelError(
+                f"{self.positions:,} positions are more than float32 can count: "
+                "lower max_position_embeddings in config.json, or the RoPE scale"
+            )
+
+    def with_rope(self, change: RopeChange) -> Self:
+        return replace(self, rope=self.rope.changed(change), positions=int(self.positions * change.scale))
+
+
+def read_decoder_config(
+    settings: Settings, rope: Settings | None = None, *, partial_rotary: bool = False
+) -> DecoderConfig:
+    """`rope` is the section that describes the rotary embedding, if not the usual one."""
+    rope = rope or rope_section(settings)
+    settings.require("rope_interleaved", False)
+    check_buildable(settings)
+
+    width, queries = settings.count("hidden_size"), settings.count("num_attention_heads")
+    kv = settings.count("num_key_value_heads", queries)
+    head_size = settings.count("head_dim", width // queries)
+    if queries % kv:
+        raise settings.error("num_key_value_heads", "must divide num_attention_heads")
+    rotation = read_rope(rope, settings, rotary_size(rope, settings, head_size, partial_rotary))
+    return DecoderConfig(
+        vocabulary=settings.count("vocab_size"),
+        layers=settings.count("num_hidden_layers"),
+        width=width,
+        mlp_width=settings.count("intermediate_size"),
+        heads=Heads(queries, kv, head_size),
+        positions=max(settings.count("max_position_embeddings"), rotation.reach),
+        norm_epsilon=settings.number("rms_norm_eps", 1e-6),
+        tied_head=settings.flag("tie_word_embeddings", False),
+        rope=rotation,
+    )
+
+
+def read_windows(settings: Settings, usually_slides: Callable[[int], bool]) -> Windows:
+    """`usually_slides` is asked about each layer where config.json has no `layer_types`."""
+    layers = settings.count("num_hidden_layers")
+    slides = [usually_slides(layer) for layer in range(layers)]
+    if "layer_types" in settings:
+        kinds = settings.choices("layer_types", ("full_attention", "sliding_attention"), length=layers)
+        slides = [kind == "sliding_attention" for kind in kinds]
+    return tuple(settings.count("sliding_window") if layer_slides else None for layer_slides in slides)
+
+
+class Decoder:
+    _embedding: Matrix
+
+    def __init__(self, builder: Builder, config: DecoderConfig) -> None:
+        self.builder, self.config, graph = builder, config, builder.graph
+        builder.checkpoint.rename(lambda name: _BODY.sub("model.", name).removeprefix("language_model."))
+        builder.checkpoint.skip(r"lm_head\.weight$|rotary_emb\.inv_freq$")  # these may repeat other values
+        self._ids = graph.input("input_ids", ir.DataType.INT64, _TOKENS)
+        mask = graph.input("attention_mask", ir.DataType.INT64, ("batch_size", "total_sequence_length"))
+
+        one = graph.constant("one", 1)
+        counts = graph.op("mask/counts", "ReduceSum", mask, graph.constant("token_axis", [1]), keepdims=0)
+        last = graph.op("mask/last", "Sub", counts, one)
+        self.total_length = graph.op("mask/total", "Gather", graph.op("mask/shape", "Shape", mask), one)
+        self.attention_lengths = (
+            graph.op("seqlens_k", "Cast", last, to=ir.DataType.INT32),
+            graph.op("total_length", "Cast", self.total_length, to=ir.DataType.INT32),
+        )
+
+    def embed(self, name: str) -> ir.Value:
+        config = self.config
+        self._embedding = read_matrix(self.builder, name, config.vocabulary, config.width, is_table=True)
+        return self._embedding.look_up(name, self._ids)
+
+    def output_logits(self, x: ir.Value) -> None:
+        builder, config, head = self.builder, self.config, self._embedding
+        if not config.tied_head or builder.checkpoint.has_own_head():
+            head = read_matrix(builder, "lm_head", config.vocabulary, config.width)
+        builder.graph.output(head.multiply("lm_head", x), "logits", (*_TOKENS, config.vocabulary))

@@ -1,0 +1,65 @@
+"""RMSNorm and LayerNorm, and the residual stream of a pre-norm model."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import onnx_ir as ir
+
+from lastword.convert.graph_writer import MICROSOFT, Floats
+from lastword.convert.layers.builder import Builder
+
+
+@dataclass(frozen=True)
+class RMSNorm:
+    builder: Builder
+    size: int
+    epsilon: float
+    gain_offset: float = 0.0
+
+    def __call__(self, name: str, x: ir.Value) -> ir.Value:
+        gain = self._gain(name)
+        return self.builder.graph.op(name, "SimplifiedLayerNormalization", x, gain, epsilon=self.epsilon)
+
+    def of_sum(self, name: str, x: ir.Value, y: ir.Value) -> tuple[ir.Value, ir.Value]:
+        """Gives x + y and its norm, from one node."""
+        normed, mean, deviation, total = self.builder.graph.node(
+            name,
+            f"{MICROSOFT}.SkipSimplifiedLayerNormalization",
+            *(x, y, self._gain(name)),
+            epsilon=self.epsilon,
+            output_count=4,
+        ).outputs
+        mean.name = deviation.name = ""
+        return total, normed
+
+    def read_gain(self, name: str, size: int) -> Floats:
+        return self.builder.checkpoint.read(f"{name}.weight", size) + np.float32(self.gain_offset)
+
+    def _gain(self, name: str) -> ir.Value:
+        return self.builder.graph.weight(f"{name}.weight", self.read_gain(name, self.size))
+
+
+class ResidualStream:
+    """An update waits for the next norm, whose node adds it."""
+
+    def __init__(self, start: ir.Value, norm: RMSNorm) -> None:
+        self._terms = [start]
+        self._norm = norm
+
+    def add(self, update: ir.Value) -> None:
+        self._terms.append(update)
+
+    def normed(self, name: str) -> ir.Value:
+        if len(self._terms) == 1:
+            return self._norm(name, *self._terms)
+        total, normed = self._norm.of_sum(name, *self._terms)
+        self._terms = [total]
+        return normed
+
+
+def layer_norm_of_sum(builder: Builder, name: str, *terms: ir.Value, size: int, epsilon: float) -> ir.Value:
+    roles = ("gamma", "beta") if f"{name}.gamma" in builder.checkpoint else ("weight", "bias")
+    scale, shift = (builder.copy_weight(f"{name}.{role}", size) for role in roles)
+    # On the CPU, SkipLayerNormalization is several times slower than its parts.
+    x = builder.graph.op(f"{name}/sum", "Sum", *terms)
+    return builder.graph.op(name, "LayerNormalization", x, scale, shift, epsilon=epsilon)
