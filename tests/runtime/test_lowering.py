@@ -9,7 +9,7 @@ import pytest
 from lastword.core.errors import ModelError
 from lastword.engine.decoder import Chunk
 from lastword.runtime.load import CacheBudget
-from lastword.runtime.lowering import lower
+from lastword.runtime.lowering import CannotLower, lower, lower_for_cuda
 from lastword.runtime.stored_graph import read_graph
 from tests.support.decoders import (
     TOKENS,
@@ -192,6 +192,18 @@ def test_anything_unlisted_runs_plain_and_is_named(tmp_path, kernels, edit, name
     np.testing.assert_allclose(
         logits_after(loaded.decoder, TOKENS, [50])[0], stock_logits(folder, TOKENS)[-1], atol=1e-5
     )
+
+
+def test_a_graph_for_cuda_is_not_called_reproducible(tmp_path):
+    assert not lower_for_cuda(read_graph(build(tmp_path) / "model.onnx")).reproducible
+
+
+def test_a_node_with_state_is_accepted_only_if_lowering_wrote_it(tmp_path, kernels):
+    model = read_graph(build(tmp_path) / "model.onnx")
+    sigmoid = first(model.graph, "Sigmoid")
+    sigmoid.domain, sigmoid.op_type = "com.microsoft", "PagedAttention"
+    with pytest.raises(CannotLower, match=r"\(PagedAttention\) is not known"):
+        lower(model, kernels)
 
 
 @pytest.mark.parametrize(

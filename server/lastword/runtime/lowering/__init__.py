@@ -1,8 +1,8 @@
 """Rewrites a stored decoder, at load, into one that runs many sequences at once.
 
 Activations go from [batch, tokens, width] to [tokens, width], with all sequences' tokens packed end to
-end. That is sound because every node but attention treats each token alone, and we accept only nodes that
-we know to be so. Anything else raises CannotLower, and the graph runs as it is stored.
+end. That is sound because the nodes that hold state are replaced by paged ones, and of the others we accept
+only those known to be token-wise. Anything else raises CannotLower, and the graph runs as it is stored.
 """
 
 from dataclasses import dataclass, replace
@@ -13,7 +13,7 @@ from onnx_ir.passes.common import LiftConstantsToInitializersPass, RemoveUnusedN
 
 from lastword.kernels import BLOCK_TOKENS, DOMAIN, Kernels, cache_slot_size
 from lastword.runtime.lowering import cuda
-from lastword.runtime.lowering.accepted import check_accepted
+from lastword.runtime.lowering.accepted import check_accepted, is_batch_invariant
 from lastword.runtime.lowering.edits import CannotLower
 from lastword.runtime.lowering.encoders import split_biased_activations, unpad_attention
 from lastword.runtime.lowering.fusions import fuse_into_linears
@@ -24,9 +24,6 @@ from lastword.runtime.lowering.weights import PackedMatrix
 from lastword.runtime.stored_graph import Signature, read_signature
 
 __all__ = ["CannotLower", "Lowered", "lower", "lower_encoder", "lower_for_cuda"]
-
-# Their stock kernels need not treat every row of a batch alike.
-_BATCH_DEPENDENT = ("MatMul", "MatMulNBits", "Sigmoid", "Gelu")
 
 
 @dataclass(frozen=True)
@@ -45,8 +42,7 @@ def lower(model: ir.Model, kernels: Kernels) -> Lowered:
     signature = with_our_caches(read_signature(model))
     _pack_tokens(model, signature, DOMAIN, BLOCK_TOKENS)
     matrices = _lower_linears(model, kernels)
-    reproducible = not any(node.op_type in _BATCH_DEPENDENT for node in model.graph)
-    return Lowered(model, signature, matrices, BLOCK_TOKENS, reproducible)
+    return Lowered(model, signature, matrices, BLOCK_TOKENS, is_batch_invariant(model.graph))
 
 
 def with_our_caches(signature: Signature) -> Signature:
@@ -75,7 +71,7 @@ def lower_for_cuda(model: ir.Model) -> Lowered:
     halves = (replace(cache, dtype=np.dtype(np.float16)) for cache in signature.caches)
     signature = replace(signature, caches=tuple(halves))
     _pack_tokens(model, signature, "com.microsoft", block_tokens)
-    return Lowered(model, signature, [], block_tokens, reproducible=False)
+    return Lowered(model, signature, [], block_tokens, is_batch_invariant(model.graph))
 
 
 def _lower_linears(model: ir.Model, kernels: Kernels) -> list[PackedMatrix]:

@@ -1,45 +1,77 @@
-"""The stock nodes that treat each token alone, and so stay correct when sequences are packed together."""
+"""The operators that stay correct when sequences are packed together, and what we know of each."""
 
 from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import onnx_ir as ir
 
+from lastword.kernels import DOMAIN
 from lastword.runtime.lowering.edits import CannotLower, check_attributes, constant_at, unsupported
 from lastword.runtime.stored_graph import read_array
 
-# For each operator: the attributes that may have any value, and those that must have a given one.
-_ACCEPTED: Mapping[str, tuple[tuple[str, ...], Mapping[str, Any]]] = {
-    "Add": ((), {}),
-    "Mul": ((), {}),
-    "Sigmoid": ((), {}),
-    "Gelu": (("approximate",), {}),
-    "Cast": (("to",), {"saturate": 1}),
-    "Slice": ((), {}),
-    "Split": (("axis", "num_outputs"), {}),
-    "MatMul": ((), {}),
-    "Gather": ((), {"axis": 0}),
-    "SimplifiedLayerNormalization": (("epsilon",), {"axis": -1, "stash_type": 1}),
-    "com.microsoft.SkipSimplifiedLayerNormalization": (("epsilon",), {}),
-    "com.microsoft.MatMulNBits": (("K", "N", "bits", "block_size", "accuracy_level"), {}),
-    "com.microsoft.GatherBlockQuantized": (("bits", "block_size"), {"gather_axis": 0, "quantize_axis": 1}),
+
+@dataclass(frozen=True)
+class _Operator:
+    batch_invariant: bool
+    """Its kernel gives a row the same bits in any batch."""
+    holds_state: bool = False
+    """It carries a sequence's past from token to token. Any other is token-wise: it treats each alone."""
+    free: tuple[str, ...] = ()
+    """The attributes that may have any value."""
+    fixed: Mapping[str, Any] = field(default_factory=dict)
+    """Those that must have this one."""
+
+
+_ACCEPTED = {
+    "Add": _Operator(batch_invariant=True),
+    "Mul": _Operator(batch_invariant=True),
+    "Sigmoid": _Operator(batch_invariant=False),
+    "Gelu": _Operator(batch_invariant=False, free=("approximate",)),
+    "Cast": _Operator(batch_invariant=True, free=("to",), fixed={"saturate": 1}),
+    "Slice": _Operator(batch_invariant=True),
+    "Split": _Operator(batch_invariant=True, free=("axis", "num_outputs")),
+    "MatMul": _Operator(batch_invariant=False),
+    "Gather": _Operator(batch_invariant=True, fixed={"axis": 0}),
+    "SimplifiedLayerNormalization": _Operator(
+        batch_invariant=True, free=("epsilon",), fixed={"axis": -1, "stash_type": 1}
+    ),
+    "com.microsoft.SkipSimplifiedLayerNormalization": _Operator(batch_invariant=True, free=("epsilon",)),
+    "com.microsoft.MatMulNBits": _Operator(
+        batch_invariant=False, free=("K", "N", "bits", "block_size", "accuracy_level")
+    ),
+    "com.microsoft.GatherBlockQuantized": _Operator(
+        batch_invariant=True, free=("bits", "block_size"), fixed={"gather_axis": 0, "quantize_axis": 1}
+    ),
+    "com.microsoft.PagedAttention": _Operator(batch_invariant=False, holds_state=True),
+    f"{DOMAIN}.PagedAttention": _Operator(batch_invariant=True, holds_state=True),
 }
 
 
 def check_accepted(graph: ir.Graph, rewritten: Collection[ir.Node]) -> None:
-    """`rewritten` are the nodes that lowering has already made fit for packed tokens."""
+    """`rewritten` are the nodes that lowering has made fit for packed tokens. Only they may hold state."""
     for node in graph:
         if node in rewritten or all(map(is_fixed, node.inputs)):
             continue
-        operator = f"{node.domain}.{node.op_type}".lstrip(".")
-        if operator not in _ACCEPTED:
+        operator = _operator_of(node)
+        if operator is None or operator.holds_state:
             raise unsupported(node, "is not known to treat each token alone")
-        check_attributes(node, *_ACCEPTED[operator])
+        check_attributes(node, operator.free, operator.fixed)
         if not _has_token_wise_operands(node):
             raise unsupported(node, "has operands that may mix tokens")
     for value in graph.inputs:
-        if value.name != "input_ids" and any(node.op_type != "PagedAttention" for node in value.consumers()):
+        if value.name != "input_ids" and not all(map(holds_state, value.consumers())):
             raise CannotLower(f"the input {value.name!r} is used outside attention")
+
+
+def holds_state(node: ir.Node) -> bool:
+    operator = _operator_of(node)
+    return operator is not None and operator.holds_state
+
+
+def is_batch_invariant(graph: ir.Graph) -> bool:
+    """For a lowered graph. Its nodes that are not listed act on weights alone, or lowering wrote them."""
+    return all(operator.batch_invariant for operator in map(_operator_of, graph) if operator)
 
 
 def is_fixed(value: ir.Value | None, depth: int = 2) -> bool:
@@ -48,6 +80,10 @@ def is_fixed(value: ir.Value | None, depth: int = 2) -> bool:
         return True
     node = value.producer()
     return depth > 0 and node is not None and all(is_fixed(item, depth - 1) for item in node.inputs)
+
+
+def _operator_of(node: ir.Node) -> _Operator | None:
+    return _ACCEPTED.get(f"{node.domain}.{node.op_type}".lstrip("."))
 
 
 def _has_token_wise_operands(node: ir.Node) -> bool:

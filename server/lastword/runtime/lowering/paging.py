@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import onnx_ir as ir
 
 from lastword.kernels import DOMAIN
-from lastword.runtime.lowering.accepted import is_fixed
+from lastword.runtime.lowering.accepted import holds_state, is_fixed
 from lastword.runtime.lowering.edits import (
     CannotLower,
     add_input,
@@ -42,13 +42,15 @@ def page_attention(graph: ir.Graph, domain: str) -> set[ir.Node]:
     metadata: list[ir.Value | None] = []
     if domain != DOMAIN:  # without it, every node would wait for the GPU to learn the lengths
         metadata = [None] * _LEFT_OUT + [add_input(graph, "attention_metadata", ir.DataType.INT32, [2])]
+    written = set()
     for node in nodes:
         _check_attention(node, ir.DataType.FLOAT if domain == DOMAIN else ir.DataType.FLOAT16)
         inputs = (*node.inputs[: _PAST_VALUE + 1], *batch, node.inputs[_COS], node.inputs[_SIN], *metadata)
         attributes = {name: node.attributes[name] for name in _CARRIED_OVER if name in node.attributes}
         paged = insert_before(node, "PagedAttention", inputs, attributes, domain=domain, output_count=3)
         replace(node, paged)
-    return set(nodes_of(graph, "PagedAttention"))
+        written.add(paged)
+    return written
 
 
 def declare_pools(graph: ir.Graph, caches: Iterable[CacheTensor], block_tokens: int) -> None:
@@ -73,10 +75,10 @@ def _check_attention(node: ir.Node, dtype: ir.DataType) -> None:
 
 
 def select_logit_rows(graph: ir.Graph) -> None:
-    """After the last attention no token affects another, so only the rows whose logits are wanted go on."""
+    """After the last node with state no token affects another, so only the wanted rows go on."""
     rows = add_input(graph, "logit_rows", ir.DataType.INT64, ["rows"])
     nodes = list(graph)
-    cut = max(index for index, node in enumerate(nodes) if node.op_type == "PagedAttention") + 1
+    cut = max(index for index, node in enumerate(nodes) if holds_state(node)) + 1
     tail = set(nodes[cut:])
     if any(value.name == "logits" and value.producer() not in tail for value in graph.outputs):
         raise CannotLower("the logits come before the last attention")
