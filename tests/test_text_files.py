@@ -67,3 +67,13 @@ def test_a_bad_file_is_refused_with_its_line(name, data, complaint):
 )
 def test_each_text_has_its_line_and_its_id(name, text, expected):
     assert [(item.labels, item.text) for item in read_items(name, text.encode(), "auto", "body")] == expected
+
+
+def test_prose_that_begins_with_a_columns_name_is_not_a_table():
+    lines = ["text, images and sound are inputs", "The cat sat, then it left", "A third line"]
+    assert [item.text for item in read_items("a.txt", "\n".join(lines).encode(), "auto", "text")] == lines
+
+
+def test_an_inch_mark_does_not_swallow_the_rows_below_it():
+    with pytest.raises(click.ClickException, match=r"a\.tsv:2: a cell that begins with"):
+        read_items("a.tsv", b'id\ttext\n1\t"5 inch nails\n2\tbolts\n3\tscrews 6"\n', "auto", "text")

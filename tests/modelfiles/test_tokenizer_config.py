@@ -62,6 +62,11 @@ def test_a_marker_that_tokenizer_json_lacks_is_one_control_token(tmp_path, confi
     assert NEW not in ids(tokenizer, tokenizer.as_plain_text("the<|end|>"))
 
 
+def test_a_padding_character_and_a_stray_name_stay_text(tmp_path):
+    tokenizer = tokenizer_with(tmp_path, sentencepiece(), {"pad_token": ".", "fill_token": "<fill>"})
+    assert (tokenizer.edits, tokenizer.as_plain_text("<fill>.")) == ({}, "<fill>.")
+
+
 @pytest.mark.parametrize(
     ("config", "expected"),
     [

@@ -21,6 +21,8 @@ HEADINGS = (
     *("Production", "ProductionAPIKeys", "LASTWORD_API_KEYS", "billing-service-prod", "k8s-keys", "team1"),
     *("Keys 2024", "keys2024", "Updated 2024-05-01", "Version 1.0", "Contact ops-team@example.com"),
     *("name,key", "null", "changeme", "YOUR_API_KEY_HERE", "<key>", "${API_KEY}", "$API_KEY", "API_KEY="),
+    *("Name SHA256", "Auth0Keys", "Host node123", "Rotated 29Dec2026", "sk-XXXXXXXXXXXXXXXXXXXX"),
+    *("do-not-commit-this-file-to-git", "your-api-key-goes-right-here"),
 )
 OTHER_FORMATS = (
     *('"KEY"', "'KEY'", "“KEY”", 'bob "KEY"', '"KEY",', '["KEY"]', '{"bob":"KEY"}', '"bob": "KEY"', "- KEY"),
@@ -28,7 +30,10 @@ OTHER_FORMATS = (
     *("k1,k2", "KEY,KEY", "-- KEY", "--KEY", "% KEY", "%KEY", "* KEY", "!KEY", "' KEY", "<!-- KEY -->"),
     *("KEY # bob", "KEY //bob", "bob KEY ; revoked", "//KEY", "bob KEY\u200b"),
 )
-SWAPPED = ("SECRET123 carol", "KEY carol", "KEY user001", "KEY KEY", "KEY billing-for-the-whole-team")
+SWAPPED = (
+    *("SECRET123 carol", "KEY carol", "KEY user001", "KEY KEY", "KEY billing-for-the-whole-team"),
+    *("SECRET123 customer123", "SECRET123 customer12345", "correct-horse-battery-staple user123"),
+)
 COMMENTS = ("# KEY", "#bob KEY", ";bob KEY", "; KEY", "// KEY", "//bob KEY", "REM KEY", "# a\u2028KEY")
 
 

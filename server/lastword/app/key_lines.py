@@ -15,9 +15,14 @@ _NAME = re.compile(r"\w[^,;=\"'`]*")
 # Without the marks of JSON, YAML, CSV, .env and unfilled templates. Base64 may end with `=`.
 _KEY = re.compile(r"(?!--)[\w+/-][\w+/.~!@#$%^&*?-]*=*", re.ASCII)
 _WORD_OR_NUMBER = re.compile(r"[A-Z]{0,15}[a-z]{0,15}(?:[A-Z]{1,4}[a-z]{3,15})*(?:20)?\d{0,2}|\d{1,8}")
+_LABEL = re.compile(
+    r"\d{0,2}(?:[A-Z]+|[A-Z]?[a-z]+)\d*(?:[A-Z][a-z]{2,}\d*)*"
+)  # node123, Auth0Keys, 1May2026
 _PASSPHRASE = re.compile(r"(?=.{24})[a-z0-9]+(?:[-_.][a-z0-9]+){3,}")
+_SENTENCE = re.compile(r"(?<![a-z])(?:the|this|your|not|to|of|here|keys)(?![a-z])")
 
 _RANDOM_IN_A_KEY = 6  # characters; `k8s-team` has 3
+_LONGER_THAN_A_LABEL = 12
 _TOO_RANDOM_FOR_A_NAME = 16
 
 
@@ -54,11 +59,22 @@ def _read(line: str, *, must_be_random: bool, is_admin: bool) -> Key:
     if not _KEY.fullmatch(secret) or (name and not (_NAME.fullmatch(name) and name.isprintable())):
         raise ValueError("must be KEY or NAME KEY, in ASCII with no quotes, brackets or separators")
     # A name is logged, so it must not be able to pass for the secret.
-    if _is_random(name) and _randomness(name) >= min(_randomness(secret), _TOO_RANDOM_FOR_A_NAME):
+    name_is_as_random = _randomness(name) >= min(_randomness(secret), _TOO_RANDOM_FOR_A_NAME)
+    if _is_random(name) and (name_is_as_random or _is_label(secret)):
         raise ValueError("has a key where the name belongs: write NAME KEY, with one key on a line")
-    if must_be_random and not (_is_random(secret) or _PASSPHRASE.fullmatch(secret)):
+    if must_be_random and not _is_key(secret):
         raise ValueError("reads as a heading or a name: a key is random, as from `openssl rand -hex 16`")
     return Key(name, digest_of(secret), is_admin)
+
+
+def _is_key(word: str) -> bool:
+    if _PASSPHRASE.fullmatch(word) and not _SENTENCE.search(word):
+        return True
+    return _is_random(word) and (len(word) >= _LONGER_THAN_A_LABEL or not _is_label(word))
+
+
+def _is_label(word: str) -> bool:
+    return all(part.isdigit() or _LABEL.fullmatch(part) for part in _parts(word))
 
 
 def _is_random(word: str) -> bool:
@@ -66,6 +82,11 @@ def _is_random(word: str) -> bool:
 
 
 def _randomness(word: str) -> int:
-    """How many of its characters are not in plain words and numbers."""
-    parts = re.findall(r"[A-Za-z0-9]+", word)
-    return sum(len(part) for part in parts if not _WORD_OR_NUMBER.fullmatch(part))
+    """How many of its characters are not in plain words, numbers or a placeholder's row of Xs."""
+    return sum(
+        len(part) for part in _parts(word) if not _WORD_OR_NUMBER.fullmatch(part) and len(set(part)) > 1
+    )
+
+
+def _parts(word: str) -> list[str]:
+    return re.findall(r"[A-Za-z0-9]+", word)

@@ -28,6 +28,7 @@ _DELIMITERS = ",;\t|"
 _COMMENT = re.compile(r"^[ \t]*(?:#|//).*", re.MULTILINE)
 _JSON_START = re.compile(r"""\s*(?:\[\s*)?\{\s*["']|\s*\[\s*["']""")
 _NOT_SPACE = re.compile(r"\S")
+_WORDS_IN_A_NAME = 3
 _HEADER_LINES, _HEADER_CHARACTERS = 20, 100_000
 
 
@@ -74,12 +75,13 @@ def _format_of(text: str, field: str) -> str:
     text = _COMMENT.sub("", text)
     if _JSON_START.match(text):
         return "json"
-    # Prose has commas too, so a header must name a column that we know, and have a row under it.
+    # Prose has commas too, so a header must name a column that we know, hold no sentence, and have a row.
     first, second, *_ = *text.lstrip().split("\n", 2), ""
     for delimiter in _DELIMITERS:
         names = _names(first, delimiter)
         has_row = len(_names(second, delimiter)) == len(names) or second.count('"') % 2
-        if len(names) > 1 and has_row and not {field.lower(), *_ID_KEYS}.isdisjoint(names):
+        are_short = all(len(name.split()) <= _WORDS_IN_A_NAME for name in names)
+        if len(names) > 1 and has_row and are_short and not {field.lower(), *_ID_KEYS}.isdisjoint(names):
             return "csv"
     return "lines"
 
@@ -128,6 +130,11 @@ def _rows(name: str, text: str, field: str, file_format: str) -> Iterator[_Recor
             raise click.ClickException(
                 f"{name}:{number}: this row has {len(row)} cells, and the header {len(header)}: "
                 f"put double quotes around a text that holds {delimiter!r}"
+            )
+        if delimiter == "\t" and any("\t" in cell.partition("\n")[2] for cell in row):
+            raise click.ClickException(
+                f'{name}:{number}: a cell that begins with " takes in the rows below it: '
+                'put double quotes around it, and "" for each inside it'
             )
         # Files that were joined each bring the header.
         if any(cell.strip() for cell in row) and (len(row) == 1 or lines[number - 1] != lines[header_at]):

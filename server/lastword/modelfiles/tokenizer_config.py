@@ -46,7 +46,8 @@ class TokenizerConfig:
     """By names such as `eos_token`, which chat templates use."""
     named_elsewhere: frozenset[str]
     """The names that are not standard, or whose token is not the one that the files give them."""
-    unnamed: tuple[AddedToken, ...]
+    controls: tuple[AddedToken, ...]
+    """Those that must be tokens. Any other key that ends in `_token` only names a text for templates."""
     add_bos: bool | None
     add_eos: bool | None
     replaces_ends: bool
@@ -76,8 +77,9 @@ def read_tokenizer_config(folder: Path) -> TokenizerConfig:
         if is_modern
         else _named_tokens(defaults, config, token_map)
     )
-    unnamed = tuple(_listed_tokens(config) if is_modern else _listed_tokens(config, token_map))
-    specials = {token.content for token in (*named.values(), *unnamed)}
+    listed = _listed_tokens(config) if is_modern else _listed_tokens(config, token_map)
+    controls = (*(named[name] for name in STANDARD_NAMES if name in named), *listed)
+    specials = {token.content for token in controls}
     return TokenizerConfig(
         added=_added_tokens(config) if is_modern else _legacy_added_tokens(legacy_added, specials),
         added_are_legacy=not is_modern,
@@ -87,7 +89,7 @@ def read_tokenizer_config(folder: Path) -> TokenizerConfig:
             for name, token in named.items()
             if name not in STANDARD_NAMES or name not in usual or usual[name].content != token.content
         ),
-        unnamed=unnamed,
+        controls=controls,
         add_bos=config.optional_flag("add_bos_token"),
         add_eos=config.optional_flag("add_eos_token"),
         replaces_ends=kind in _CLASSES_THAT_SET_ENDS,
@@ -120,8 +122,9 @@ def _named_tokens(*files: Settings) -> dict[str, AddedToken]:
 def _listed_tokens(*files: Settings) -> Iterator[AddedToken]:
     for file in files:
         for name in _LISTS_OF_TOKENS:
-            if isinstance(file.raw(name), list):
-                yield from (_special_token(file, name, token) for token in file.items(name) if token)
+            group = file.raw(name)
+            tokens = group.values() if isinstance(group, dict) else file.items(name)
+            yield from (_special_token(file, name, token) for token in tokens if token)
 
 
 def _is_token(value: Any) -> bool:

@@ -126,7 +126,8 @@ def _add_tokens(library: tokenizers.Tokenizer, config: TokenizerConfig) -> Itera
     As in transformers, a token that is not in the vocabulary gets the next id, whichever it is listed under.
     """
     present = {token.content: token for token in library.get_added_tokens_decoder().values()}
-    specials = (*config.named.values(), *config.unnamed)
+    # Some files pad with an ordinary character, such as "!", which must stay one in a message.
+    specials = [token for token in config.controls if len(token.content) > 1]
     special_texts = {token.content for token in specials}
 
     def add(token: AddedToken) -> list[object]:
@@ -141,7 +142,7 @@ def _add_tokens(library: tokenizers.Tokenizer, config: TokenizerConfig) -> Itera
             config.added_are_legacy or AddedToken(**old.__getstate__()) in (listed, token)
         ):
             yield add(token)
-    yield from (add(token) for token in specials if token.content and token.content not in present)
+    yield from (add(token) for token in specials if token.content not in present)
 
 
 def _set_ends(library: tokenizers.Tokenizer, config: TokenizerConfig) -> list[list[int]]:
