@@ -46,6 +46,10 @@ def test_an_id_may_be_suppressed_as_the_first_alone(answer):
     assert answer([A, A, EOS], suppressed_first_ids=frozenset([A])) == ("Helloa", StopReason.EOS)
 
 
+def test_the_models_stop_strings_do_not_cut_a_match(answer):
+    assert answer([A, B], {"regex": "ab"}, default_stop=("b",)) == ("ab", StopReason.CONSTRAINT_COMPLETE)
+
+
 def test_a_grammar_goes_round_a_suppressed_id_or_fails(answer):
     suppressed = frozenset([A, EOS, HELLO])
     complete = StopReason.CONSTRAINT_COMPLETE

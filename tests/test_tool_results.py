@@ -74,6 +74,15 @@ def test_ids_count_only_within_their_round(shown):
     assert shown(*results("9::old"), *first, *second) == "old a b A B c d C wait D"
 
 
+def test_results_that_come_turns_later_still_find_their_calls(shown):
+    made = calls("1:f:nails", "2:f:bolts")
+    waiting = [{"role": "user", "content": "Any news?"}, {"role": "assistant", "content": "Not yet."}]
+    assert shown(made, *waiting, *results("2::7", "1::300")) == "nails bolts 300 7"
+    assert shown(made, *waiting, *results("2::7")) == "bolts nails 7"
+    later = [calls("3:f:screws"), *results("1::300")]
+    assert shown(made, *results("2::7"), *later) == "bolts nails 7 screws 300"
+
+
 @pytest.mark.parametrize(
     ("stray", "field"), [("3::7", "tool_call_id"), ("1::7", "tool_call_id"), (":h:7", "name")]
 )

@@ -322,6 +322,12 @@ def test_the_drawn_token_is_among_the_alternatives(gateway, count, tokens):
     assert list(top) == tokens
 
 
+def test_a_hidden_token_is_among_the_alternatives_once(gateway):
+    body = {"model": "model", "prompt": script(IM_START), "max_tokens": 1, "logprobs": 1}
+    [top] = gateway.ok(TEXT, body)["choices"][0]["logprobs"]["top_logprobs"]
+    assert list(top) == [""]
+
+
 def test_post_sampling_probs_are_refused_where_any_are_asked_for(gateway):
     for route in LLAMA:
         body = plain_body(route) | {"post_sampling_probs": True}

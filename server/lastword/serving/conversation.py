@@ -1,5 +1,6 @@
 """A request's messages, checked once and then rendered whole or in part."""
 
+import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -66,7 +67,8 @@ class Conversation:
             entry["name"] = message.name
         if calls := message.tool_calls:
             # A call with no result goes last, or it would be read as having the next one's.
-            places = sorted(range(len(calls)), key=lambda place: (index, place) not in self._pairing.answered)
+            answered_at = self._pairing.answered_at
+            places = sorted(range(len(calls)), key=lambda place: answered_at.get((index, place), math.inf))
             entry["tool_calls"] = [
                 _call(f"messages[{index}].tool_calls[{place}]", calls[place]) for place in places
             ]

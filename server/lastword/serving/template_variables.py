@@ -7,7 +7,7 @@ from google.protobuf import struct_pb2
 from lastword.core.errors import invalid, quoted
 from lastword.serving.checks import check_range, check_text_size
 from lastword.serving.json_fields import read_object
-from lastword.serving.model import Model
+from lastword.serving.model import Generator, Model
 from lastword.v1 import inference_pb2 as pb
 
 Asked = pb.GenerateRequest | pb.TokenizeRequest
@@ -37,6 +37,9 @@ def read_variables(asked: Asked, model: Model) -> dict[str, Any]:
     for name in ("messages", "tools") if asked.tools else ("messages",):
         if name in given:
             raise invalid(field, f"cannot set {name}: use the {name} field")
+    template = model.chat_template if isinstance(model, Generator) else None
+    if given.get("documents") and template and "documents" not in template.variables:
+        raise invalid("documents", "would be left out by this model's chat template: put them in a message")
     return {**_effort(asked.reasoning_effort), **given}
 
 

@@ -22,11 +22,13 @@ class Pairing:
     """For each position, the index of the message to show there. Only results change places."""
     calls: dict[int, pb.ToolCall] = field(default_factory=dict)
     """The call that each result answers, by the result's index."""
-    answered: set[_Place] = field(default_factory=set)
+    answered_at: dict[_Place, int] = field(default_factory=dict)
+    """The position of each call's result, if it has one."""
 
 
 def pair_results(messages: Sequence[pb.Message]) -> Pairing:
     pairing = Pairing(list(range(len(messages))))
+    overdue: dict[str, _Place] = {}  # calls of earlier rounds that still wait, by id
     for indices in _rounds(messages):
         calls = {
             (index, number): call
@@ -35,13 +37,20 @@ def pair_results(messages: Sequence[pb.Message]) -> Pairing:
         }
         results = {index: messages[index] for index in indices if messages[index].role == "tool"}
         places = _match(calls, results)
+        unanswered = calls.keys() - set(places.values())
+        for index, result in results.items():
+            if index not in places and result.tool_call_id in overdue:
+                places[index] = overdue.pop(result.tool_call_id)
         strays = [index for index in results if index not in places]
-        if strays and len(places) < len(calls):
+        if strays and unanswered:
             _refuse(strays[0], results[strays[0]])
+        overdue |= {calls[place].id: place for place in sorted(unanswered) if calls[place].id}
+
         for position, index in zip(results, [*sorted(places, key=places.__getitem__), *strays], strict=True):
             pairing.order[position] = index
-        pairing.calls |= {index: calls[place] for index, place in places.items()}
-        pairing.answered.update(places.values())
+            if place := places.get(index):
+                pairing.calls[index] = messages[place[0]].tool_calls[place[1]]
+                pairing.answered_at[place] = position
     return pairing
 
 

@@ -52,7 +52,7 @@ def validate(asked: pb.GenerateRequest, model: Generator, key_digest: bytes) -> 
     # These two come last, as they cost the most.
     prompt = read_prompt(asked, tools, max_tokens, model)
     guide, markup = constrain(asked, tools, prompt.token_ids, model)
-    stops = tuple(asked.stop) or model.default_stop
+    stops = tuple(asked.stop) or (() if guide else model.default_stop)  # which would cut a match or a call
     return Request(
         max_tokens=max_tokens,
         min_tokens=asked.min_tokens or min(model.default_min_tokens, max_tokens),

@@ -93,5 +93,6 @@ def _alternatives(record: pb.TokenLogprob) -> dict[str, float]:
     """With the drawn token. Parts of characters are all spelt alike, so it or else the likeliest stands."""
     alternatives: dict[str, float] = {}
     for other in record.top:
-        alternatives.setdefault(spelling(other), other.logprob)
+        if other.token_id != record.token_id:  # which has no text if it is hidden
+            alternatives.setdefault(spelling(other), other.logprob)
     return alternatives | {spelling(record): record.logprob}
