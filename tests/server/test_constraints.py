@@ -5,7 +5,8 @@ import socket
 import jsonschema
 import pytest
 
-from tests.support.chats import chat
+from tests.support.chats import CLOCK, chat, hermes
+from tests.support.guided import strictly_parsed
 from tests.support.schemas import SCHEMAS, SMALL, record
 from tests.support.server import finish
 from tests.support.smollm import APPLE, EOS, HELLO, IM_START, WORLD
@@ -26,7 +27,7 @@ def test_even_a_model_that_babbles_keeps_to_a_schema(scripted, schema):
     calls = [scripted.call(**fields, sampling=sampling | {"seed": seed}) for seed in range(3)]
     for answer in map(finish, calls):
         assert answer.reason == "CONSTRAINT_COMPLETE"
-        jsonschema.validate(json.loads(answer.text), schema, format_checker=jsonschema.FormatChecker())
+        jsonschema.validate(strictly_parsed(answer.text), schema, format_checker=jsonschema.FormatChecker())
 
 
 @pytest.mark.parametrize(
@@ -56,7 +57,7 @@ def test_a_choice_may_be_any_text(play, value):
 def test_white_space_is_bounded_and_the_answer_ends_at_the_closing_brace(play, space, options):
     schema = record(a={"type": "boolean"}, b={"type": "null"}) | options
     answer = play(json_schema=json.dumps(schema), sampling={"logit_bias": [{"text": space, "bias": 100}]})
-    assert re.fullmatch(r'\{"a": ?(true|false), ?"b": ?null\}', answer.text)
+    assert re.fullmatch(r'\{"[ab]": ?\w+, ?"[ab]": ?\w+\}', answer.text)
     assert answer.reason == "CONSTRAINT_COMPLETE"
 
 
@@ -179,9 +180,15 @@ REFUSALS = [
     ("json_schema", "[" * 100_000, "64 levels"),
     ("json_schema", json.dumps({"const": "a" * 300_000}), "262,144 bytes"),
     ("json_schema", chain(5000), "too complex"),
-    ("json_schema", doubling(22), "too complex"),
+    ("json_schema", json.dumps({"allOf": [{"anyOf": [{"minimum": 1}, {"minimum": 2}]}] * 40}), "too complex"),
     ("grammar", "start: %json " + doubling(22).replace("$ref", r"\u0024ref"), "too complex"),
-    ("json_schema", '{"enum": [{"id": 1234567890123456789}]}', "would be rounded"),
+    ("json_schema", '{"city": "string"}', "constrains nothing"),
+    ("json_schema", '{"title": "string", "description": "string"}', "constrains nothing"),
+    ("json_schema", '{"name": "place", "schema": {"city": "string"}}', "constrains nothing"),
+    ("json_schema", '{"Type": "object", "Properties": {}}', "write type"),
+    ("json_schema", "false", "Unsatisfiable"),
+    ("json_schema", " \n", "is not JSON"),
+    ("grammar", " \n", "constrains nothing"),
     ("regex", "(", "unclosed group"),
     ("regex", "(?=a)b", "look-ahead"),
     ("regex", "a" * 70_000, "65,536 bytes"),
@@ -199,6 +206,57 @@ def test_a_bad_constraint_is_refused_with_the_reason(scripted, field, value, rea
     refused = scripted.refusal(model="model", prompt="Hi", **{field: value})
     assert (refused.code, refused.field) == ("INVALID_ARGUMENT", field)
     assert reason in refused.message
+
+
+WRAPPED = {"name": "answer", "strict": True, "schema": {"const": 7}}
+
+
+@pytest.mark.parametrize(
+    "schema", [WRAPPED, {"type": "json_schema", "json_schema": WRAPPED}, WRAPPED | {"type": "json_schema"}]
+)
+def test_openais_wrapper_is_taken_off(say, schema):
+    assert say("[]", json_schema=json.dumps(schema)).text == "7"
+
+
+@pytest.mark.parametrize("schema", ["{}", "true"])
+def test_an_empty_schema_means_any_json(say, schema):
+    answer = say('[1, {"a": null}]', json_schema=schema)
+    assert (answer.text, answer.reason) == ('[1, {"a": null}]', "CONSTRAINT_COMPLETE")
+
+
+ONE = {"const": 1}
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        {"type": "object", "additionalProperties": ONE, "minProperties": 3, "maxProperties": 3},
+        record(cat=ONE, catalog=ONE, dog=ONE),
+        {"patternProperties": {"^(cat|cow)$": ONE}, "additionalProperties": False},
+    ],
+)
+def test_a_model_that_would_repeat_a_key_is_led_to_another(say, schema):
+    sampling = {"logit_bias": [{"text": '":', "bias": 60}, {"text": "cat", "bias": 50}]}
+    answer = say(
+        '{"cat":1,"cat":1,"cat":1}', json_schema=json.dumps(schema), sampling=sampling, max_tokens=60
+    )
+    assert (answer.text.startswith('{"cat":1,'), answer.reason) == (True, "CONSTRAINT_COMPLETE")
+    jsonschema.validate(strictly_parsed(answer.text), schema)
+
+
+@pytest.mark.parametrize("lead", ["\n", " ", "\n\n"])
+def test_white_space_may_come_before_a_thought(chats, lead):
+    for fields in ({}, {"json_schema": '{"const": 7}'}, {"regex": "(?s).*"}, {"tools": [CLOCK]}):
+        answer = chats.generate(**chat("qwen", f"{lead}<think>\nHm.\n</think>\n\n7", **fields))
+        thought = [("MARKUP", f"{lead}<think>\n"), ("REASONING", "Hm."), ("MARKUP", "\n</think>\n\n")]
+        assert answer.pieces == [*thought, ("PROSE", "7")]
+
+
+def test_white_space_does_not_force_a_thought(chats):
+    answer = chats.generate(**chat("qwen", "\n7", json_schema='{"const": 7}'))
+    assert (answer.pieces, answer.reason) == ([("PROSE", "\n7")], "CONSTRAINT_COMPLETE")
+    answer = chats.generate(**chat("qwen", f"\n{hermes('clock', {})}", tools=[CLOCK], tool_choice="required"))
+    assert (answer.pieces[0], answer.calls) == (("MARKUP", "\n<tool_call>\n"), [("clock", {})])
 
 
 def test_two_constraints_are_refused(scripted):

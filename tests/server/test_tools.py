@@ -73,9 +73,8 @@ def test_even_a_model_that_babbles_keeps_to_each_tools_own_schema(chats, model):
     schemas = [schema for schema in SCHEMAS if schema.get("type", "object") == "object"]
     schemas = {f"tool{index}": schema for index, schema in enumerate(schemas) if "object" in str(schema)}
     tools = [{"name": name, "parameters": json.dumps(schema)} for name, schema in schemas.items()]
-    biases = [{"text": '"', "bias": 900}, {"text": "<think>", "bias": -1e4}]
-    fields = {"model": model, "messages": [HI], "tools": tools, "max_tokens": 300}
-    sampling = {"temperature": 100.0, "logit_bias": biases, "seed": 0}
+    sampling = {"temperature": 100.0, "logit_bias": [{"text": '"', "bias": 900}], "seed": 0}
+    fields = chat(model, "", already="</think>", tools=tools, max_tokens=300)
     for answer in map(
         finish, [chats.call(**fields, tool_choice=name, sampling=sampling) for name in schemas]
     ):
@@ -216,6 +215,32 @@ def test_tokenize_refuses_tools_without_messages(chats):
     assert refusal_of(lambda: chats.prompt_ids(model="qwen", text="Hi", tools=TOOLS)).field == "tools"
 
 
-def test_a_tool_whose_constant_would_be_rounded_is_named(chats):
-    tool = {"name": "pin", "parameters": json.dumps({"properties": {"id": {"const": 2**53 + 1}}})}
-    assert chats.refusal(**chat("qwen", "", tools=[CLOCK, tool])).field == "tools[1].parameters"
+@pytest.mark.parametrize("parameters", [{"city": "A city"}, {"type": "object", "Properties": {}}])
+def test_a_tool_whose_parameters_constrain_nothing_is_named(chats, parameters):
+    refused = chats.refusal(
+        **chat("qwen", "", tools=[CLOCK, {"name": "pin", "parameters": json.dumps(parameters)}])
+    )
+    assert (refused.field, "constrains nothing" in refused.message) == ("tools[1].parameters", True)
+
+
+NOTE = {"properties": {"body": {"type": "string"}, "title": {"type": "string"}}, "required": ["title"]}
+SAVE = {"name": "save", "parameters": json.dumps(NOTE)}
+
+
+@pytest.mark.parametrize(
+    ("model", "write", "before"),
+    [
+        ("qwen", hermes, '<think>{"a": "<tool_call></think>\n\n'),
+        ("fallback", hermes, 'An odd " and a {\n'),
+        ("llama", llama, "\n"),
+    ],
+)
+def test_arguments_come_in_the_models_order_and_none_twice(chats, model, write, before):
+    note = {"title": "Milk", "body": "Buy two pints"}
+    says = before + write("save", note)
+    [call] = chats.generate(**chat(model, says, tools=[SAVE])).done.tool_calls
+    assert call.arguments == json.dumps(note)
+    # The model is made to say "body" in place of the second "title", and then goes on with its script.
+    sampling = {"temperature": 0, "logit_bias": [{"text": "body", "bias": 5}]}
+    twice = chat(model, says.replace('"body"', '"title"'), tools=[SAVE], sampling=sampling)
+    assert chats.generate(**twice).calls == [("save", note)]

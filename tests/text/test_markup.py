@@ -20,7 +20,9 @@ def split(texts):
 def test_no_text_is_lost_and_no_way_of_cutting_it_changes_a_kind(seed):
     rng = random.Random(seed)
     for _ in range(400):
-        text = rng.choice(["", "<think>"]) + "".join(rng.choices(FRAGMENTS, k=rng.randint(0, 12)))
+        text = rng.choice(["", "<think>", " \n<think>", "\n" * 7]) + "".join(
+            rng.choices(FRAGMENTS, k=rng.randint(0, 12))
+        )
         cuts = sorted(rng.choices(range(len(text) + 1), k=4))
         whole = split([text])
         assert "".join(character for _, character in whole[0]) == text

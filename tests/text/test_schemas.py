@@ -1,18 +1,16 @@
-import functools
 import itertools
 import json
+import random
 import re
+from decimal import Decimal
 
 import pytest
+from jsonschema import Draft202012Validator
 
-from lastword.core.events import StopReason
 from lastword.core.guide import GuideError
-from lastword.text.grammars import from_schema
-from lastword.text.guides import Form, Guides
-from lastword.text.schemas import reworded
-from lastword.text.vocabulary import Vocabulary
+from lastword.text.schema_words import reworded
+from tests.support.guided import completes, schema_guide
 from tests.support.schemas import SMALL, record
-from tests.support.smollm import EOS
 
 EMAIL = r"^(?!\.)(?!.*\.\.)([A-Za-z0-9_'+\-\.]*)[A-Za-z0-9_+-]@([A-Za-z0-9][A-Za-z0-9\-]*\.)+[A-Za-z]{2,}$"
 DECIMAL = r"^(?!^[-+.]*$)[+-]?0*\d*\.?\d*$"
@@ -22,11 +20,6 @@ PETS = {
     for kind in ("cat", "dog")
 }
 PET = {"oneOf": [{"$ref": f"#/$defs/{kind}"} for kind in PETS], "discriminator": {"propertyName": "kind"}}
-
-
-@pytest.fixture(scope="module")
-def guides(tokenizer):
-    return Guides(functools.partial(Vocabulary, tokenizer, tokenizer.size, {EOS}))
 
 
 @pytest.mark.parametrize(
@@ -45,18 +38,10 @@ def guides(tokenizer):
         ({"anyOf": [{"type": "number"}, TEXT | {"pattern": DECIMAL}]}, "-1.50", "-."),
     ],
 )
-def test_what_pydantic_and_zod_write_is_enforced(guides, tokenizer, schema, good, bad):
-    grammar = from_schema(record(values={"type": "array", "items": schema}) | {"$defs": PETS})
-
-    def outcome_of(value):
-        guide = guides.guide([Form(grammar, StopReason.CONSTRAINT_COMPLETE)]).copy()
-        for token_id in tokenizer.encode(json.dumps({"values": [value]}), add_special_tokens=False):
-            guide.accept(token_id)
-        return guide.outcome
-
-    assert outcome_of(good) is StopReason.CONSTRAINT_COMPLETE
-    with pytest.raises(GuideError, match="cannot come next"):
-        outcome_of(bad)
+def test_what_pydantic_and_zod_write_is_enforced(schema, good, bad):
+    guide = schema_guide(record(values={"type": "array", "items": schema}) | {"$defs": PETS})
+    assert completes(guide, json.dumps({"values": [good]}))
+    assert not completes(guide, json.dumps({"values": [bad]}))
 
 
 @pytest.mark.parametrize(("pattern", "letters", "end"), [(EMAIL, "a.'@", "@b.cc"), (DECIMAL, "01.+-", "")])
@@ -67,9 +52,89 @@ def test_a_pattern_matches_the_same_without_its_lookahead(pattern, letters, end)
 
 
 def test_names_and_values_are_not_taken_for_keywords():
-    schema = {
-        "properties": {"uniqueItems": False, "not": {}},
-        "const": {"not": {}},
-        "enum": [{"format": "path"}],
-    }
-    assert reworded(schema) == schema
+    value = {"not": {}, "Properties": {"format": "path"}}
+    guide = schema_guide(record(uniqueItems={"const": value}, Required=TEXT))
+    assert completes(guide, json.dumps({"Required": "a", "uniqueItems": value}))
+
+
+@pytest.mark.parametrize(
+    ("schema", "good", "bad"),
+    [
+        ({"type": "integer", "minimum": 10**18}, [10**18, 10**30], [10**18 - 1]),
+        ({"exclusiveMinimum": 10**18, "maximum": 10**18 + 1, "type": "integer"}, [10**18 + 1], [10**18]),
+        ({"enum": [2**53 + 1, 2.0, True]}, [2**53 + 1, 2, 2.0, "true"], [2**53, 1]),
+        ({"exclusiveMinimum": 0, "exclusiveMaximum": 0.1}, [0.05, 0.099], [0, 0.1, "0.0" + "9" * 20]),
+        ({"minimum": 0, "exclusiveMinimum": True}, [0.5], [0]),
+        ({"type": "integer", "multipleOf": 7, "exclusiveMinimum": 0}, [7, 700], [0, 8]),
+        (
+            {"format": "date"},
+            ['"2024-02-29"', '"2000-02-29"'],
+            ['"2023-02-29"', '"1900-02-29"', '"0000-01-01"'],
+        ),
+        (
+            {"format": "date-time"},
+            ['"2023-12-31T23:59:59Z"'],
+            ['"2023-02-29T10:00:00Z"', '"2023-01-01T10:00:60Z"'],
+        ),
+        ({"format": "time"}, ['"10:00:59.5+01:00"'], ['"10:00:60Z"']),
+        ({"format": "hostname"}, ['"a.b"'], ['"' + "a." * 127 + 'a"']),
+        ({"minProperties": 2}, ['{"a": 1, "b": {"a": 1}}'], ['{"a": 1, "a": 1}', r'{"a": 1, "\u0061": 1}']),
+        ({"properties": {"a": TEXT}}, ['{"b": 1, "a": "x"}'], [r'{"\u0061": 1}', r'{"\n": 1, "\u000a": 1}']),
+        (True, [r'[{"a": "\", \"a\": {", "b": ["a", "a"]}, {"a": 1}]'], ['[{"a": {"b": 1}, "a": 1}]']),
+        ({"required": ["a"]}, ['{"a": 1, "b": 2}'], ['{"b": 2, "a": 1}']),
+        ({"required": ["a"], "additionalProperties": True}, ['{"b": 2, "a": 1}'], ['{"b": 2}']),
+        ({"items": [TEXT], "additionalItems": SMALL}, ['["a", 1]'], ['["a", "b"]']),
+        ({"$ref": "#/a~1b/0", "a/b": [TEXT]}, ['"a"'], [1]),
+    ],
+)
+def test_only_valid_text_is_a_whole_match(schema, good, bad):
+    guide = schema_guide(schema)
+    assert [text for text in good + bad if completes(guide, str(text))] == good
+
+
+def test_a_range_has_just_its_numbers():
+    rng = random.Random(0)
+    wholes, fractions = (
+        ["0", "1", "9", "10", "99", "100", "254"],
+        ["", "", ".05", ".1", ".5", ".50", ".55", ".99"],
+    )
+    texts = [
+        "".join(parts) for parts in itertools.product(["", "-"], wholes, fractions) if parts != ("-", "0", "")
+    ]
+    for _ in range(30):
+        low, high = sorted(rng.sample(sorted({*map(Decimal, texts)}), 2))
+        ends = rng.choice(["minimum", "exclusiveMinimum"]), rng.choice(["maximum", "exclusiveMaximum"])
+        schema = dict(rng.sample([*zip(ends, map(float, (low, high)), strict=True)], rng.randint(1, 2)))
+        guide, is_valid = schema_guide(schema), Draft202012Validator(schema).is_valid
+        for text in rng.sample(texts, 30):
+            assert completes(guide, text) == is_valid(json.loads(text)), (schema, text)
+
+
+def test_hundreds_of_optional_properties_come_in_any_order():
+    names = [f"field_{index}" for index in range(500)]
+    guide = schema_guide({"properties": dict.fromkeys(names, SMALL), "additionalProperties": False})
+    text = json.dumps(dict.fromkeys(random.Random(0).sample(names, 100), 1))
+    assert completes(guide, text)
+    assert not completes(guide, text[:-1] + ", " + text[1:].partition(",")[0] + "}")
+
+
+@pytest.mark.parametrize(
+    ("schema", "reason"),
+    [
+        ({"type": "object", "Properties": {}}, "'Properties' at '#' constrains nothing: write properties"),
+        (record(a=TEXT | {"max_length": 3}), "'#/properties/a' constrains nothing: write maxLength"),
+        ({"type": "object", "propertes": {"a": TEXT}}, "'propertes' at '#' constrains nothing"),
+        ({"type": "object", "city": TEXT}, "'city' at '#' constrains nothing"),
+        (record(home={"city": "string"}), "'city' at '#/properties/home' constrains nothing"),
+        (record(city="string"), "'#/properties/city' must be a schema"),
+        ({"type": "object", "required": "city"}, "required at '#' must be a list of names"),
+        ({"anyOf": [TEXT, {"$ref": "#"}]}, "'#' is defined by a \\$ref to itself"),
+        (record(next={"$ref": "#"}), "Unsatisfiable"),
+        ({"$ref": "#/$defs/missing"}, "points to nothing"),
+        ({"multipleOf": 0}, "must be above 0"),
+        ({"patternProperties": {"(?=a)": TEXT}}, "of patternProperties cannot be enforced"),
+    ],
+)
+def test_a_mistaken_schema_is_refused_with_the_place(schema, reason):
+    with pytest.raises(GuideError, match=reason):
+        schema_guide(schema)

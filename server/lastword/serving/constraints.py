@@ -1,8 +1,10 @@
 """From a request's constraint and tools to the forms that its answer may have, and the tags in them."""
 
 import dataclasses
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 from lastword.core.errors import invalid
 from lastword.core.events import StopReason
@@ -10,17 +12,20 @@ from lastword.core.guide import Guide, GuideError
 from lastword.core.requests import Markup, Thinking
 from lastword.serving import limits
 from lastword.serving.checks import check_bytes, check_count
-from lastword.serving.json_fields import read_object
+from lastword.serving.json_fields import read_json
 from lastword.serving.model import Generator
 from lastword.serving.tools import Tool, ToolChoice, read_tool_choice
 from lastword.text import grammars
 from lastword.text.call_formats import CallFormat
 from lastword.text.guides import Form
-from lastword.text.markup import END_OF_THOUGHT, THOUGHT
+from lastword.text.markup import END_OF_THOUGHT, LEAD, THOUGHT
+from lastword.text.schema_words import ADVICE, constrains_nothing, is_mistaken, unwrapped
 from lastword.v1 import inference_pb2 as pb
 
 _FIELDS = ("json_schema", "regex", "grammar", "choices")
 _TAG_TOKENS = 24  # enough for a tag and its white space, even a byte at a time
+_NO_KEYWORD = f"constrains nothing, as it has no keyword. {ADVICE}, and {{}} allows anything"
+_OPENS_A_THOUGHT = re.compile((LEAD + THOUGHT).encode())
 
 
 def constrain(
@@ -57,12 +62,13 @@ def _only_constraint(asked: pb.GenerateRequest) -> str | None:
 
 def _constraint(asked: pb.GenerateRequest, field: str, model: Generator) -> Form:
     with _blaming(field):
-        form = Form(_grammar(asked, field), StopReason.CONSTRAINT_COMPLETE)
+        json_after = () if field == "json_schema" else None
+        form = Form(_grammar(asked, field, model), StopReason.CONSTRAINT_COMPLETE, json_after)
         model.guides.guide([form])
     return form
 
 
-def _grammar(asked: pb.GenerateRequest, field: str) -> grammars.Grammar:
+def _grammar(asked: pb.GenerateRequest, field: str, model: Generator) -> grammars.Grammar:
     if field == "choices":
         if not asked.choices.values:
             raise invalid(field, "needs at least one value")
@@ -72,9 +78,22 @@ def _grammar(asked: pb.GenerateRequest, field: str) -> grammars.Grammar:
     text: str = getattr(asked, field)
     if field == "json_schema":
         check_bytes(field, len(text.encode()), limits.SCHEMA_BYTES)
-        return grammars.from_schema(read_object(field, text))
+        return grammars.from_schema(_schema(field, text))
     check_bytes(field, len(text.encode()), limits.GRAMMAR_BYTES)
-    return grammars.from_regex(text) if field == "regex" else grammars.from_lark_or_gbnf(text)
+    if field == "regex":
+        return grammars.from_regex(text)
+    if not text.strip():
+        raise invalid(field, "is blank, and so constrains nothing")
+    return grammars.from_lark_or_gbnf(text, model.tokenizer.token_id, {*model.eos_ids, model.vocabulary})
+
+
+def _schema(field: str, text: str) -> dict[str, Any] | bool:
+    schema = unwrapped(read_json(field, text))
+    if not isinstance(schema, dict | bool):
+        raise invalid(field, "must be a JSON object, or true")
+    if constrains_nothing(schema):
+        raise invalid(field, _NO_KEYWORD)
+    return schema
 
 
 def _with_tools(constrained: list[Form], choice: ToolChoice, call_format: CallFormat) -> list[Form]:
@@ -86,12 +105,13 @@ def _with_tools(constrained: list[Form], choice: ToolChoice, call_format: CallFo
         several=choice.allows_several,
         after_prose=not (choice.is_required or constrained),
     )
-    return [Form(calls, StopReason.TOOL_CALLS), *others]
+    return [Form(calls, StopReason.TOOL_CALLS, (call_format.tag,) if call_format.tag else ()), *others]
 
 
 def _arguments(tool: Tool) -> grammars.Grammar:
-    with _blaming(f"{tool.field}.parameters"):
-        return grammars.from_schema(tool.arguments_schema)
+    if is_mistaken(tool.parameters):
+        raise invalid(f"{tool.field}.parameters", _NO_KEYWORD)
+    return grammars.from_schema(tool.arguments_schema)
 
 
 def _with_calls(markup: Markup, choice: ToolChoice, call_format: CallFormat, *, beside_json: bool) -> Markup:
@@ -104,10 +124,18 @@ def _with_calls(markup: Markup, choice: ToolChoice, call_format: CallFormat, *, 
 def _with_thought(forms: list[Form], thinking: Thinking) -> list[Form]:
     if thinking is Thinking.NEVER:
         return forms
-    is_open = thinking is Thinking.OPEN
-    thoughtful = [Form(grammars.after_thought(form.grammar, is_open=is_open), form.outcome) for form in forms]
-    direct = [] if is_open else [dataclasses.replace(form, unless=THOUGHT.encode()) for form in forms]
-    return thoughtful + direct
+    thoughtful = [_after_thought(form, is_open=thinking is Thinking.OPEN) for form in forms]
+    if thinking is Thinking.OPEN:
+        return thoughtful
+    if all(form.json_after is not None for form in forms):
+        # A model that begins with white space must not find a thought its only way on.
+        forms = [dataclasses.replace(form, grammar=grammars.after_lead(form.grammar)) for form in forms]
+    return thoughtful + [dataclasses.replace(form, unless=_OPENS_A_THOUGHT) for form in forms]
+
+
+def _after_thought(form: Form, *, is_open: bool) -> Form:
+    json_after = None if form.json_after is None else (END_OF_THOUGHT, *form.json_after)
+    return Form(grammars.after_thought(form.grammar, is_open=is_open), form.outcome, json_after)
 
 
 def _thinking(prompt: Sequence[int], model: Generator) -> Thinking:

@@ -8,6 +8,12 @@ from lastword.serving import limits
 
 
 def read_object(field: str, text: str) -> dict[str, Any]:
+    if not isinstance(value := read_json(field, text), dict):
+        raise invalid(field, "must be a JSON object")
+    return value
+
+
+def read_json(field: str, text: str) -> Any:
     too_deep = invalid(field, f"may nest at most {limits.JSON_DEPTH} levels deep")
     try:
         value = json.loads(text)
@@ -17,8 +23,6 @@ def read_object(field: str, text: str) -> dict[str, Any]:
         raise too_deep from None
     except ValueError as error:
         raise invalid(field, f"is not JSON: {first_line(error)}") from None
-    if not isinstance(value, dict):
-        raise invalid(field, "must be a JSON object")
     if _depth(value) > limits.JSON_DEPTH:
         raise too_deep
     return value

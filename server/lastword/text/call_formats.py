@@ -4,8 +4,9 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Protocol
 
-from lastword.text.grammars import ANYTHING, Grammar, any_of, from_lark, literal
-from lastword.text.markup import CALL, END_OF_CALL, PYTHON_TAG
+from lastword.text.grammars import Grammar, from_lark
+from lastword.text.lark import ANYTHING, any_of, literal
+from lastword.text.markup import CALL, END_OF_CALL, LEAD, PYTHON_TAG
 
 _CALL = re.compile(r'"name": "(?P<name>[^"]+)", "(?:arguments|parameters)": (?P<arguments>.*)\}\Z', re.DOTALL)
 
@@ -62,11 +63,13 @@ class Llama:
         return PYTHON_TAG, *(opening + rest for opening in self._OPENINGS for rest in rests)
 
     def prose(self) -> Grammar:
-        return from_lark("start: PROSE", f"PROSE: {ANYTHING} & ~({any_of(self.starts())} {ANYTHING})")
+        call = f"/{LEAD}/ {any_of(self.starts())} {ANYTHING}"
+        return from_lark("start: PROSE", f"PROSE: {ANYTHING} & ~({call})")
 
     def calls(self, tools: Tools, *, several: bool, after_prose: bool) -> Grammar:
-        start = f'start: {literal(PYTHON_TAG)}? {any_of(self._OPENINGS)} tool "}}"'
-        return _with_tools(tools, "parameters", start)
+        lead = f"/{LEAD}/" if after_prose else ""
+        opening = f"OPENING: {lead} {literal(PYTHON_TAG)}? {any_of(self._OPENINGS)}"
+        return _with_tools(tools, "parameters", 'start: OPENING tool "}"', opening)
 
 
 def read_call(text: str) -> tuple[str, str]:

@@ -8,6 +8,7 @@ llguidance is imported, and shown the vocabulary, only when a request first need
 """
 
 import functools
+import re
 import threading
 import time
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -16,11 +17,15 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import NDArray
 
 from lastword.core.events import StopReason
 from lastword.core.guide import GuideError, TokenIds
-from lastword.text.grammar_trial import is_too_complex
+from lastword.text.byte_matchers import limits
+from lastword.text.grammar_trial import safely_translated
 from lastword.text.grammars import Grammar
+from lastword.text.lark import TranslationError
+from lastword.text.unique_keys import Spellings, UniqueKeys
 from lastword.text.vocabulary import Vocabulary
 
 if TYPE_CHECKING:
@@ -28,6 +33,7 @@ if TYPE_CHECKING:
 
 _CACHED_GRAMMARS = 64
 _ERROR_CHARACTERS = 300
+_OPENING_BYTES = 64
 _STEP_CPU_SECONDS = 0.2  # every other answer waits meanwhile, and an ambiguous grammar only gets slower
 
 
@@ -35,59 +41,81 @@ _STEP_CPU_SECONDS = 0.2  # every other answer waits meanwhile, and an ambiguous 
 class Form:
     grammar: Grammar
     outcome: StopReason | None
-    unless: bytes = b""
+    json_after: tuple[str, ...] | None = None
+    """If it holds JSON that a schema describes, the tags that come before that."""
+    unless: re.Pattern[bytes] | None = None
     """An answer that begins with this does not have this form."""
+
+
+@dataclass(frozen=True)
+class _Track:
+    """How far an answer has come in one form."""
+
+    form: Form
+    matcher: "LLMatcher"
+    keys: UniqueKeys | None
+
+    def allowed(self) -> NDArray[np.bool_]:
+        mask = np.frombuffer(self.matcher.compute_bitmask(), np.uint8)
+        allowed = np.unpackbits(mask, bitorder="little").view(bool)
+        if self.keys:
+            self.keys.narrow(allowed)
+        return allowed
+
+    def accept(self, token_id: int, opening: bytes) -> bool:
+        if self.matcher.is_stopped() or (self.form.unless and self.form.unless.match(opening)):
+            return False
+        return bool(self.matcher.try_consume_tokens([token_id])) and (
+            not self.keys or self.keys.accept(token_id)
+        )
+
+    def copy(self) -> "_Track":
+        return _Track(self.form, self.matcher.deep_copy(), self.keys and self.keys.copy())
 
 
 class FormsGuide:
     """A Guide. Of the forms that an answer matches, the first gives the outcome."""
 
-    def __init__(self, forms: list[tuple[Form, "LLMatcher"]], vocabulary: Vocabulary, start: bytes) -> None:
-        self._forms = forms
+    def __init__(self, tracks: list[_Track], vocabulary: Vocabulary, opening: bytes) -> None:
+        self._tracks = tracks
         self._vocabulary = vocabulary
-        self._start = start
+        self._opening = opening
 
     @property
     def is_finished(self) -> bool:
-        return all(matcher.is_stopped() for _, matcher in self._forms)
+        return all(track.matcher.is_stopped() for track in self._tracks)
 
     @property
     def outcome(self) -> StopReason | None:
-        return next((form.outcome for form, matcher in self._forms if matcher.is_accepting()), None)
+        return next((track.form.outcome for track in self._tracks if track.matcher.is_accepting()), None)
 
     def allowed_ids(self, stops: Collection[int]) -> TokenIds:
         with self._checked():
-            masks = [np.frombuffer(matcher.compute_bitmask(), np.uint8) for _, matcher in self._forms]
-        allowed = np.unpackbits(functools.reduce(np.bitwise_or, masks), bitorder="little").view(bool)
+            allowed = functools.reduce(np.bitwise_or, [track.allowed() for track in self._tracks])
         end = self._vocabulary.eos_token_id
         if allowed[end]:
             allowed[list(stops)] = True
+        elif not allowed.any():
+            raise GuideError("no token can come next")
         return np.flatnonzero(allowed[:end])
 
     def accept(self, token_id: int) -> None:
-        if any(form.unless for form, _ in self._forms):
-            self._start += self._vocabulary.tokens[token_id]
+        self._opening = (self._opening + self._vocabulary.tokens[token_id])[:_OPENING_BYTES]
         with self._checked():
-            surviving = [
-                (form, matcher)
-                for form, matcher in self._forms
-                if not (matcher.is_stopped() or (form.unless and self._start.startswith(form.unless)))
-                and matcher.try_consume_tokens([token_id])
-            ]
+            surviving = [track for track in self._tracks if track.accept(token_id, self._opening)]
         if not surviving:
             raise GuideError(f"the id {token_id} cannot come next")
-        self._forms = surviving
+        self._tracks = surviving
 
     def copy(self) -> "FormsGuide":
-        forms = [(form, matcher.deep_copy()) for form, matcher in self._forms]
-        return FormsGuide(forms, self._vocabulary, self._start)
+        return FormsGuide([track.copy() for track in self._tracks], self._vocabulary, self._opening)
 
     @contextmanager
     def _checked(self) -> Iterator[None]:
         began = time.thread_time()
         yield
-        for _, matcher in self._forms:
-            _check(matcher)
+        for track in self._tracks:
+            _check(track.matcher)
         if time.thread_time() - began > _STEP_CPU_SECONDS:
             raise GuideError(f"one token took over {_STEP_CPU_SECONDS} s: make the grammar less ambiguous")
 
@@ -98,32 +126,44 @@ class Guides:
     def __init__(self, read_vocabulary: Callable[[], Vocabulary]) -> None:
         self._read_vocabulary = read_vocabulary
         self._lock = threading.Lock()
-        self._ready: tuple[Vocabulary, Callable[[str], LLMatcher]] | None = None
+        self._compiler: _Compiler | None = None
 
     def guide(self, forms: Sequence[Form]) -> FormsGuide:
         """It shares its matchers with the cache, so only copies of it may be followed."""
         with self._lock:
-            self._ready = self._ready or _prepare(self._read_vocabulary())
-        vocabulary, compiled = self._ready
-        return FormsGuide([(form, compiled(form.grammar.definition)) for form in forms], vocabulary, b"")
+            compiler = self._compiler = self._compiler or _Compiler(self._read_vocabulary())
+        return FormsGuide([compiler.track(form) for form in forms], compiler.vocabulary, b"")
 
 
-def _prepare(vocabulary: Vocabulary) -> tuple[Vocabulary, Callable[[str], "LLMatcher"]]:
-    from llguidance import LLTokenizer, TokenizerWrapper
+class _Compiler:
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        from llguidance import LLTokenizer, TokenizerWrapper
 
-    tokenizer = LLTokenizer(TokenizerWrapper(vocabulary))
-    return vocabulary, functools.lru_cache(_CACHED_GRAMMARS)(functools.partial(_compile, tokenizer))
+        self.vocabulary = vocabulary
+        tokenizer = LLTokenizer(TokenizerWrapper(vocabulary))
+        compile_new = functools.partial(_compile, tokenizer, Spellings(vocabulary.tokens))
+        self._compiled = functools.lru_cache(_CACHED_GRAMMARS)(compile_new)
+
+    def track(self, form: Form) -> _Track:
+        matcher, keys = self._compiled(form.grammar.source, form.json_after is not None)
+        return _Track(form, matcher, keys and keys.after_tags(form.json_after or ()))
 
 
-def _compile(tokenizer: "LLTokenizer", definition: str) -> "LLMatcher":
-    from llguidance import LLMatcher, LLParserLimits
+def _compile(
+    tokenizer: "LLTokenizer", spellings: Spellings, source: str, has_json: bool
+) -> tuple["LLMatcher", UniqueKeys | None]:
+    try:
+        translation = safely_translated(source)
+    except TranslationError as error:
+        raise GuideError(_one_line(str(error))) from None
+    matcher = _matcher(tokenizer, translation.definition)
+    return matcher, UniqueKeys(translation, spellings) if has_json else None
 
-    if is_too_complex(definition):
-        raise GuideError(
-            "it is too complex to compile: shorten its chains of references, or its optional parts"
-        )
-    # Verbose errors quote the answer, and would carry it into the log.
-    matcher = LLMatcher(tokenizer, definition, log_level=0, limits=LLParserLimits(verbose_errors=False))
+
+def _matcher(tokenizer: "LLTokenizer", definition: str) -> "LLMatcher":
+    from llguidance import LLMatcher
+
+    matcher = LLMatcher(tokenizer, definition, log_level=0, limits=limits())
     _check(matcher)
     if warnings := matcher.get_grammar_warnings():
         raise GuideError(_one_line(warnings[0]))
@@ -140,9 +180,9 @@ def _check(matcher: "LLMatcher") -> None:
 
 
 def _one_line(error: str) -> str:
-    """Leaves out the excerpts of the grammar, which are indented, and advice on options that we fix."""
+    """Leaves out the excerpts of the grammar, which are indented."""
     lines = [line for line in error.splitlines() if line and not line.startswith((" ", "<non-verbose"))]
-    line = " ".join(lines).replace("Enable 'coerce_one_of' option to approximate oneOf with", "Use")
+    line = " ".join(lines)
     if len(line) > _ERROR_CHARACTERS:
         line = f"{line[: _ERROR_CHARACTERS // 2]}...{line[-_ERROR_CHARACTERS // 2 :]}"
     return "".join(character if character.isprintable() else "?" for character in line)

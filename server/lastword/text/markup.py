@@ -4,6 +4,7 @@ Text that may yet become a tag is held back. How the text is cut into additions 
 """
 
 import enum
+import re
 from collections.abc import Callable
 
 from lastword.core.requests import Markup, Thinking
@@ -13,6 +14,8 @@ THOUGHT, END_OF_THOUGHT = "<think>", "</think>"
 CALL, END_OF_CALL = "<tool_call>", "</tool_call>"
 PYTHON_TAG = "<|python_tag|>"
 TAGS = (THOUGHT, END_OF_THOUGHT, CALL, END_OF_CALL, PYTHON_TAG)
+LEAD = r"[ \t\r\n]{0,8}"
+"""What may come before a thought or a call that opens an answer. Unbounded, it might be all that came."""
 
 
 class Kind(enum.Enum):
@@ -58,10 +61,10 @@ class Splitter:
         return self.add("")
 
     def _before_thought(self) -> _State | None:
-        if self._held.startswith(THOUGHT):
-            self._give(Kind.MARKUP, len(THOUGHT))
+        if (text := _after_lead(self._held)).startswith(THOUGHT):
+            self._give(Kind.MARKUP, len(self._held) - len(text) + len(THOUGHT))
             return Splitter._before_first_thought
-        return None if THOUGHT.startswith(self._held) else Splitter._before_answer
+        return None if THOUGHT.startswith(text) else Splitter._before_answer
 
     def _before_first_thought(self) -> _State:
         self._give(Kind.MARKUP, self._held.startswith("\n"))
@@ -77,10 +80,10 @@ class Splitter:
         return Splitter._before_answer
 
     def _before_answer(self) -> _State | None:
-        starts = self._markup.call_starts
-        if self._held.startswith(starts):
+        starts, text = self._markup.call_starts, _after_lead(self._held)
+        if text.startswith(starts):
             return Splitter._between_calls
-        return None if any(start.startswith(self._held) for start in starts) else Splitter._in_prose
+        return None if any(start.startswith(text) for start in starts) else Splitter._in_prose
 
     def _in_prose(self) -> _State | None:
         if self._markup.call_tag:
@@ -116,6 +119,10 @@ class Splitter:
         if length:
             self._pieces.append((kind, self._held[:length]))
             self._held = self._held[length:]
+
+
+def _after_lead(text: str) -> str:
+    return re.sub(f"^{LEAD}", "", text)
 
 
 class _JsonObject:

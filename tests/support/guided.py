@@ -1,0 +1,88 @@
+"""Follows a constraint without a server, through the same masks that a model draws from."""
+
+import functools
+import json
+from collections import defaultdict
+
+import numpy as np
+
+from lastword.core.events import StopReason
+from lastword.text.grammars import from_lark_or_gbnf, from_schema
+from lastword.text.guides import Form, Guides
+from lastword.text.tokenizer import Tokenizer
+from lastword.text.vocabulary import Vocabulary
+from tests.support.smollm import EOS, VOCABULARY, smollm_file
+
+
+@functools.cache
+def _model():
+    tokenizer = Tokenizer(smollm_file("tokenizer.json"))
+    vocabulary = Vocabulary(tokenizer, VOCABULARY, {EOS})
+    ids = defaultdict(list)
+    for token_id, token in enumerate(vocabulary.tokens[:VOCABULARY]):
+        ids[token].append(token_id)
+    return tokenizer, Guides(lambda: vocabulary), dict(ids)
+
+
+def schema_guide(schema):
+    return _model()[1].guide([Form(from_schema(schema), StopReason.CONSTRAINT_COMPLETE, json_after=())])
+
+
+def grammar_guide(text):
+    tokenizer, guides, _ = _model()
+    grammar = from_lark_or_gbnf(text, tokenizer.token_id, {EOS, VOCABULARY})
+    return guides.guide([Form(grammar, StopReason.CONSTRAINT_COMPLETE)])
+
+
+def completes(guide, text):
+    """Whether a model that wants to write `text` may, and has then made a whole match."""
+    guide, rest, ids = guide.copy(), text.encode(), _model()[2]
+    while rest:
+        allowed = _mask([] if guide.is_finished else guide.allowed_ids([]))
+        heads = (rest[:length] for length in range(min(len(rest), 24), 0, -1))
+        fitting = ((head, token_id) for head in heads for token_id in ids.get(head, ()) if allowed[token_id])
+        head, token_id = next(fitting, (None, None))
+        if head is None:
+            return False
+        guide.accept(token_id)
+        rest = rest[len(head) :]
+    return guide.outcome is StopReason.CONSTRAINT_COMPLETE
+
+
+def babble(guide, rng, favourites, most_tokens=150):
+    """The whole match that a model with few ideas writes, or None if it runs on."""
+    (tokenizer, _, ids), guide, written = _model(), guide.copy(), []
+    liked = [EOS, *(token_id for text in favourites for token_id in ids.get(text.encode(), ()))]
+    while not guide.is_finished:
+        if len(written) == most_tokens:
+            return None
+        allowed = guide.allowed_ids([EOS])
+        mask = _mask(allowed)
+        options = [token_id for token_id in liked if mask[token_id]]
+        if (token_id := int(rng.choice(options if options and rng.random() < 0.9 else allowed))) == EOS:
+            break
+        guide.accept(token_id)
+        written.append(token_id)
+    assert guide.outcome is StopReason.CONSTRAINT_COMPLETE
+    return b"".join(map(tokenizer.token_bytes, written)).decode()
+
+
+def strictly_parsed(text):
+    def without_repeats(pairs):
+        assert len(dict(pairs)) == len(pairs), text
+        return dict(pairs)
+
+    return json.loads(text, object_pairs_hook=without_repeats)
+
+
+def shuffled(value, rng):
+    """The same value, with the keys of each object in another order."""
+    if isinstance(value, dict):
+        return {key: shuffled(value[key], rng) for key in rng.sample(list(value), len(value))}
+    return [shuffled(item, rng) for item in value] if isinstance(value, list) else value
+
+
+def _mask(allowed):
+    mask = np.zeros(VOCABULARY, bool)
+    mask[allowed] = True
+    return mask
