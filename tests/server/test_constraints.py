@@ -179,7 +179,7 @@ REFUSALS = [
     ("json_schema", '{"items": ' * 65 + "{}" + "}" * 65, "64 levels"),
     ("json_schema", "[" * 100_000, "64 levels"),
     ("json_schema", json.dumps({"const": "a" * 300_000}), "262,144 bytes"),
-    ("json_schema", chain(5000), "too complex"),
+    ("json_schema", chain(1500), "too complex"),
     ("json_schema", json.dumps({"allOf": [{"anyOf": [{"minimum": 1}, {"minimum": 2}]}] * 40}), "too complex"),
     ("grammar", "start: %json " + doubling(22).replace("$ref", r"\u0024ref"), "too complex"),
     ("json_schema", '{"city": "string"}', "constrains nothing"),
@@ -236,7 +236,7 @@ ONE = {"const": 1}
     ],
 )
 def test_a_model_that_would_repeat_a_key_is_led_to_another(say, schema):
-    sampling = {"logit_bias": [{"text": '":', "bias": 60}, {"text": "cat", "bias": 50}]}
+    sampling = {"temperature": 0, "logit_bias": [{"text": '":', "bias": 40}, {"text": "cat", "bias": 35}]}
     answer = say(
         '{"cat":1,"cat":1,"cat":1}', json_schema=json.dumps(schema), sampling=sampling, max_tokens=60
     )

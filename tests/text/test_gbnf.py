@@ -31,6 +31,7 @@ NESTED = '\nroot ::= "(" root ")" | inner'
         ),
         ('"ab"{2} "c"{ 1 , 2 } "d"{2,} "e"{0} "f"?*', ["ababcdd", "ababccdddff"], ["abbcdd", "ababcdde"]),
         ('| "a" | # none\r\n  ( "b" # one\r\n "c" | ) "d" # two\r\n', ["", "a", "bcd", "d"], ["b"]),
+        ('("a" ' * 50 + ")?" * 50, ["", "a" * 50], ["a" * 51]),
         ('x\nx ::= "a"\nx ::= "b"', ["b"], ["a"]),
         (r'"\"" ([^"\\] | "\\" ["n])* "\""', ['""', r'"a b\"\n é"'], ['"a"b"', r'"\x"']),
         (" | ".join(f'"w{index}"' for index in range(2100)), ["w0", "w21", "w2099"], ["w2100"]),

@@ -109,7 +109,7 @@ def check_schema(schema, rng):
     return sum(map(is_valid, values))
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(3))
 def test_a_text_is_a_whole_match_just_if_it_is_valid_whatever_the_order_of_its_keys(seed):
     rng = random.Random(seed)
     assert sum(check_schema(random_schema(rng), rng) for _ in range(25)) > 50

@@ -37,9 +37,9 @@ class _Writer:
         self._is_regular = _is_regular(rules)
         self._loops = {} if self._is_regular else greedy_loops(rules)
         # In Lark, a name in capitals is a terminal's.
-        prefix = "RULE" if self._is_regular else "rule"
-        self._names = {name: f"{prefix}_{index}" for index, name in enumerate(rules)}
-        self._repeats: dict[Repeat, str] = {}
+        self._prefix = "RULE" if self._is_regular else "rule"
+        self._names = {name: f"{self._prefix}_{index}" for index, name in enumerate(rules)}
+        self._parts: dict[int, str] = {}
         self._lines: list[str] = []
 
     def lark(self) -> str:
@@ -63,21 +63,23 @@ class _Writer:
                 return self._names[name]
             case Series(items):
                 return " ".join(map(self._written, items)) or '""'
-            case Choice(options):
-                return either(map(self._written, options))
-            case Repeat() if expression in self._loops:
-                return self._loop(expression)
-        return repeated(self._written(expression.item), expression.least, expression.most)
+        return self._part(expression)
 
-    def _loop(self, repeat: Repeat) -> str:
-        """It is a rule of its own, since it may be among its own options."""
-        if repeat not in self._repeats:
-            name = self._repeats[repeat] = f"loop_{len(self._repeats)}"
-            loop = self._loops[repeat]
-            needed = repeated(self._written(repeat.item), repeat.least, repeat.least)
-            options = either([f"/{_class(loop.character)}+/", *map(self._written, loop.others)])
-            self._lines.append(f"{name}: {needed} {options}*")
-        return self._repeats[repeat]
+    def _part(self, expression: Choice | Repeat) -> str:
+        """It gets a rule of its own, since Lark limits nesting and a loop may be among its own options."""
+        if id(expression) not in self._parts:
+            name = self._parts[id(expression)] = f"{self._prefix}_{len(self._names) + len(self._parts)}"
+            self._lines.append(f"{name}: {self._body(expression)}")
+        return self._parts[id(expression)]
+
+    def _body(self, expression: Choice | Repeat) -> str:
+        if isinstance(expression, Choice):
+            return " | ".join(map(self._written, expression.options))
+        item, least = self._written(expression.item), expression.least
+        if not (loop := self._loops.get(expression)):
+            return repeated(item, least, expression.most)
+        options = either([f"/{_class(loop.character)}+/", *map(self._written, loop.others)])
+        return f"{repeated(item, least, least)} {options}*"
 
 
 def _class(character: Character) -> str:

@@ -23,8 +23,9 @@ _SMALL_CHARACTERS = 4096
 _SMALL_BRACKETS = 200
 _SMALL_REFERENCES = 8
 _SMALL_TRANSLATION = 32 << 10
+_SMALL_RULES = 200
 _SMALL_CPU_SECONDS = 0.05
-_CPU_SECONDS = 3
+_CPU_SECONDS = 5
 _MEMORY_BYTES = 256 << 20
 _STACK_BYTES = 1 << 20  # at most half of what the server's threads have
 _REFUSED = 3
@@ -35,7 +36,8 @@ def safely_translated(source: str) -> Translation:
     if _is_small(source):
         with contextlib.suppress(TimeoutError):
             translation = translated(source, time.thread_time() + _SMALL_CPU_SECONDS)
-            if len(translation.definition) <= _SMALL_TRANSLATION:
+            written = translation.definition
+            if len(written) <= _SMALL_TRANSLATION and written.count(r"\n") <= _SMALL_RULES:
                 return translation
     command = [sys.executable, "-P", "-m", __name__]
     trial = subprocess.run(command, input=source.encode(), capture_output=True)

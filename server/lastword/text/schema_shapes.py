@@ -114,7 +114,7 @@ class Shapes:
     def value_of(self, shape: Shape, name: str) -> Demand:
         patterns = (pattern for schema in shape.schemas for pattern in schema.patterns)
         return _value(
-            shape, [each for each in patterns if self._ask.allows(self._keys(each), spelt(name))], name
+            shape, [each for each in patterns if self._ask.allows(self._checked(each), spelt(name))], name
         )
 
     def unlisted(self, shape: Shape) -> list[tuple[str, Demand]]:
@@ -122,11 +122,8 @@ class Shapes:
         patterns = [*dict.fromkeys(pattern for schema in shape.schemas for pattern in schema.patterns)]
         names = [*shape.required, *shape.optional]
         unlisted = f" & ~{any_of(map(spelt, names))}" if names else ""
-        sorts = [(f'("\\"" ({name}) "\\"")', matched) for name, matched in self._sorts(patterns)]
-        keys = [
-            (key + unlisted, _value(shape, matched))
-            for key, matched in (sorts if patterns else [(_ANY_KEY, [])])
-        ]
+        sorts = self._sorts(patterns) if patterns else [(_ANY_KEY, [])]
+        keys = [(key + unlisted, _value(shape, matched)) for key, matched in sorts]
         return [
             (key, value)
             for key, value in keys
@@ -134,18 +131,19 @@ class Shapes:
         ]
 
     def _sorts(self, patterns: Sequence[str]) -> list[tuple[str, list[str]]]:
-        """Divides all names by which of the patterns they match."""
+        """Divides all keys by which of the patterns they match."""
         sorts: list[tuple[str, list[str]]] = [(_PLAIN_NAME, [])]
         for pattern in patterns:
-            self._keys(pattern)
+            self._checked(pattern)
             found, divided = _searching(pattern), []
             for name, matched in sorts:
                 self._check_time()
                 divided += [(f"{name} & {found}", [*matched, pattern]), (f"{name} & ~{found}", matched)]
             sorts = [(name, matched) for name, matched in divided if not self._ask.is_empty(name)]
-        return sorts
+        return [(f'("\\"" ({name}) "\\"")', matched) for name, matched in sorts]
 
-    def _keys(self, pattern: str) -> dict[str, str]:
+    def _checked(self, pattern: str) -> dict[str, str]:
+        """The schema of the keys that match it."""
         self._check_time()
         if self._ask.fault_of(schema := {"type": "string", "pattern": pattern}):
             raise TranslationError(f"the pattern {quoted(pattern)} of patternProperties cannot be enforced")
