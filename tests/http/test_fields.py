@@ -5,6 +5,8 @@ import json
 import pytest
 
 from tests.support.gateway import EOS, ROUTES, marked, raw, scripted_body, text_in
+from tests.support.scripted import script
+from tests.support.smollm import IM_START
 
 CHAT, TEXT, RESPONSES, COMPLETION, GENERATE, OLLAMA_CHAT = ROUTES
 EMBED, RERANK, INFILL = "/v1/embeddings", "/v1/rerank", "/infill"

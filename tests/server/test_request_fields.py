@@ -37,6 +37,11 @@ def test_skipping_control_tokens_spares_the_tags_of_a_thought(chats):
     ]
 
 
+def test_documents_that_the_template_would_leave_out_are_refused(chats):
+    variables = {"documents": [{"text": "Owls roost."}]}
+    assert chats.refusal(model="fallback", messages=HI, chat_template_kwargs=variables).field == "documents"
+
+
 def test_an_effort_of_none_keeps_a_model_from_beginning_a_thought(chats):
     answer = chats.generate(**chat("qwen", "<think> world", reasoning_effort="none"))
     assert answer.pieces == [("PROSE", "Hello world")]
