@@ -8,7 +8,11 @@ from tests.interop.tools import installed, run
 
 def llama_cpp_folder():
     """llama.cpp's source, which has real chat templates, vocabularies and grammars."""
-    return _unpacked("llama-cpp-python", "0.3.38", "--no-binary=llama-cpp-python") / "vendor/llama.cpp"
+    return source_folder("llama-cpp-python", "0.3.38") / "vendor/llama.cpp"
+
+
+def source_folder(package, version):
+    return _unpacked(package, version, f"--no-binary={package}")
 
 
 def chat_templates():

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from lastword.text import gbnf
+from lastword.text.gbnf import NAMED_TOKEN, RULE
 from lastword.text.lark import ANYTHING, any_of, literal
 from lastword.text.markup import END_OF_THOUGHT, LEAD, THOUGHT
 
@@ -45,9 +45,9 @@ def from_choices(choices: Iterable[str]) -> Grammar:
 
 
 def from_lark_or_gbnf(text: str, token_id: Callable[[str], int | None], end_ids: Collection[int]) -> Grammar:
-    if not gbnf.RULE.search(text):
+    if not RULE.search(text):
         return from_lark(text)
-    token_ids = {name: token_id(name) for name in gbnf.NAMED_TOKEN.findall(text)}
+    token_ids = {name: token_id(name) for name in NAMED_TOKEN.findall(text)}
     return Grammar({"gbnf": text, "token_ids": token_ids, "end_ids": sorted(end_ids)})
 
 
