@@ -17,7 +17,7 @@ from benchmarks.report import ratio
 from benchmarks.servers import Lastword
 from lastword.bench.figures import spread
 from lastword.convert.pull import pull
-from lastword.core.cpus import default_threads
+from lastword.system.cpus import default_threads
 from lastword.v1 import inference_pb2 as pb
 from lastword.v1.inference_pb2_grpc import InferenceServiceStub
 

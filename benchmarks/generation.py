@@ -23,7 +23,7 @@ from benchmarks.sides import SIDES, Setup, Side
 from lastword.bench.figures import number
 from lastword.bench.loads import LOADS, USUAL_LOADS
 from lastword.bench.timing import BenchError
-from lastword.core.cpus import default_threads
+from lastword.system.cpus import default_threads
 
 _FAILURES = (BenchError, OSError, grpc.RpcError, http.client.HTTPException)
 

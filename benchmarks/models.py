@@ -10,7 +10,7 @@ import click
 
 from benchmarks.peers import hub_id
 from lastword.convert.pull import pull
-from lastword.core.layout import versions_in
+from lastword.modelfiles.layout import versions_in
 from lastword.text.chat_template import read_chat_template
 from lastword.text.tokenizer import Tokenizer
 

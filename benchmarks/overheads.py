@@ -20,7 +20,7 @@ from lastword.bench.figures import spread, table
 from lastword.bench.loads import LOADS, WARM_UP
 from lastword.bench.remote import RemoteModel
 from lastword.bench.timing import Ask, BenchError, Trace, decode_rate, follow_all, tokens_per_second
-from lastword.core.cpus import default_threads
+from lastword.system.cpus import default_threads
 
 _PERSON = {
     "type": "object",

@@ -14,7 +14,7 @@ from benchmarks.servers import Lastword, Peer, Process
 from lastword.bench.figures import Figures
 from lastword.bench.loads import LOADS, WARM_UP, context_needed
 from lastword.bench.timing import Ask
-from lastword.engine.scheduler import Limits
+from lastword.engine.generate.scheduler import Limits
 
 MEMORY_LOAD = "8-streams"
 # Any server can shorten its gaps by reading prompts more slowly, so the peers get lastword's size of step.

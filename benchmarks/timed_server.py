@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from lastword import cli
-from lastword.engine.decoder import Chunk, Logits
+from lastword.engine.generate.decoder import Chunk, Logits
 from lastword.runtime.paged_decoder import PagedDecoder
 
 

@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 from lastword.convert.pull import pull
+from lastword.repository.assembly import Hardware, load_version
 from lastword.repository.config import Config
-from lastword.repository.loading import Hardware, load_version
 from tests.support.decoders import load, logits_after
 from tests.support.encoders import bert_tensors, write_bert, write_json, write_modules
 from tests.support.tiny import FAMILIES, LLAMA, llama_tensors, write_checkpoint

@@ -8,7 +8,7 @@ import onnx_ir as ir
 import pytest
 
 from lastword.convert.pull import pull
-from lastword.core.layout import PRECISIONS
+from lastword.modelfiles.layout import PRECISIONS
 from lastword.modelfiles.model_config import read_context_length
 from tests.support.decoders import load, logits_after, stock_logits
 from tests.support.pulling import complaint_about, graph_bytes

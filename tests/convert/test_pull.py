@@ -10,7 +10,7 @@ from safetensors.numpy import save_file
 
 from lastword.convert.pull import pull
 from lastword.convert.quantize import to_8_bits
-from lastword.core.layout import PRECISIONS
+from lastword.modelfiles.layout import PRECISIONS
 from tests.support.pulling import LFS_POINTER, complaint_about, damage, graph_bytes
 from tests.support.server import LASTWORD, run_lastword, wait_for
 from tests.support.smollm import SMOLLM

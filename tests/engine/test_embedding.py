@@ -8,10 +8,10 @@ import pytest
 
 from lastword.core.embedding import EmbeddingRequest, Text
 from lastword.core.events import Admitted, Embedded, Ended, StopReason
-from lastword.engine.embedding_engine import EmbeddingEngine
-from lastword.engine.embedding_job import LOOKAHEAD
-from lastword.engine.embedding_scheduler import MAX_PASSES, EmbeddingLimits
-from lastword.engine.pooling import ACTIVATIONS, Head, Pooling
+from lastword.engine.embed.engine import EmbeddingEngine
+from lastword.engine.embed.heads import ACTIVATIONS, Head, Pooling
+from lastword.engine.embed.job import LOOKAHEAD
+from lastword.engine.embed.scheduler import MAX_PASSES, EmbeddingLimits
 from tests.support.encoders import drain
 
 CRASH, INFINITY = -1, -2

@@ -8,9 +8,9 @@ import pytest
 
 from lastword.core.events import Admitted, Ended, StopReason, Token
 from lastword.core.requests import Request, Sampling
-from lastword.engine.engine import Engine
-from lastword.engine.sampling import Sampler
-from lastword.engine.scheduler import Limits
+from lastword.engine.generate.engine import Engine
+from lastword.engine.generate.sampling import Sampler
+from lastword.engine.generate.scheduler import Limits
 from tests.support.decoders import of, run_to_end, step
 from tests.support.scripted import FakeDecoder
 

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from lastword.core.requests import Sampling
-from lastword.engine import filters
-from lastword.engine.sampling import Sampler, logprobs
+from lastword.engine.generate import filters
+from lastword.engine.generate.sampling import Sampler, logprobs
 from lastword.kernels.drawing import CompiledDraw
 
 WEIGHTS = np.float32([1, 8, 2, 4, 1])  # sixteenths

@@ -4,9 +4,9 @@ import numpy as np
 
 from lastword.core.events import Admitted, Ended, StopReason, Token
 from lastword.core.requests import Request
-from lastword.engine.engine import Engine
-from lastword.engine.queue import MAX_OVERTAKES, FairQueue
-from lastword.engine.scheduler import Limits
+from lastword.engine.generate.engine import Engine
+from lastword.engine.generate.queue import MAX_OVERTAKES, FairQueue
+from lastword.engine.generate.scheduler import Limits
 from tests.support.decoders import of, run_to_end, step
 from tests.support.scripted import FakeDecoder
 

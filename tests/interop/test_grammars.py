@@ -9,7 +9,7 @@ import subprocess
 import pytest
 from jsonschema import Draft202012Validator
 
-from lastword.core.guide import GuideError
+from lastword.core.constraint import GuideError
 from tests.interop.published import llama_cpp_folder, source_folder
 from tests.interop.tools import run, venv
 from tests.support.guided import babble, completes, grammar_guide, schema_guide, shuffled, strictly_parsed

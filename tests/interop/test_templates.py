@@ -13,9 +13,9 @@ import re
 import pytest
 
 from lastword.core.errors import Refusal
+from lastword.text.calls.prompts import ToolPrompts
 from lastword.text.chat_template import read_chat_template
 from lastword.text.tokenizer import Tokenizer
-from lastword.text.tool_prompts import ToolPrompts
 from tests.interop.published import chat_templates
 from tests.interop.tools import run, torch_python
 from tests.support.tiny import sentencepiece

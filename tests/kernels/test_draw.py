@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from lastword.core.requests import Sampling
-from lastword.engine import filters
+from lastword.engine.generate import filters
 from lastword.kernels.drawing import CompiledDraw
 
 

@@ -9,12 +9,13 @@ import threading
 import pytest
 
 from lastword.convert.pull import pull
-from lastword.repository import keeper, repository
-from lastword.repository.loading import Hardware, load_version
+from lastword.hosting.runner import Runner, Supervision
+from lastword.hosting.turns import Turns
+from lastword.repository import reconciler as keeper
+from lastword.repository import repository
+from lastword.repository.assembly import Hardware, load_version
+from lastword.repository.catalog import Catalog
 from lastword.repository.repository import Policy, Repository
-from lastword.serving.catalog import Catalog
-from lastword.serving.runner import Runner, Supervision
-from lastword.serving.turns import Turns
 from tests.support.scripted_server import write_config
 from tests.support.tiny import write_checkpoint
 

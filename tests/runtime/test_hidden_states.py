@@ -7,7 +7,7 @@ import onnx_ir as ir
 import pytest
 
 from lastword.core.errors import ModelError
-from lastword.engine.decoder import Chunk
+from lastword.engine.generate.decoder import Chunk
 from tests.support.decoders import (
     TOKENS,
     assert_same_bits,

@@ -7,7 +7,7 @@ import onnx_ir as ir
 import pytest
 
 from lastword.core.errors import ModelError
-from lastword.engine.decoder import Chunk
+from lastword.engine.generate.decoder import Chunk
 from lastword.runtime.load import CacheBudget
 from lastword.runtime.lowering import CannotLower, lower, lower_for_cuda
 from lastword.runtime.stored_graph import read_graph

@@ -7,8 +7,8 @@ import pytest
 
 from lastword.core.events import Admitted, Token
 from lastword.core.requests import Request, Sampling
-from lastword.engine.engine import Engine
-from lastword.engine.scheduler import Limits
+from lastword.engine.generate.engine import Engine
+from lastword.engine.generate.scheduler import Limits
 from tests.support.decoders import assert_same_bits, load, logits_after, of, run_to_end
 from tests.support.operators import STALE
 from tests.support.smollm import PROSE

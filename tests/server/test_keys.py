@@ -9,7 +9,7 @@ import uuid
 import pytest
 
 from lastword.app.key_lines import read_key_file, read_key_flags
-from lastword.serving.keys import digest_of
+from lastword.service.keys import digest_of
 from tests.support.gateway import Gateway, write_model
 from tests.support.scripted_server import scripted_server
 from tests.support.server import SCRIPTED, refusal_of, run_lastword

@@ -4,7 +4,7 @@ import numpy as np
 import onnx_ir as ir
 
 from lastword.convert.pull import pull
-from lastword.engine.decoder import Chunk
+from lastword.engine.generate.decoder import Chunk
 from lastword.runtime.load import CacheBudget, load_decoder
 from lastword.runtime.session import open_session
 from lastword.runtime.stored_graph import read_graph, read_signature

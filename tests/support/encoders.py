@@ -11,8 +11,8 @@ from lastword.convert.pull import build_encoder
 from lastword.convert.sources.hub import open_source
 from lastword.core.embedding import EmbeddingRequest
 from lastword.core.events import Embedded, StopReason
-from lastword.engine.embedding_engine import EmbeddingEngine
-from lastword.engine.embedding_scheduler import EmbeddingLimits
+from lastword.engine.embed.engine import EmbeddingEngine
+from lastword.engine.embed.scheduler import EmbeddingLimits
 from lastword.repository.embedding_settings import EmbeddingOverrides, read_embedding_settings
 from lastword.runtime.encoder import GraphEncoder
 

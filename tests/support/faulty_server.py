@@ -13,20 +13,20 @@ MESSAGE = "injected fault"
 
 
 def main():
-    from lastword.engine.drafts import Drafter
-    from lastword.engine.embedding_engine import EmbeddingEngine
-    from lastword.engine.embedding_job import Job
-    from lastword.engine.scheduler import Scheduler
-    from lastword.engine.sequence import Sequence
+    from lastword.engine.embed.engine import EmbeddingEngine
+    from lastword.engine.embed.job import Job
+    from lastword.engine.generate.drafts import Drafter
+    from lastword.engine.generate.scheduler import Scheduler
+    from lastword.engine.generate.sequence import Sequence
+    from lastword.hosting.answer_stream import AnswerStream
+    from lastword.hosting.embedding_streams import ScoreStream, VectorStream
+    from lastword.hosting.runner import Runner
     from lastword.http import generation
     from lastword.http.exchange import Exchange
     from lastword.observe.logs import RequestLog
     from lastword.observe.metrics import Metrics
     from lastword.rpc import services
     from lastword.rpc.triton.jobs import Generation
-    from lastword.serving.answer_stream import AnswerStream
-    from lastword.serving.embedding_streams import ScoreStream, VectorStream
-    from lastword.serving.runner import Runner
     from tests.support import scripted_server
 
     ids, counts = {}, {}  # an engine knows a request by its object, and a drafter not at all

@@ -7,10 +7,10 @@ from collections import defaultdict
 import numpy as np
 
 from lastword.core.events import StopReason
-from lastword.text.grammars import from_lark_or_gbnf, from_schema
-from lastword.text.guides import Form, Guides
+from lastword.text.grammar.constraint import Form, Guides
+from lastword.text.grammar.grammars import from_lark_or_gbnf, from_schema
+from lastword.text.grammar.vocabulary import Vocabulary
 from lastword.text.tokenizer import Tokenizer
-from lastword.text.vocabulary import Vocabulary
 from tests.support.smollm import EOS, VOCABULARY, smollm_file
 
 

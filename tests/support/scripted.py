@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from lastword.engine.decoder import CacheLayout
+from lastword.engine.generate.decoder import CacheLayout
 from tests.support.smollm import HELLO, VOCABULARY
 
 

@@ -1,8 +1,8 @@
 """Tiny models with edited files, pulled and loaded as the server does."""
 
 from lastword.convert.pull import pull
+from lastword.repository.assembly import Hardware, load_version
 from lastword.repository.config import Config
-from lastword.repository.loading import Hardware, load_version
 from tests.support.encoders import write_json
 from tests.support.tiny import write_checkpoint
 

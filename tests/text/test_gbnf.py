@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from lastword.core.guide import GuideError
+from lastword.core.constraint import GuideError
 from tests.support.guided import completes, grammar_guide
 from tests.support.smollm import EOS, HELLO, IM_START, WORLD
 

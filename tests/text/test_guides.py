@@ -6,10 +6,10 @@ import llguidance
 import pytest
 
 from lastword.core.events import StopReason
-from lastword.text.grammars import from_choices, from_regex
-from lastword.text.guides import Form, Guides
+from lastword.text.grammar.constraint import Form, Guides
+from lastword.text.grammar.grammars import from_choices, from_regex
+from lastword.text.grammar.vocabulary import Vocabulary
 from lastword.text.tokenizer import Tokenizer
-from lastword.text.vocabulary import Vocabulary
 from tests.support.tiny import sentencepiece
 
 EOS = 2
@@ -56,6 +56,6 @@ def test_a_grammar_is_compiled_once_and_the_cache_is_bounded(pieces, monkeypatch
 
 def test_a_server_does_not_import_llguidance_until_it_is_needed():
     check = (
-        "import sys, lastword.app.serve, lastword.repository.loading; assert 'llguidance' not in sys.modules"
+        "import sys, lastword.app.serve, lastword.repository.assembly; assert 'llguidance' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", check], check=True)

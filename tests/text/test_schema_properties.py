@@ -6,7 +6,7 @@ import random
 import pytest
 from jsonschema import Draft202012Validator
 
-from lastword.core.guide import GuideError
+from lastword.core.constraint import GuideError
 from tests.support.guided import babble, completes, schema_guide, shuffled, strictly_parsed
 from tests.support.schemas import SCHEMAS
 

@@ -7,8 +7,8 @@ from decimal import Decimal
 import pytest
 from jsonschema import Draft202012Validator
 
-from lastword.core.guide import GuideError
-from lastword.text.schema_words import reworded
+from lastword.core.constraint import GuideError
+from lastword.text.grammar.schema.words import reworded
 from tests.support.guided import completes, schema_guide
 from tests.support.schemas import SMALL, record
 

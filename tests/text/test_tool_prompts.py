@@ -3,8 +3,8 @@ import re
 
 import pytest
 
+from lastword.text.calls.prompts import ToolPrompts
 from lastword.text.chat_template import ChatTemplate, read_chat_template
-from lastword.text.tool_prompts import ToolPrompts
 from tests.support.chats import QWEN
 
 PLAIN = "{% for message in messages %}[{{ message.role }}]{{ message.content }}{% endfor %}"

@@ -13,9 +13,9 @@ from pathlib import Path
 from lastword.app.https import HttpsContext
 from lastword.app.key_lines import read_key_file, read_key_flags
 from lastword.app.options import Options, StartupError
-from lastword.core.files import decode_text
 from lastword.rpc.tls import Certificates
-from lastword.serving.keys import Keys
+from lastword.service.keys import Keys
+from lastword.system.files import decode_text
 
 log = logging.getLogger(__name__)
 

@@ -14,8 +14,8 @@ from collections.abc import Awaitable
 from pathlib import Path
 
 from lastword.app.options import Options
-from lastword.serving.catalog import Catalog
-from lastword.serving.reception import Reception
+from lastword.repository.catalog import Catalog
+from lastword.service.calls import Reception
 
 log = logging.getLogger(__name__)
 

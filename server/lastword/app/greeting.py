@@ -8,8 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from lastword.app.options import Options
-from lastword.serving.catalog import Catalog
-from lastword.serving.model import Generator
+from lastword.repository.catalog import Catalog
+from lastword.requests.model import Generator
 
 log = logging.getLogger(__name__)
 

@@ -5,7 +5,7 @@ import ssl
 from pathlib import Path
 from weakref import WeakKeyDictionary
 
-from lastword.core.files import decode_text
+from lastword.system.files import decode_text
 
 
 class HttpsContext:

@@ -7,7 +7,7 @@ from those is that it is random. No complaint shows a line, since any word of it
 import re
 from collections.abc import Sequence
 
-from lastword.serving.keys import Key, digest_of
+from lastword.service.keys import Key, digest_of
 
 _COMMENT = re.compile(r"#|;|//($|\S*\s)|rem\s", re.IGNORECASE)
 _BLOCK_COMMENT = re.compile(r"/\*|<!--|<#|'''|\"\"\"|=begin")

@@ -11,7 +11,7 @@ from lastword.app.credentials import Credentials
 from lastword.app.options import Options, StartupError
 from lastword.observe.metrics import Metrics
 from lastword.observe.probes import ProbeServer
-from lastword.serving.catalog import Catalog
+from lastword.repository.catalog import Catalog
 
 if TYPE_CHECKING:
     from lastword.http.gateway import Gateway

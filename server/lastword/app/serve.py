@@ -14,22 +14,22 @@ from lastword.app.drain import Signals, drain
 from lastword.app.greeting import greet
 from lastword.app.listening import listen_for_grpc, listen_for_http, listen_for_probes
 from lastword.app.options import Options, StartupError
-from lastword.core.cpus import default_threads
+from lastword.hosting.runner import Supervision
+from lastword.hosting.turns import Turns
 from lastword.kernels import installed_kernels
 from lastword.observe.logs import RequestLog, configure_logging
 from lastword.observe.metrics import Metrics
-from lastword.repository.loading import Hardware, load_version
+from lastword.repository.assembly import Hardware, load_version
+from lastword.repository.catalog import Catalog
 from lastword.repository.repository import BUILT_IN, Policy, Repository
 from lastword.rpc.server import create_server
 from lastword.rpc.triton.statistics import Statistics
 from lastword.runtime.devices import choose_device
 from lastword.runtime.load import GraphFile
-from lastword.serving.catalog import Catalog
-from lastword.serving.inference import Inference
-from lastword.serving.models import Models
-from lastword.serving.reception import Observer, Reception
-from lastword.serving.runner import Supervision
-from lastword.serving.turns import Turns
+from lastword.service.calls import Observer, Reception
+from lastword.service.inference import Inference
+from lastword.service.models import Models
+from lastword.system.cpus import default_threads
 
 log = logging.getLogger(__name__)
 

@@ -3,7 +3,7 @@ from pathlib import Path
 import click
 
 from lastword.core.errors import ModelError
-from lastword.core.layout import PRECISIONS, check_model_name
+from lastword.modelfiles.layout import PRECISIONS, check_model_name
 
 
 @click.command()

@@ -11,7 +11,7 @@ import click
 import grpc
 
 from lastword.cli.connection import Connection, with_connection
-from lastword.core.files import decode_text
+from lastword.system.files import decode_text
 from lastword.v1 import inference_pb2 as pb
 from lastword.v1.inference_pb2_grpc import InferenceServiceStub
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import click
 
-from lastword.core.files import decode_text
+from lastword.system.files import decode_text
 
 FORMATS = ("auto", "lines", "json", "csv", "tsv")
 

@@ -7,9 +7,9 @@ import onnx_ir as ir
 
 from lastword.convert.sources import Source, required_file
 from lastword.core.errors import ModelError, first_line, quoted
-from lastword.core.files import check_not_lfs_pointer
-from lastword.core.layout import GRAPH_FILE
-from lastword.core.modules import stays_inside
+from lastword.modelfiles.layout import GRAPH_FILE
+from lastword.modelfiles.modules import stays_inside
+from lastword.system.files import check_not_lfs_pointer
 
 
 def find_export(source: Source) -> str | None:

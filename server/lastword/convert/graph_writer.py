@@ -8,7 +8,7 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
-from lastword.core.layout import GRAPH_FILE
+from lastword.modelfiles.layout import GRAPH_FILE
 
 DATA_FILE = f"{GRAPH_FILE}.data"
 MICROSOFT = "com.microsoft"

@@ -18,10 +18,10 @@ from pathlib import Path
 from lastword.convert.sources import Folder, Source, required_file
 from lastword.convert.sources.checkpoint import Checkpoint, checked_shards
 from lastword.core.errors import ModelError
-from lastword.core.files import check_not_lfs_pointer, read_json
-from lastword.core.layout import GRAPH_FILE
+from lastword.modelfiles.layout import GRAPH_FILE
 from lastword.modelfiles.model_config import check_buildable
 from lastword.modelfiles.settings import Settings
+from lastword.system.files import check_not_lfs_pointer, read_json
 
 _REQUIREMENT = "optimum-onnx>=0.1"
 _EXPORT = """

@@ -19,11 +19,11 @@ from lastword.convert.sources.hub import open_source
 from lastword.convert.staging import staged
 from lastword.convert.text_files import copy_decoder_files, copy_encoder_files
 from lastword.core.errors import ModelError
-from lastword.core.files import read_json
-from lastword.core.layout import check_model_name, versions_in
-from lastword.core.modules import MODULES_FILE
 from lastword.modelfiles.digests import record_digests
+from lastword.modelfiles.layout import check_model_name, versions_in
+from lastword.modelfiles.modules import MODULES_FILE
 from lastword.modelfiles.settings import Settings
+from lastword.system.files import read_json
 
 _EXPORTED_ENCODERS = (
     *("albert", "camembert", "deberta", "deberta-v2", "distilbert", "electra"),

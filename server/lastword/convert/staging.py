@@ -10,7 +10,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from lastword.core.errors import ModelError
-from lastword.core.scratch import remove_abandoned, scratch_folder
+from lastword.system.scratch import remove_abandoned, scratch_folder
 
 
 def exit_cleanly_on_signals() -> None:

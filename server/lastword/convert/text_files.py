@@ -8,11 +8,11 @@ from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 
 from lastword.convert.sources import Source, required_file
-from lastword.core.files import check_not_lfs_pointer, read_json
-from lastword.core.modules import MODULES_FILE, read_modules
 from lastword.modelfiles import templates, tokenizer_config
 from lastword.modelfiles.generation import read_generation_config
 from lastword.modelfiles.model_config import check_causal
+from lastword.modelfiles.modules import MODULES_FILE, read_modules
+from lastword.system.files import check_not_lfs_pointer, read_json
 from lastword.text.chat_template import read_chat_template
 from lastword.text.tokenizer import MISSING_TOKENIZER_REMEDY, Tokenizer
 

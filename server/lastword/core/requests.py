@@ -4,7 +4,7 @@ import enum
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 
-from lastword.core.guide import Guide
+from lastword.core.constraint import Guide
 
 
 @dataclass(frozen=True)

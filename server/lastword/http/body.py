@@ -10,10 +10,10 @@ from typing import Any
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
+from lastword.core import limits
 from lastword.core.errors import quoted
-from lastword.core.files import decode_text
 from lastword.http.status import HttpRefusal
-from lastword.serving import limits
+from lastword.system.files import decode_text
 
 Json = dict[str, Any]
 

@@ -14,16 +14,16 @@ from typing import TypeVar
 
 from aiohttp import web
 
+from lastword.core import limits
 from lastword.core.errors import Reason, Refusal, invalid
+from lastword.hosting.call import Call
 from lastword.http import body, ignored
 from lastword.http.fields import Fields
 from lastword.http.status import headers_of, status_of
-from lastword.serving import limits
-from lastword.serving.call import Call
-from lastword.serving.catalog import Catalog
-from lastword.serving.inference import Inference
-from lastword.serving.models import Models
-from lastword.serving.reception import Reception
+from lastword.repository.catalog import Catalog
+from lastword.service.calls import Reception
+from lastword.service.inference import Inference
+from lastword.service.models import Models
 
 log = logging.getLogger(__name__)
 

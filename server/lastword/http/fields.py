@@ -9,10 +9,10 @@ import sys
 from collections.abc import Container, Iterator
 from typing import Any, NoReturn, TypeVar
 
+from lastword.core import limits
 from lastword.core.errors import Refusal, invalid, quoted
 from lastword.http.body import Json
-from lastword.serving import limits
-from lastword.serving.checks import check_bytes, check_count
+from lastword.requests.checks import check_bytes, check_count
 
 _Kind = TypeVar("_Kind")
 

@@ -21,10 +21,10 @@ from lastword.http.ollama import OLLAMA
 from lastword.http.openai import OPENAI
 from lastword.http.origins import Origins
 from lastword.http.status import HttpRefusal
-from lastword.serving.catalog import Catalog
-from lastword.serving.inference import Inference
-from lastword.serving.models import Models
-from lastword.serving.reception import Reception
+from lastword.repository.catalog import Catalog
+from lastword.service.calls import Reception
+from lastword.service.inference import Inference
+from lastword.service.models import Models
 
 log = logging.getLogger(__name__)
 # aiohttp would log a request that is not HTTP with the offending line, which may hold a key or a prompt.

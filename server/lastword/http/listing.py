@@ -2,7 +2,7 @@
 
 from lastword.core.errors import Reason, Refusal
 from lastword.http.exchange import Exchange
-from lastword.serving.model import Task
+from lastword.requests.model import Task
 from lastword.v1 import models_pb2 as pb
 
 

@@ -15,7 +15,7 @@ from aiohttp import web
 
 from lastword.core.errors import quoted
 from lastword.http.status import HttpRefusal
-from lastword.serving.keys import Keys
+from lastword.service.keys import Keys
 
 _PRIVATE_DOMAINS = (".internal", ".local")  # not for sale, and host.docker.internal is in one
 

@@ -6,7 +6,7 @@ from lastword.core.errors import invalid
 from lastword.http import unsupported
 from lastword.http.fields import Fields, Value
 from lastword.http.generation import CHOICES
-from lastword.serving.tools import BY_NAME
+from lastword.requests.tools import BY_NAME
 from lastword.v1 import inference_pb2 as pb
 
 _TEXT_PARTS = ("text", "input_text", "output_text")

@@ -3,10 +3,10 @@
 import re
 from collections.abc import Iterator
 
+from lastword.core import limits
 from lastword.http import unsupported
 from lastword.http.fields import Fields, Value
 from lastword.http.generation import CHOICES
-from lastword.serving import limits
 from lastword.v1 import inference_pb2 as pb
 
 _NUMBERS = {

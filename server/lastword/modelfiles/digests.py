@@ -11,8 +11,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from lastword.core.errors import ModelError
-from lastword.core.files import read_text
-from lastword.core.modules import stays_inside
+from lastword.modelfiles.modules import stays_inside
+from lastword.system.files import read_text
 
 RECORD_FILE = "DIGESTS.sha256"  # in capitals, so that a copy in the order of names brings it early
 

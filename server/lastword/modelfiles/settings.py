@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from lastword.core.errors import ModelError
-from lastword.core.files import read_json
+from lastword.system.files import read_json
 
 
 class Settings:

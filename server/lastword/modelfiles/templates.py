@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from lastword.core.files import read_text
 from lastword.modelfiles.settings import Settings
+from lastword.system.files import read_text
 
 DEFAULT_FILE = "chat_template.jinja"
 PROCESSOR_FILE = "chat_template.json"

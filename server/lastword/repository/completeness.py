@@ -5,8 +5,8 @@ new version is whole, it must have what the one that it would replace has.
 """
 
 from lastword.core.errors import ModelError
-from lastword.repository.survey import Survey
-from lastword.serving.model import Generator, Model
+from lastword.repository.scan import Survey
+from lastword.requests.model import Generator, Model
 
 _SETTINGS_FILES = {
     *("config.json", "generation_config.json", "tokenizer_config.json"),

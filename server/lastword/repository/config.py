@@ -11,11 +11,11 @@ from typing import Any
 from google.protobuf import text_format
 
 from lastword.core.errors import ModelError, quoted
-from lastword.core.files import read_text
-from lastword.core.layout import CONFIG_FILE, GRAPH_FILE
+from lastword.modelfiles.layout import CONFIG_FILE, GRAPH_FILE
 from lastword.repository.parameters import read_parameter
 from lastword.repository.unused_fields import without_unused_fields
-from lastword.serving.model import Capacity
+from lastword.requests.model import Capacity
+from lastword.system.files import read_text
 from lastword.v1 import model_config_pb2 as pb
 
 # As it is mistyped, or as an editor saves it. A copy put aside, such as config.pbtxt.bak, is not one.

@@ -9,8 +9,8 @@ import numpy as np
 from lastword.convert.sources import Folder
 from lastword.convert.sources.checkpoint import Checkpoint
 from lastword.core.errors import ModelError, quoted
-from lastword.core.modules import MODULES_FILE, Module, read_modules
-from lastword.engine.pooling import ACTIVATIONS, Head, Linear, Pooling, Stage, normalized
+from lastword.engine.embed.heads import ACTIVATIONS, Head, Linear, Pooling, Stage, normalized
+from lastword.modelfiles.modules import MODULES_FILE, Module, read_modules
 from lastword.modelfiles.settings import Settings
 
 # In the order in which sentence-transformers joins their results.

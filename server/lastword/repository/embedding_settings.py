@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from lastword.core.errors import ModelError
-from lastword.core.modules import MODULES_FILE
-from lastword.engine.pooling import Head, Stage
+from lastword.engine.embed.heads import Head, Stage
+from lastword.modelfiles.modules import MODULES_FILE
 from lastword.modelfiles.settings import Settings
 from lastword.repository.embedding_head import (
     modules_after_graph,

@@ -20,7 +20,7 @@ from typing import TypeVar
 from lastword.modelfiles.digests import Digests
 from lastword.repository.config import VersionConfig
 from lastword.repository.embedding_settings import embedding_files
-from lastword.serving.model import Generator, Model, Task
+from lastword.requests.model import Generator, Model, Task
 
 _Model = TypeVar("_Model", bound=Model)
 

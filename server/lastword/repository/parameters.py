@@ -7,9 +7,9 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
+from lastword.core import limits
 from lastword.core.errors import quoted
-from lastword.core.layout import PRECISIONS
-from lastword.serving import limits
+from lastword.modelfiles.layout import PRECISIONS
 
 _Parameter = tuple[str, Callable[[str], Any]]  # what it must be, and a reader that gives None if it is not
 

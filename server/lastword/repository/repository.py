@@ -11,14 +11,14 @@ from pathlib import Path
 from typing import Any
 
 from lastword.core.errors import ModelError, Reason, Refusal, quoted
+from lastword.hosting.runner import Runner, Supervision
+from lastword.hosting.version import Version
+from lastword.repository.assembly import Loaded
 from lastword.repository.building import build
+from lastword.repository.catalog import Catalog, Entry, State
 from lastword.repository.config import Config
-from lastword.repository.keeper import Keeper
-from lastword.repository.loading import Loaded
-from lastword.repository.survey import Survey, model_names, survey_model
-from lastword.serving.catalog import Catalog, Entry, State
-from lastword.serving.runner import Runner, Supervision
-from lastword.serving.version import Version
+from lastword.repository.reconciler import Keeper
+from lastword.repository.scan import Survey, model_names, survey_model
 
 log = logging.getLogger(__name__)
 

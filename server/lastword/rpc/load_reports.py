@@ -4,9 +4,9 @@ import asyncio
 
 import grpc
 
+from lastword.hosting.load import Load
+from lastword.repository.catalog import Catalog
 from lastword.rpc.status import Context
-from lastword.serving.catalog import Catalog
-from lastword.serving.load import Load
 from lastword.v1.load_report_pb2 import LoadReport, LoadReportRequest
 
 _SHORTEST_INTERVAL = 0.1

@@ -6,6 +6,8 @@ import math
 import grpc
 from grpc_health.v1 import health_pb2_grpc
 
+from lastword.core import limits
+from lastword.repository.catalog import Catalog
 from lastword.rpc.health import Health
 from lastword.rpc.load_reports import LoadReports
 from lastword.rpc.reflection import add_reflection
@@ -14,11 +16,9 @@ from lastword.rpc.status import has_left
 from lastword.rpc.triton.protocol_pb2_grpc import add_GRPCInferenceServiceServicer_to_server
 from lastword.rpc.triton.service import TritonService
 from lastword.rpc.triton.statistics import Statistics
-from lastword.serving import limits
-from lastword.serving.catalog import Catalog
-from lastword.serving.inference import Inference
-from lastword.serving.models import Models
-from lastword.serving.reception import Reception
+from lastword.service.calls import Reception
+from lastword.service.inference import Inference
+from lastword.service.models import Models
 from lastword.v1 import inference_pb2_grpc, models_pb2_grpc
 
 _SERVICES = (

@@ -6,7 +6,7 @@ from pathlib import Path
 import grpc
 
 from lastword.core.errors import first_line
-from lastword.core.files import decode_text
+from lastword.system.files import decode_text
 
 
 class Certificates:

@@ -9,7 +9,7 @@ import onnx_ir as ir
 from numpy.typing import NDArray
 
 from lastword.core.errors import ModelError, first_line
-from lastword.engine.encoder import Floats, Ids
+from lastword.engine.embed.encoder import Floats, Ids
 from lastword.kernels import Kernels
 from lastword.runtime.lowering import lower_encoder
 from lastword.runtime.lowering.weights import matrix_of, pack_all

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from lastword.core.cgroups import memory_limits
+from lastword.system.cgroups import memory_limits
 
 
 def memory_limit(root: Path = Path("/")) -> int:

@@ -13,7 +13,7 @@ import onnx_ir as ir
 from numpy.typing import NDArray
 
 from lastword.core.errors import ModelError, first_line
-from lastword.core.files import check_not_lfs_pointer
+from lastword.system.files import check_not_lfs_pointer
 
 _PAST = "past_key_values."
 

@@ -22,8 +22,8 @@ import onnx_ir as ir
 import onnxruntime as ort
 from numpy.typing import NDArray
 
-from lastword.core.scratch import scratch_folder
 from lastword.runtime.stored_graph import check_inside, read_bytes, storage_of
+from lastword.system.scratch import scratch_folder
 
 log = logging.getLogger(__name__)
 

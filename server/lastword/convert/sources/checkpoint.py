@@ -12,7 +12,7 @@ from safetensors import SafetensorError, safe_open
 
 from lastword.convert.sources import Source, required_file
 from lastword.core.errors import ModelError, first_line
-from lastword.core.files import check_not_lfs_pointer, read_json
+from lastword.system.files import check_not_lfs_pointer, read_json
 
 _FLOAT_TYPES = ("F64", "F32", "F16", "BF16")
 _HEAD = "lm_head.weight"

@@ -15,8 +15,8 @@ from huggingface_hub import try_to_load_from_cache
 
 from lastword.convert.sources import Folder, Source
 from lastword.core.errors import ModelError
-from lastword.core.files import read_json
-from lastword.core.modules import MODULES_FILE
+from lastword.modelfiles.modules import MODULES_FILE
+from lastword.system.files import read_json
 
 log = logging.getLogger(__name__)
 

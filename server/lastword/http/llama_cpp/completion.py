@@ -19,7 +19,7 @@ from lastword.http.llama_cpp.parameters import sampling_parameters
 from lastword.http.offsets import TokenSplitter
 from lastword.http.prompts import read_prompts
 from lastword.http.settings import check_logprobs, read_copies, read_settings
-from lastword.serving.checks import check_count
+from lastword.requests.checks import check_count
 from lastword.v1 import inference_pb2 as pb
 
 _RANDOM_SEED = 2**32 - 1  # its -1, as /props shows it

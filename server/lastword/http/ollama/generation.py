@@ -7,11 +7,11 @@ from lastword.http.constraints import ANY_OBJECT
 from lastword.http.exchange import Exchange
 from lastword.http.fields import Fields
 from lastword.http.generation import Job, generate
+from lastword.http.ollama.keep_alive import Residence
 from lastword.http.ollama.replies import OllamaWriter
-from lastword.http.ollama.residence import Residence
 from lastword.http.prompts import read_messages, read_tools
 from lastword.http.settings import read_logprobs, read_settings
-from lastword.serving.model import Task
+from lastword.requests.model import Task
 from lastword.v1 import inference_pb2 as pb
 
 

@@ -8,7 +8,7 @@ from lastword.core.errors import Refusal
 from lastword.http.answer import Answer, logprobs, prose, reasoning
 from lastword.http.body import Json, encode
 from lastword.http.generation import Writer
-from lastword.http.ollama.residence import Residence
+from lastword.http.ollama.keep_alive import Residence
 from lastword.http.status import cause_of
 from lastword.v1 import inference_pb2 as pb
 

@@ -9,12 +9,12 @@ from collections.abc import AsyncGenerator
 import numpy as np
 
 from lastword.core.errors import invalid, quoted
-from lastword.core.layout import parse_version
+from lastword.modelfiles.layout import parse_version
 from lastword.rpc.status import interruption
 from lastword.rpc.triton import protocol_pb2 as triton
 from lastword.rpc.triton import settings, tensors
-from lastword.serving.inference import Inference
-from lastword.serving.reception import Headers
+from lastword.service.calls import Headers
+from lastword.service.inference import Inference
 from lastword.v1 import inference_pb2 as pb
 
 Responses = AsyncGenerator[tuple[triton.ModelInferResponse, bool]]

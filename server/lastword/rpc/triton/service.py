@@ -6,6 +6,9 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import aclosing, contextmanager, suppress
 
 from lastword.core.errors import Refusal, invalid
+from lastword.hosting.version import Version
+from lastword.repository.catalog import Catalog
+from lastword.requests.model import Task
 from lastword.rpc.load_reports import LoadReports
 from lastword.rpc.services import answering
 from lastword.rpc.status import Context
@@ -15,12 +18,9 @@ from lastword.rpc.triton.jobs import Embedding, Generation, Responses, version_n
 from lastword.rpc.triton.protocol_pb2_grpc import GRPCInferenceServiceServicer
 from lastword.rpc.triton.statistics import Statistics
 from lastword.rpc.triton.streaming import answer_all
-from lastword.serving.catalog import Catalog
-from lastword.serving.inference import Inference
-from lastword.serving.model import Task
-from lastword.serving.models import Models
-from lastword.serving.reception import Headers, Reception
-from lastword.serving.version import Version
+from lastword.service.calls import Headers, Reception
+from lastword.service.inference import Inference
+from lastword.service.models import Models
 from lastword.v1 import inference_pb2, models_pb2
 
 _EXTENSIONS = ("model_configuration", "model_repository", "parameters", "statistics")

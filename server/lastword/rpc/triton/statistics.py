@@ -3,9 +3,9 @@
 import time
 from collections import defaultdict
 
+from lastword.hosting.call import Call
+from lastword.requests.model import Task
 from lastword.rpc.triton import protocol_pb2 as triton
-from lastword.serving.call import Call
-from lastword.serving.model import Task
 
 _COUNTED = frozenset(task.name.title() for task in Task)
 

@@ -9,11 +9,11 @@ import logging
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from contextlib import aclosing
 
+from lastword.core import limits
 from lastword.core.errors import Reason, Refusal, first_line
 from lastword.rpc.status import Context, code_of
 from lastword.rpc.triton import protocol_pb2 as triton
 from lastword.rpc.triton.jobs import Responses
-from lastword.serving import limits
 
 log = logging.getLogger(__name__)
 

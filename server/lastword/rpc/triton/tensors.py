@@ -5,9 +5,9 @@ import struct
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
+from lastword.core import limits
 from lastword.core.errors import invalid, quoted
 from lastword.rpc.triton import protocol_pb2 as triton
-from lastword.serving import limits
 
 _LENGTH = struct.Struct("<I")
 _DIMENSIONS = 8

@@ -1,0 +1,1 @@
+"""The KV cache's blocks, and the prefix cache over them."""

@@ -1,0 +1,1 @@
+"""Continuous batching for decoders: each step runs the next tokens of every sequence, and samples."""

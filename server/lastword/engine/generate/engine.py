@@ -1,0 +1,130 @@
+"""One model's generation loop: `plan` a step, then `run` it.
+
+Each request gets one Admitted if it starts, its Tokens and one Ended, unless it is cancelled, after which it
+gets nothing. By the time that an Ended is returned, the request's place and blocks are free.
+
+A fault in one request's work ends that request. Only one in what they all share, such as the pool, is raised.
+"""
+
+import itertools
+from collections.abc import Callable, Collection, Iterator
+
+from lastword.core.events import Admitted, Ended, Ending, Event, StopReason
+from lastword.core.requests import Request
+from lastword.engine.faults import ending_for, together_or_alone
+from lastword.engine.generate.decoder import Chunk, Decoder, Logits
+from lastword.engine.generate.sampling import FastDraw
+from lastword.engine.generate.scheduler import Limits, Plan, Scheduler
+from lastword.engine.generate.sequence import Sequence
+
+
+class Engine:
+    def __init__(
+        self,
+        decoder: Decoder,
+        token_bytes: Callable[[int], bytes],
+        limits: Limits,
+        fast_draw: FastDraw | None = None,
+    ) -> None:
+        self._decoder = decoder
+        self._token_bytes = token_bytes
+        self._limits = limits
+        self._fast_draw = fast_draw
+        self._scheduler = Scheduler(decoder.cache, limits)
+        self._sequences: dict[Request, Sequence] = {}
+
+    @property
+    def is_idle(self) -> bool:
+        return not self._sequences
+
+    @property
+    def blocks_in_use(self) -> int:
+        return self._decoder.cache.block_count - self._scheduler.pool.available
+
+    @property
+    def cache_usage(self) -> float:
+        return self.blocks_in_use / self._decoder.cache.block_count
+
+    def add(self, request: Request) -> None:
+        """If this raises, the engine is as it was."""
+        sequence = Sequence(request, self._limits.context_length, self._token_bytes, self._fast_draw)
+        sequence.catch_up()
+        self._scheduler.add(sequence)
+        self._sequences[request] = sequence
+
+    def cancel(self, request: Request) -> None:
+        """Does nothing if the request has already ended. Not to be called between `plan` and `run`."""
+        if sequence := self._sequences.get(request):
+            self._remove(sequence, keep_cached=True)
+
+    def plan(self) -> tuple[Plan, list[Event]]:
+        """Also gives the admissions, so that callers hear of them before a long step and not after it."""
+        plan = self._scheduler.plan()
+        for sequence in plan.preempted:
+            self._decoder.forget(sequence)
+        admitted = [sequence for sequence in plan.token_counts if not sequence.has_started]
+        for sequence in admitted:
+            sequence.has_started = True
+        events: list[Event] = [Admitted(sequence.request, sequence.computed) for sequence in admitted]
+        return plan, events + [
+            self._end(sequence, ending_for(error)) for sequence, error in plan.faults.items()
+        ]
+
+    def run(self, plan: Plan) -> list[Event]:
+        def compute(sequences: Collection[Sequence]) -> list[list[Logits]]:
+            batch = [_chunk_of(sequence, plan) for sequence in sequences]
+            rows = iter(self._decoder.run(batch))
+            return [list(itertools.islice(rows, chunk.logit_count)) for chunk in batch]
+
+        # Only a paged decoder can repeat a step. The others gain nothing from a batch.
+        sequences = list(plan.token_counts)
+        batches = [sequences] if self._decoder.cache.is_paged else [[sequence] for sequence in sequences]
+        results = [result for batch in batches for result in together_or_alone(compute, batch)]
+
+        events: list[Event] = []
+        for sequence, result in zip(sequences, results, strict=True):
+            if isinstance(result, Ending):
+                events.append(self._end(sequence, result))
+                continue
+            self._scheduler.record(sequence, plan.token_counts[sequence])
+            try:
+                for event in self._advance(sequence, result, plan.drafts.get(sequence, [])):
+                    events.append(event)
+            except Exception as error:
+                events.append(self._end(sequence, ending_for(error)))
+        return events
+
+    def _advance(self, sequence: Sequence, rows: list[Logits], draft: list[int]) -> Iterator[Event]:
+        """Draws a token from each row, for as long as the draft guessed the one before."""
+        shifted_before = sequence.shifted_count
+        for logits, guess in zip(rows, [*draft, None], strict=False):
+            token, ending = sequence.advance(logits)
+            if token:
+                sequence.drafter.add(token.token_id)
+                yield token
+            if ending:
+                yield self._end(sequence, ending)
+                return
+            if sequence.shifted_count != shifted_before:
+                self._scheduler.start_again(sequence)
+                self._decoder.forget(sequence)
+                return
+            if sequence.tokens[-1] != guess:
+                return
+            self._scheduler.record(sequence, 1)
+
+    def _end(self, sequence: Sequence, ending: Ending) -> Ended:
+        self._remove(sequence, keep_cached=ending.reason is not StopReason.ERROR)
+        return Ended(sequence.request, ending)
+
+    def _remove(self, sequence: Sequence, *, keep_cached: bool) -> None:
+        self._decoder.forget(sequence)
+        self._scheduler.remove(sequence, keep_cached=keep_cached)
+        del self._sequences[sequence.request]
+
+
+def _chunk_of(sequence: Sequence, plan: Plan) -> Chunk:
+    start, count, draft = sequence.computed, plan.token_counts[sequence], plan.drafts.get(sequence, [])
+    token_ids = sequence.tokens[start : start + count] + draft
+    logit_count = 1 + len(draft) if count == sequence.gap else 0
+    return Chunk(sequence, start, token_ids, sequence.lease.blocks, logit_count)

@@ -1,0 +1,148 @@
+"""Decides which tokens each step computes, and owns the blocks that they go into.
+
+- Answers in progress get their token first; what is left of the step's budget goes to prompts, oldest first.
+- A step with no prompt in it also computes the drafts that are likely enough to be worth their rows.
+- A sequence is admitted only if blocks for all its known tokens are there, and nobody skips it meanwhile.
+- When an answer outgrows the pool, the youngest sequence gives its blocks back and is recomputed later.
+- A shift moves tokens to other positions, so it too is followed by recomputing.
+"""
+
+import math
+from dataclasses import dataclass
+
+from lastword.engine.cache.pool import BlockPool, Lease
+from lastword.engine.generate.decoder import CacheLayout
+from lastword.engine.generate.queue import FairQueue
+from lastword.engine.generate.sequence import Sequence
+
+_FIXED_COST_ROWS = 3  # reading the weights takes a step about as long as computing this many rows
+_DEAREST_TOKEN = 4  # so that no step is too small to be worth its fixed cost
+
+
+@dataclass(frozen=True)
+class Limits:
+    context_length: int
+    max_sequences: int
+    step_tokens: int = 256
+    """The prompt tokens in a step while no answer is in progress."""
+    shared_step_tokens: int = 64
+    """The same while answers are in progress, whose next tokens wait for the step to end."""
+    draft_tokens: int = 0
+    """The most for one sequence in one step."""
+    doubling_depth: float = math.inf
+    """How far into a sequence attention has doubled the cost of a token, and so its share of a step."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    token_counts: dict[Sequence, int]
+    drafts: dict[Sequence, list[int]]
+    preempted: list[Sequence]
+    faults: dict[Sequence, Exception]
+    """Those that could not be planned for. They are in no step, and must be removed."""
+
+
+class Scheduler:
+    def __init__(self, cache: CacheLayout, limits: Limits) -> None:
+        assert limits.context_length <= cache.token_capacity, "one sequence must always fit"
+        self.pool = BlockPool(cache.block_count, cache.block_tokens)
+        self.waiting: FairQueue[Sequence] = FairQueue()
+        self.running: list[Sequence] = []  # the oldest first
+        self._cache = cache
+        self._limits = limits
+
+    def add(self, sequence: Sequence) -> None:
+        self.waiting.add(sequence, sequence.request.priority)
+
+    def plan(self) -> Plan:
+        preempted = self._make_room()
+        faults: dict[Sequence, Exception] = {}
+        counts = {sequence: 1 for sequence in self.running if sequence.gap == 1}
+        answering = len(counts)
+        budget = self._limits.shared_step_tokens if answering else self._limits.step_tokens
+        prompts = (sequence for sequence in self.running[:] if sequence.gap > 1)
+        while budget > 0 and (sequence := next(prompts, None) or self._admit(faults)):
+            cost = min(1 + sequence.computed / self._limits.doubling_depth, _DEAREST_TOKEN)
+            counts[sequence] = min(sequence.gap, math.ceil(budget / cost))
+            budget -= math.ceil(counts[sequence] * cost)
+        drafts = {}
+        if self._limits.draft_tokens and len(counts) == answering:
+            for sequence in list(counts):
+                try:
+                    drafts[sequence] = self._draft(sequence, answering)
+                except Exception as error:
+                    faults[sequence] = error
+                    del counts[sequence]
+        return Plan(counts, drafts, preempted, faults)
+
+    def record(self, sequence: Sequence, token_count: int) -> None:
+        sequence.computed += token_count
+        if self._cache.is_paged:
+            self.pool.publish(sequence.lease, sequence.tokens, sequence.computed)
+
+    def remove(self, sequence: Sequence, *, keep_cached: bool) -> None:
+        if not keep_cached:
+            self.pool.unpublish(sequence.lease)
+        self.pool.release(sequence.lease)
+        (self.running if sequence in self.running else self.waiting).remove(sequence)
+
+    def start_again(self, sequence: Sequence) -> None:
+        """Takes a running sequence's blocks, and has it recomputed before any other is admitted."""
+        self.running.remove(sequence)
+        self.pool.release(sequence.lease)
+        sequence.computed = 0
+        self.waiting.put_back(sequence)
+
+    def _draft(self, sequence: Sequence, answering: int) -> list[int]:
+        """A guess costs one row. If it stands, it saves its sequence's share of a whole step."""
+        break_even = answering / (answering + _FIXED_COST_ROWS)
+        draft = sequence.drafter.draft(min(self._limits.draft_tokens, sequence.room - 1), break_even)
+        blocks = self._cache.blocks_for(len(sequence.tokens) + len(draft))
+        return draft if self.pool.extend(sequence.lease, blocks) else []
+
+    def _make_room(self) -> list[Sequence]:
+        """Gives each running sequence blocks for its known tokens, at the cost of the youngest."""
+        preempted: list[Sequence] = []
+        served = 0
+        while served < len(self.running):
+            sequence = self.running[served]
+            if self.pool.extend(sequence.lease, self._cache.blocks_for(len(sequence.tokens))):
+                served += 1
+                continue
+            preempted.append(self.running[-1])
+            self.start_again(self.running[-1])
+        return preempted
+
+    def _admit(self, faults: dict[Sequence, Exception]) -> Sequence | None:
+        sequence = next(iter(self.waiting), None)
+        if sequence is None or len(self.running) == self._limits.max_sequences:
+            return None
+        try:
+            lease = self._lease_for(sequence)
+        except Exception as error:
+            faults[sequence] = error
+            return None
+        if lease is None:
+            return None
+        sequence.lease, sequence.computed = lease, lease.cached_count * self._cache.block_tokens
+        self.waiting.remove(sequence)
+        self.running.append(sequence)
+        return sequence
+
+    def _lease_for(self, sequence: Sequence) -> Lease | None:
+        if self._cache.is_paged and any(self._is_about_to_share(other, sequence) for other in self.running):
+            return None
+        # The last token is always computed, since its logits are not cached.
+        return self.pool.lease(
+            sequence.request.cache_scope, sequence.tokens[:-1], self._cache.blocks_for(len(sequence.tokens))
+        )
+
+    def _is_about_to_share(self, other: Sequence, sequence: Sequence) -> bool:
+        """Whether `other` is computing a block of prompt that `sequence` could use after this step."""
+        end = (other.lease.cached_count + 1) * self._cache.block_tokens
+        return (
+            other.gap > 1
+            and end < len(sequence.tokens)
+            and other.request.cache_scope == sequence.request.cache_scope
+            and other.tokens[:end] == sequence.tokens[:end]
+        )

@@ -1,0 +1,153 @@
+"""A request's progress: the tokens that are known, and how many of them are computed.
+
+There are no prefill and decode phases. A step narrows the gap between those two numbers, and when the
+gap is closed the logits give one more known token.
+"""
+
+import math
+from collections.abc import Callable, Collection
+
+from lastword.core.constraint import GuideError
+from lastword.core.events import Ending, Logprobs, StopReason, Token
+from lastword.core.requests import Request
+from lastword.engine.cache.pool import Lease
+from lastword.engine.generate.decoder import Logits
+from lastword.engine.generate.drafts import Drafter
+from lastword.engine.generate.sampling import FastDraw, Sampler, logprobs
+from lastword.text.answer import AnswerText
+
+
+class Sequence:
+    def __init__(
+        self,
+        request: Request,
+        context_length: int,
+        token_bytes: Callable[[int], bytes],
+        fast_draw: FastDraw | None = None,
+    ) -> None:
+        assert 0 < len(request.prompt) < context_length
+        self.request = request
+        self.tokens = list(request.prompt)
+        """Those in the context: the prompt and the answer, less what shifts have cut."""
+        self.computed = 0
+        self.lease = Lease(request.cache_scope)
+        self.has_started = False
+        self.drafter = Drafter(request.prompt + request.resumed)
+        self.guide = request.guide.copy() if request.guide else None
+        self._history = list(request.prompt)
+        self._context_length = context_length
+        self._token_bytes = request.spelling(token_bytes)
+        self._sampler = Sampler(request.sampling, fast_draw)
+        self._text = AnswerText(request.stop_strings)
+
+    @property
+    def gap(self) -> int:
+        return len(self.tokens) - self.computed
+
+    @property
+    def answered(self) -> int:
+        return len(self._history) - len(self.request.prompt)
+
+    @property
+    def shifted_count(self) -> int:
+        return len(self._history) - len(self.tokens)
+
+    @property
+    def room(self) -> int:
+        """How many more tokens may be added before the answer ends or shifts."""
+        return min(self.request.max_tokens - self.answered, self._context_length - len(self.tokens))
+
+    @property
+    def stops(self) -> frozenset[int]:
+        """The ids that cannot be the answer's next. Before `min_tokens`, a grammar may need one as text."""
+        if self.guide and not self._may_stop:
+            return frozenset()
+        return self.request.eos_ids | self.request.stop_token_ids
+
+    def catch_up(self) -> None:
+        """Takes in a resumed answer as `accept` would, but all at once. It must not have ended."""
+        resumed, unstoppable = self.request.resumed, self.request.min_tokens
+        self._text.add(b"".join(map(self._token_bytes, resumed[:unstoppable])), may_stop=False)
+        self._text.add(b"".join(map(self._token_bytes, resumed[unstoppable:])))
+        self._extend(resumed)
+        self._shift()
+
+    def advance(self, logits: Logits) -> tuple[Token | None, Ending | None]:
+        """Draws the next token from `logits` [vocabulary]."""
+        if not (math.isfinite(logits.min()) and math.isfinite(logits.max())):
+            return None, Ending(StopReason.ERROR, error="the model's output is not finite")
+        try:
+            return self._draw(logits)
+        except GuideError as error:
+            return None, Ending(StopReason.ERROR, error=f"the constraint failed: {error}")
+
+    def accept(self, token_id: int, scores: Logprobs | None = None) -> tuple[Token, Ending | None]:
+        """Adds a token to the answer. A resume replays its ids through here, as if they had been drawn."""
+        if self.guide:
+            self.guide.accept(token_id)
+        text = self._text.add(self._token_bytes(token_id), may_stop=self._may_stop)
+        self._extend([token_id])
+        if not (ending := self._ending()):
+            self._shift()
+        index = self.answered - 1
+        return Token(self.request, index, token_id, text, self._text.held, scores, self.shifted_count), ending
+
+    @property
+    def _may_stop(self) -> bool:
+        return self.answered >= self.request.min_tokens
+
+    @property
+    def _banned(self) -> frozenset[int]:
+        banned = self.request.suppressed_ids
+        if not self.answered:
+            banned |= self.request.suppressed_first_ids
+        return banned if self._may_stop else banned | self.stops
+
+    def _draw(self, logits: Logits) -> tuple[Token | None, Ending | None]:
+        request, stops, banned = self.request, self.stops, self._banned
+        allowed = self.guide.allowed_ids(stops) if self.guide else None
+        if allowed is not None and not len(allowed):
+            return None, self._stopped_by(None)
+        choices = range(len(logits)) if allowed is None else allowed
+        if len(choices) <= len(banned) and banned.issuperset(choices):
+            if self.guide and self.guide.outcome:
+                return None, self._stopped_by(None)
+            return None, Ending(StopReason.ERROR, error="the model suppresses every token that may come next")
+        token_id = self._sampler.choose(logits, self._history, self.answered, banned, allowed)
+        if token_id in stops:
+            return None, self._stopped_by(token_id)
+        if request.had_ended:
+            # The clock ended it, or else a model that is not reproducible drew otherwise the first time.
+            if request.time_limit:
+                return None, Ending(StopReason.TIME_LIMIT)
+            return None, self._stopped_by(max(sorted(stops), key=lambda stop: logits[stop], default=None))
+        return self.accept(
+            token_id, None if request.logprobs is None else logprobs(logits, token_id, request.logprobs)
+        )
+
+    def _stopped_by(self, token_id: int | None) -> Ending:
+        """`token_id` is None where a grammar has no more to add."""
+        is_eos = token_id is None or token_id in self.request.eos_ids
+        plain = StopReason.EOS if is_eos else StopReason.STOP_TOKEN
+        return Ending((self.guide and self.guide.outcome) or plain, stop_token_id=token_id)
+
+    def _ending(self) -> Ending | None:
+        if self._text.stop_string is not None:
+            return Ending(StopReason.STOP_STRING, stop_string=self._text.stop_string)
+        if self.guide and self.guide.is_finished:
+            return self._stopped_by(None)
+        if self.answered == self.request.max_tokens:
+            return Ending(StopReason.MAX_TOKENS)
+        if len(self.tokens) == self._context_length and self.request.shift_after is None:
+            return Ending(StopReason.CONTEXT_FULL)
+        return None
+
+    def _extend(self, token_ids: Collection[int]) -> None:
+        self.tokens += token_ids
+        self._history += token_ids
+
+    def _shift(self) -> None:
+        """Makes room in a full context. What goes depends on counts alone, so a resume cuts the same."""
+        if (kept := self.request.shift_after) is not None:
+            while len(self.tokens) >= self._context_length:
+                del self.tokens[kept : (kept + self._context_length) // 2]

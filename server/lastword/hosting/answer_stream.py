@@ -1,0 +1,124 @@
+"""Generate's stream. Its `done` is made from the very tokens that its deltas are made from."""
+
+import hashlib
+import itertools
+from collections.abc import Callable, Iterator
+
+from lastword.core.events import Ending, Event, StopReason, Token
+from lastword.core.requests import Request
+from lastword.hosting.call import Call
+from lastword.hosting.mailbox import Mailbox
+from lastword.hosting.stream import Stream, stop_reason
+from lastword.requests.model import Model
+from lastword.requests.resume import AnswerSoFar
+from lastword.text.calls.format import read_call
+from lastword.text.markup import Piece, Splitter
+from lastword.v1 import inference_pb2 as pb
+
+
+class AnswerStream(Stream[pb.GenerateResponse]):
+    def __init__(
+        self,
+        request: Request,
+        so_far: AnswerSoFar,
+        model: Model,
+        call: Call,
+        record_gap: Callable[[float], None],
+    ) -> None:
+        super().__init__(request, call, request.time_limit)
+        call.usage.prompt_token_count = len(request.prompt)
+        call.usage.completion_token_count = call.resumed_token_count = len(request.resumed)
+        call.usage.truncated_token_count = request.truncated_count + so_far.shifted_count
+        call.usage.dropped_message_count = request.dropped_message_count
+        self._request = request
+        self._started = pb.Started(
+            request_id=call.request_id,
+            model=model.name,
+            model_version=model.version,
+            seed=request.sampling.seed,
+            reproducible=model.reproducible,
+            fingerprint=model.fingerprint,
+        )
+        self._has_sent_started = False
+        self._mailbox = Mailbox(model.tokenizer.token_bytes, request)
+        self._splitter = Splitter(request.markup)
+        self._texts = [so_far.text[: so_far.received]]
+        self._to_skip = so_far.received
+        self._mailbox.put(self._new(self._splitter.add(so_far.text)))
+        self._token_ids = list(request.resumed)
+        self._held_text = so_far.held_text
+        self.foregone_ending = so_far.ending
+        self._record_gap = record_gap
+        self._last_token_at = 0.0
+
+    def _add(self, event: Event, at: float) -> None:
+        assert isinstance(event, Token)
+        if self.call.first_result_at:
+            self._record_gap(at - self._last_token_at)
+        else:
+            self.call.first_result_at = at
+        self._last_token_at = at
+        self.call.usage.completion_token_count += 1
+
+        self._held_text = event.held_text
+        self.call.usage.truncated_token_count = self._request.truncated_count + event.shifted_count
+        self._token_ids.append(event.token_id)
+        self._mailbox.put(self._new(self._splitter.add(event.text)), event.token_id, event.logprobs)
+
+    def _wind_up(self, ending: Ending) -> None:
+        # Had an interrupted answer gone on, held text might have become a stop string, tag or character.
+        if not ending.reason.is_interruption:
+            self._mailbox.put(self._new(self._splitter.add(self._held_text) + self._splitter.finish()))
+
+    def _new(self, pieces: list[Piece]) -> list[Piece]:
+        """Leaves out the text that the caller of a resume already has, and keeps the rest for `done`."""
+        new = []
+        for kind, text in pieces:
+            if rest := text[self._to_skip :]:
+                new.append((kind, rest))
+                self._texts.append(rest)
+            self._to_skip = max(0, self._to_skip - len(text))
+        return new
+
+    def _has_unsent(self) -> bool:
+        return not self._has_sent_started or bool(self._mailbox)
+
+    def _take(self) -> pb.GenerateResponse:
+        if self._has_sent_started:
+            return pb.GenerateResponse(delta=self._mailbox.take())
+        self._has_sent_started = True
+        return pb.GenerateResponse(started=self._started)
+
+    def _done(self, ending: Ending) -> pb.GenerateResponse:
+        done = pb.Done(
+            stop_reason=stop_reason(ending),
+            error=ending.error,
+            text="".join(self._texts),
+            token_ids=self._token_ids,
+            tool_calls=self._calls(ending),
+            usage=self.call.usage,
+            timings=self.call.timings,
+            seed=self._started.seed,
+            model=self._started.model,
+            model_version=self._started.model_version,
+        )
+        if ending.stop_string is not None:
+            done.stop_string = ending.stop_string
+        if ending.stop_token_id is not None:
+            done.stop_token_id = ending.stop_token_id
+        return pb.GenerateResponse(done=done)
+
+    def _calls(self, ending: Ending) -> list[pb.ToolCall]:
+        # An answer in JSON may begin just as one of Llama's calls does, and still be none.
+        texts = [] if ending.reason is StopReason.CONSTRAINT_COMPLETE else self._splitter.calls
+        calls = zip(map(read_call, texts), _call_ids(self._request), strict=False)
+        return [pb.ToolCall(id=call_id, name=name, arguments=text) for (name, text), call_id in calls]
+
+
+def _call_ids(request: Request) -> Iterator[str]:
+    """The same after a resume, which a greedy request may make with no seed, and others in the next turn."""
+    seed = None if request.sampling.is_greedy else request.sampling.seed
+    turn = repr((request.prompt, request.truncated_count, request.dropped_message_count, seed))
+    key = hashlib.blake2b(turn.encode()).digest()
+    for index in itertools.count():
+        yield f"call_{hashlib.blake2b(index.to_bytes(4), key=key, digest_size=12).hexdigest()}"

@@ -1,0 +1,142 @@
+"""One engine at work: its worker, and the streams that it has let in.
+
+A stream counts against the capacity from `submit` until it closes, which is before its `done` is sent. So
+a caller who sends the next request on seeing `done` always finds the place free.
+"""
+
+import asyncio
+import logging
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from typing import Any
+
+from lastword.core.errors import Reason, Refusal, first_line
+from lastword.core.events import Ending, Event, StopReason
+from lastword.hosting.channel import Courier
+from lastword.hosting.stream import Stream
+from lastword.hosting.turns import Turns
+from lastword.hosting.worker import Steppable, Worker
+from lastword.requests.model import Model
+
+log = logging.getLogger(__name__)
+
+_BEATS = 10  # looks at the heartbeat in one step timeout
+
+
+@dataclass(frozen=True)
+class Supervision:
+    """What all the runners of a process share."""
+
+    turns: Turns
+    step_timeout_seconds: float
+    on_health_change: Callable[[], None]
+
+
+class Runner:
+    def __init__(self, model: Model, engine: Steppable, supervision: Supervision) -> None:
+        self.model = model
+        self.failure: str | None = None
+        self.streams: dict[Hashable, Stream[Any]] = {}
+        self._supervision = supervision
+        self._halted = asyncio.Event()
+        self._courier = Courier(self._route)
+        self._worker = Worker(model.name, engine, supervision.turns, self._courier, self._worker_exited)
+        self._watchdog = asyncio.create_task(self._watch_heartbeat())
+
+    @property
+    def cache_usage(self) -> float:
+        return self._worker.cache_usage
+
+    def check_room(self) -> None:
+        if self.failure:
+            raise self._failed()
+        capacity = self.model.capacity
+        if len(self.streams) >= capacity.max_running + capacity.max_queued:
+            raise Refusal(
+                Reason.QUEUE_FULL,
+                f"{self.model.name} is full, with room for {capacity.max_running} requests running and "
+                f"{capacity.max_queued} queued: retry shortly",
+            )
+
+    def submit(self, stream: Stream[Any]) -> None:
+        self.check_room()
+        self.streams[stream.request] = stream
+        self._worker.add(stream.request)
+        stream.on_close.callback(self.streams.pop, stream.request)
+        stream.on_close.callback(self._worker.cancel, stream.request)
+
+        # The loop keeps these times itself, so they hold even in the middle of a long step.
+        loop = asyncio.get_running_loop()
+        if stream.time_limit:
+            alarm = loop.call_at(stream.call.arrived_at + stream.time_limit, self._time_is_up, stream)
+            stream.on_close.callback(alarm.cancel)
+        if patience := self.model.capacity.max_queue_seconds:
+            stream.on_close.callback(loop.call_later(patience, self._waited_too_long, stream).cancel)
+
+    def refuse_queued(self, refusal: Refusal) -> None:
+        for stream in self._up_to_date_streams():
+            stream.refuse(refusal)
+
+    def end_all(self, ending: Ending) -> None:
+        for stream in self._up_to_date_streams():
+            stream.end(ending)
+
+    async def stop(self) -> None:
+        """Returns when the engine is freed, or is found to be hung, which nothing can undo."""
+        self._worker.stop()
+        await self._halted.wait()
+
+    def _route(self, event: Event, at: float) -> None:
+        if stream := self.streams.get(event.request):
+            try:
+                stream.receive(event, at)
+            except Exception as error:  # the rest of the courier's parcel belongs to others
+                stream.fail(error)
+
+    def _up_to_date_streams(self) -> list[Stream[Any]]:
+        self._courier.deliver()
+        return list(self.streams.values())
+
+    def _time_is_up(self, stream: Stream[Any]) -> None:
+        self._courier.deliver()
+        stream.end(Ending(StopReason.TIME_LIMIT))
+
+    def _waited_too_long(self, stream: Stream[Any]) -> None:
+        self._courier.deliver()
+        message = (
+            f"{self.model.name} had no room for {self.model.capacity.max_queue_seconds:g} s: retry shortly"
+        )
+        stream.refuse(Refusal(Reason.QUEUE_TIMEOUT, message))
+
+    async def _watch_heartbeat(self) -> None:
+        """Counts looks, not seconds, so that pausing the whole process is not taken for a hang."""
+        timeout = self._supervision.step_timeout_seconds
+        last_step, looks = None, 0
+        while True:
+            await asyncio.sleep(timeout / _BEATS)
+            step = self._worker.step
+            last_step, looks = step, looks + 1 if step and step is last_step else 0
+            if looks == _BEATS:
+                self._fail(f"its engine is hung, in a step of over {timeout:g} s")
+            elif self.failure and not looks:
+                log.warning("%s is running again", self.model.name)
+                self.failure = None
+                self._halted.clear()
+                self._supervision.on_health_change()
+
+    def _worker_exited(self, error: Exception | None) -> None:
+        self._watchdog.cancel()
+        self._halted.set()
+        if error:
+            self._fail(f"its engine died: {first_line(error)}", error)
+
+    def _fail(self, failure: str, error: Exception | None = None) -> None:
+        self.failure = failure
+        self._halted.set()
+        log.error("%s", self._failed(), exc_info=error)
+        self.refuse_queued(self._failed())
+        self.end_all(Ending(StopReason.ERROR, error=str(self._failed())))
+        self._supervision.on_health_change()
+
+    def _failed(self) -> Refusal:
+        return Refusal(Reason.MODEL_FAILED, f"{self.model.name} cannot serve: {self.failure}")

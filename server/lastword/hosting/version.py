@@ -1,0 +1,51 @@
+"""A loaded version of a model: a runner for each of its tasks."""
+
+import asyncio
+import time
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import contextmanager
+
+from lastword.core.errors import Reason, Refusal
+from lastword.hosting.runner import Runner
+from lastword.hosting.tally import Tally
+from lastword.requests.model import Task
+
+
+class Version:
+    def __init__(self, runners: Sequence[Runner], origin: Hashable) -> None:
+        self.runners = {runner.model.task: runner for runner in runners}
+        self.model = runners[0].model
+        self.origin = origin
+        """Stands for the files and settings that it was loaded from."""
+        self._users = Tally()
+        self._last_used = time.monotonic()
+
+    @property
+    def failure(self) -> str | None:
+        return next((runner.failure for runner in self.runners.values() if runner.failure), None)
+
+    @property
+    def idle_seconds(self) -> float:
+        return 0.0 if self._users.count else time.monotonic() - self._last_used
+
+    def runner(self, task: Task) -> Runner:
+        if task not in self.runners:
+            able = " and ".join(other.value for other in self.runners)
+            raise Refusal(
+                Reason.UNSUPPORTED_BY_MODEL, f"{self.model.name} cannot {task.value}; it can {able}"
+            )
+        return self.runners[task]
+
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        """A call that has found this version runs on it, even if another takes over meanwhile."""
+        try:
+            with self._users.one_more():
+                yield
+        finally:
+            self._last_used = time.monotonic()
+
+    async def stop(self) -> None:
+        """Waits for its users first. No new one must be able to find it."""
+        await self._users.until_zero()
+        await asyncio.gather(*(runner.stop() for runner in self.runners.values()))

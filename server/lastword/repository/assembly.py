@@ -1,0 +1,215 @@
+"""From a version folder to engines that have already run once. Slow, so never on the event loop."""
+
+import functools
+import logging
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from lastword.core.embedding import EmbeddingRequest, Text
+from lastword.core.errors import ModelError
+from lastword.core.events import Ended, StopReason
+from lastword.core.limits import MAX_TOKENS
+from lastword.core.requests import Request
+from lastword.engine.embed.encoder import Encoder
+from lastword.engine.embed.engine import EmbeddingEngine
+from lastword.engine.embed.scheduler import EmbeddingLimits
+from lastword.engine.generate.drafts import MAX_DRAFT_TOKENS
+from lastword.engine.generate.engine import Engine
+from lastword.engine.generate.scheduler import Limits
+from lastword.hosting.worker import Steppable
+from lastword.kernels import Kernels
+from lastword.kernels.drawing import CompiledDraw
+from lastword.modelfiles.generation import GenerationConfig, read_generation_config
+from lastword.modelfiles.model_config import check_causal, read_context_length
+from lastword.repository.config import VersionConfig
+from lastword.repository.embedding_settings import (
+    EmbeddingOverrides,
+    read_embedding_settings,
+)
+from lastword.repository.fingerprint import Fingerprinter
+from lastword.requests.model import Embedder, Generator, Model, Task
+from lastword.runtime.devices import PROVIDERS
+from lastword.runtime.encoder import GraphEncoder
+from lastword.runtime.load import CacheBudget, GraphFile, LoadedDecoder
+from lastword.runtime.memory import return_freed_memory
+from lastword.text.chat_template import ChatTemplate, read_chat_template
+from lastword.text.grammar.constraint import Guides
+from lastword.text.grammar.vocabulary import Vocabulary
+from lastword.text.tokenizer import Tokenizer
+
+log = logging.getLogger(__name__)
+
+_DEFAULT_MAX_TOKENS = 1024
+
+Loaded = tuple[Model, Steppable]
+
+
+@dataclass(frozen=True)
+class Hardware:
+    device: str
+    """For models that name none."""
+    threads: int
+    kernels: Kernels | None
+
+
+def load_version(
+    folder: Path,
+    config: VersionConfig,
+    hardware: Hardware,
+    open_graph: Callable[[Path], GraphFile] = GraphFile,
+) -> list[Loaded]:
+    """Gives a model and an engine for each task that the version can do."""
+    graph = open_graph(folder / config.graph_file)
+    loader = _Loader(folder, graph, config, hardware)
+    loaded = loader.decoder() if graph.is_decoder else [loader.encoder()]
+    return_freed_memory()
+    return loaded
+
+
+class _Loader:
+    def __init__(self, folder: Path, graph: GraphFile, config: VersionConfig, hardware: Hardware) -> None:
+        self._folder = folder
+        self._graph = graph
+        self._fingerprinter = Fingerprinter(folder, graph.files, config)
+        self._config = config
+        self._kernels = hardware.kernels
+        self._device = config.device or hardware.device
+        self._placement: dict[str, Any] = {
+            "threads": hardware.threads,
+            "device": self._device,
+            "device_id": config.gpu,
+        }
+        self._identity: dict[str, Any] = {
+            "name": folder.parent.name,
+            "version": int(folder.name),
+            "capacity": config.capacity,
+            "provider": PROVIDERS[self._device],
+            "fingerprint": "",
+        }
+
+    def decoder(self) -> list[Loaded]:
+        folder, config = self._folder, self._config
+        check_causal(folder)
+        budget = CacheBudget(read_context_length(folder, config.context_length), config.kv_cache_megabytes)
+        generation = read_generation_config(folder, budget.context_length)
+        if generation.unused:
+            log.warning("%s: lastword does not use %s", generation.origin, ", ".join(generation.unused))
+        tokenizer = Tokenizer(folder / "tokenizer.json")
+        chat_template = read_chat_template(folder, tokenizer)
+        loaded = self._graph.load_decoder(
+            budget, kernels=self._kernels, hidden_states=bool(config.pooling), **self._placement
+        )
+        if loaded.why_plain:
+            log.warning(
+                "%s is on the slow path, the plain decoder, because %s", folder.parent.name, loaded.why_plain
+            )
+
+        context_length = self._usable_context(budget.context_length, loaded)
+        model = self._generator(loaded, generation, tokenizer, chat_template, context_length)
+        limits = Limits(
+            context_length,
+            config.capacity.max_running,
+            draft_tokens=MAX_DRAFT_TOKENS if config.speculation and loaded.can_speculate else 0,
+            doubling_depth=loaded.doubling_depth,
+        )
+        fast_draw = CompiledDraw(self._kernels) if self._kernels else None
+        engine = Engine(loaded.decoder, tokenizer.token_bytes, limits, fast_draw)
+        _warm_up(engine, Request(prompt=(0,), max_tokens=2))
+        if loaded.encoder is None:
+            return [(model, engine)]
+        facts = {"weight_bytes": model.weight_bytes, "kernels": model.kernels}
+        embedder, embedding_engine = self._embedder(loaded.encoder, Task.EMBED, context_length, **facts)
+        return [(model, engine), (replace(embedder, fingerprint=model.fingerprint), embedding_engine)]
+
+    def encoder(self) -> Loaded:
+        kernels = self._kernels if self._device == "cpu" else None
+        encoder = GraphEncoder(self._graph.path, kernels=kernels, **self._placement)
+        task = Task.RERANK if encoder.is_cross_encoder else Task.EMBED
+        facts = {"weight_bytes": encoder.weight_bytes, "kernels": encoder.kernels}
+        model, engine = self._embedder(encoder, task, self._config.context_length, **facts)
+        return self._fingerprinter.identified(model), engine
+
+    def _generator(
+        self,
+        loaded: LoadedDecoder,
+        generation: GenerationConfig,
+        tokenizer: Tokenizer,
+        chat_template: ChatTemplate | None,
+        context_length: int,
+    ) -> Generator:
+        vocabulary = loaded.signature.vocabulary
+
+        def known(token_ids: Iterable[int | None]) -> frozenset[int]:
+            return frozenset(each for each in token_ids if each is not None and 0 <= each < vocabulary)
+
+        eos_ids = known([*generation.eos_ids, tokenizer.eos_id])
+        max_tokens = self._config.default_max_tokens or generation.max_tokens or _DEFAULT_MAX_TOKENS
+        model = Generator(
+            **self._identity,
+            weight_bytes=loaded.weight_bytes,
+            kernels=loaded.kernels,
+            reproducible=loaded.reproducible,
+            tokenizer=tokenizer,
+            vocabulary=vocabulary,
+            context_length=context_length,
+            chat_template=chat_template,
+            guides=Guides(functools.partial(Vocabulary, tokenizer, vocabulary, eos_ids)),
+            eos_ids=eos_ids,
+            default_sampling=generation.sampling,
+            default_max_tokens=min(max_tokens, MAX_TOKENS),
+            default_min_tokens=generation.min_tokens,
+            default_stop=generation.stop,
+            suppressed_ids=known(generation.suppressed_ids),
+            suppressed_first_ids=known(generation.suppressed_first_ids),
+            cache_bytes_per_token=loaded.cache_bytes_per_token,
+            cache_token_capacity=loaded.decoder.cache.token_capacity,
+        )
+        return self._fingerprinter.identified(model)
+
+    def _embedder(
+        self, encoder: Encoder, task: Task, context_length: int | None, **facts: Any
+    ) -> tuple[Embedder, Steppable]:
+        config = self._config
+        overrides = EmbeddingOverrides(config.pooling, dict(config.prompts), context_length)
+        settings = read_embedding_settings(
+            self._folder, overrides, width=encoder.width, is_cross_encoder=task is Task.RERANK
+        )
+        inputs = settings.inputs
+        model = Embedder(
+            **self._identity,
+            **facts,
+            task=task,
+            tokenizer=inputs.tokenizer,
+            vocabulary=inputs.vocabulary or inputs.tokenizer.size,
+            context_length=inputs.context_length,
+            inputs=inputs,
+            dimensions=settings.dimensions,
+            normalize=settings.normalize,
+            score_activation=settings.score_activation,
+        )
+        engine = EmbeddingEngine(
+            encoder, settings.head, EmbeddingLimits.for_width(encoder.width, config.max_batch_size)
+        )
+        _warm_up(engine, EmbeddingRequest((Text((0, 0)),)))
+        return model, engine
+
+    def _usable_context(self, wanted: int, loaded: LoadedDecoder) -> int:
+        wanted = min(wanted, loaded.signature.positions or wanted)
+        if (capacity := loaded.decoder.cache.token_capacity) < wanted:
+            name = self._folder.parent.name
+            log.warning(
+                "%s has a context of only %d tokens, all that kv_cache_megabytes holds", name, capacity
+            )
+        return min(wanted, capacity)
+
+
+def _warm_up(engine: Steppable, request: object) -> None:
+    """A graph that loads but cannot run must fail here, and not in a caller's stream."""
+    engine.add(request)
+    while not engine.is_idle:
+        plan, _ = engine.plan()
+        for event in engine.run(plan):
+            if isinstance(event, Ended) and event.ending.reason is StopReason.ERROR:
+                raise ModelError(f"in a trial run {event.ending.error}")

@@ -1,0 +1,180 @@
+"""The models that this replica knows, the state of each, and which one a request means."""
+
+import asyncio
+import enum
+import math
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from lastword.core.errors import Reason, Refusal, invalid, quoted
+from lastword.hosting.runner import Runner
+from lastword.hosting.version import Version
+from lastword.modelfiles.layout import parse_version
+from lastword.requests.model import Task
+
+_LISTED_CHARACTERS = 400
+
+
+class State(enum.Enum):
+    LOADING = enum.auto()
+    READY = enum.auto()
+    FAILED = enum.auto()
+    UNLOADED = enum.auto()
+
+
+@dataclass
+class Entry:
+    name: str
+    aliases: tuple[str, ...] = ()
+    default_version: int | None = None
+    versions: dict[int, Version] = field(default_factory=dict)
+    likely_tasks: frozenset[Task] = frozenset(Task)
+    """What it may turn out to do, while it is not loaded."""
+    stored_bytes: int = 0
+    updated_at_ns: int = 0
+    is_loading: bool = False
+    load_error: str | None = None
+    idle_limit: float | None = None
+    """For a model that was loaded on demand, the seconds that it stays loaded unused, perhaps infinite."""
+
+    @property
+    def ready_versions(self) -> list[int]:
+        return sorted(number for number, version in self.versions.items() if not version.failure)
+
+    @property
+    def failure(self) -> str | None:
+        return next((v.failure for v in self.versions.values() if v.failure), self.load_error)
+
+    @property
+    def state(self) -> State:
+        if self.ready_versions:
+            return State.READY
+        return State.LOADING if self.is_loading else State.FAILED if self.failure else State.UNLOADED
+
+    @property
+    def seconds_until_unload(self) -> float:
+        """Negative once it is overdue, which a model in use never is."""
+        if self.idle_limit is None or not self.versions:
+            return math.inf
+        return self.idle_limit - min(version.idle_seconds for version in self.versions.values())
+
+    def may_do(self, task: Task | None) -> bool:
+        return task is None or task in (self.version().runners if self.ready_versions else self.likely_tasks)
+
+    def version(self, tag: int | str | None = None) -> Version:
+        """`tag` is a number, "latest", or None for the default."""
+        self._check_ready()
+        ready = self.ready_versions
+        if tag is None and self.default_version in self.versions:
+            return self.versions[self.default_version or 0]
+        if tag in (None, "latest"):
+            return self.versions[ready[-1]]
+        if isinstance(tag, str) or tag not in self.versions:
+            wanted = quoted(tag) if isinstance(tag, str) else tag
+            raise Refusal(
+                Reason.MODEL_NOT_FOUND, f"{self.name} serves no version {wanted}; it has {_listed(ready)}"
+            )
+        return self.versions[tag]
+
+    def _check_ready(self) -> None:
+        match self.state:
+            case State.LOADING:
+                raise Refusal(Reason.MODEL_LOADING, f"{self.name} is still loading: retry shortly")
+            case State.FAILED:
+                raise Refusal(Reason.MODEL_FAILED, f"{self.name} cannot serve: {self.failure}")
+            case State.UNLOADED:
+                raise Refusal(Reason.MODEL_NOT_LOADED, f"{self.name} is not loaded: call LoadModel first")
+
+
+class Catalog:
+    """Whoever changes anything here calls `announce`, which wakes the health watchers."""
+
+    def __init__(self, *, loads_on_demand: bool = False) -> None:
+        self.entries: dict[str, Entry] = {}
+        self.retiring: set[Version] = set()
+        """No new request can find these, but their streams go on."""
+        self.loads_on_demand = loads_on_demand
+        self.has_started_up = False
+        self.is_draining = False
+        self.next_change = asyncio.Event()
+
+    @property
+    def runners(self) -> list[Runner]:
+        versions = [version for entry in self.entries.values() for version in entry.versions.values()]
+        return [runner for version in (*versions, *self.retiring) for runner in version.runners.values()]
+
+    @property
+    def is_alive(self) -> bool:
+        """A dead or hung engine is best mended by a restart."""
+        return not any(runner.failure for runner in self.runners)
+
+    @property
+    def is_ready(self) -> bool:
+        return self.has_started_up and self.is_alive and any(map(self.can_serve, self.entries.values()))
+
+    def can_serve(self, entry: Entry) -> bool:
+        on_demand = self.loads_on_demand and self.has_started_up and not entry.failure
+        return (entry.state is State.READY or on_demand) and not self.is_draining
+
+    def announce(self) -> None:
+        self.next_change.set()
+        self.next_change = asyncio.Event()
+
+    def find(self, model: str, number: int | None, task: Task | None) -> tuple[Entry, int | str | None]:
+        """Gives the entry, and the tag of its version. `task` decides what an empty name means."""
+        if not model:
+            return self._only_one_for(task), number
+        if entry := self._named(model):  # an alias may itself hold a colon
+            return entry, number
+        name, _, text = model.rpartition(":")
+        entry = self._named(name) or self.named(model)
+        tag = parse_version(text) or text
+        if number is not None and tag not in (number, "latest"):
+            raise invalid("model_version", f"is {number}, but model names another version: set only one")
+        return entry, tag if number is None else number
+
+    def has_ready(self, model: str, task: Task) -> bool:
+        with suppress(Refusal):
+            return self.find(model, None, task)[0].state is State.READY
+        return False
+
+    def named(self, name: str) -> Entry:
+        if entry := self._named(name):
+            return entry
+        raise Refusal(
+            Reason.MODEL_NOT_FOUND,
+            f"there is no model {quoted(name)}; this server has {_listed(self.entries)}",
+        )
+
+    def _named(self, name: str) -> Entry | None:
+        """A model that is not ready cannot take an alias from one that is."""
+        claimants = [entry for entry in self.entries.values() if name in entry.aliases]
+        return self.entries.get(name) or min(
+            claimants, key=lambda e: e.state is not State.READY, default=None
+        )
+
+    def _only_one_for(self, task: Task | None) -> Entry:
+        able = [entry for entry in self.entries.values() if entry.may_do(task)]
+        loading = [entry for entry in able if entry.state is State.LOADING]
+        usable = [e for e in able if e.state is State.READY or (self.loads_on_demand and not e.failure)]
+        if loading and not (usable and self.has_started_up):
+            return loading[0]
+        candidates = usable or [entry for entry in able if not entry.failure] or able
+        if len(candidates) == 1:
+            return candidates[0]
+        if candidates:
+            raise invalid("model", f"must name one of {_listed(entry.name for entry in candidates)}")
+        job = f" that can {task.value}" if task else ""
+        raise Refusal(
+            Reason.MODEL_NOT_FOUND, f"there is no model{job}; this server has {_listed(self.entries)}"
+        )
+
+
+def _listed(names: Iterable[object]) -> str:
+    text = ", ".join(map(str, names)) or "none"
+    return (
+        text
+        if len(text) <= _LISTED_CHARACTERS
+        else text[:_LISTED_CHARACTERS].rpartition(",")[0] + " and more"
+    )

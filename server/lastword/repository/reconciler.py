@@ -1,0 +1,185 @@
+"""Keeps one model's loaded versions in line with its folder.
+
+A version is loaded and has run once before it replaces another, and the one that it replaces finishes its
+streams. Whatever goes wrong, what was serving goes on serving.
+"""
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Callable, Hashable
+from pathlib import Path
+
+from lastword.core.errors import ModelError, first_line
+from lastword.hosting.version import Version
+from lastword.modelfiles.layout import CONFIG_FILE
+from lastword.repository.catalog import Catalog, Entry
+from lastword.repository.completeness import check_has_files_of, check_has_template_of
+from lastword.repository.config import Config
+from lastword.repository.scan import Files, Survey, files_of
+from lastword.runtime.memory import return_freed_memory
+
+log = logging.getLogger(__name__)
+
+LoadVersion = Callable[[Path, Config, Hashable], Awaitable[Version]]
+
+
+class Keeper:
+    def __init__(self, folder: Path, catalog: Catalog, load_version: LoadVersion) -> None:
+        self.entry = Entry(folder.name)
+        self.folder = folder
+        self._catalog = catalog
+        self._load_version = load_version
+        self._lock = asyncio.Lock()
+        self._applied: Survey | None = None
+        self._retirements: set[asyncio.Task[None]] = set()
+
+    async def update(self, survey: Survey, *, retry: bool = False, wary: bool = False) -> None:
+        """Does nothing if this survey has been tried, unless `retry`. A failure shows in the entry.
+
+        `wary` is for changes that nobody has announced, which may be a copy that has stalled.
+        """
+        async with self._lock:
+            if self.has_tried(survey) and not retry:
+                return
+            self.entry.is_loading = True
+            self._catalog.announce()
+            self.conclude(survey, [survey.error] if survey.error else await self._apply(survey, wary))
+
+    def notice(self, survey: Survey) -> None:
+        """For a model that is not loaded: takes in what can be known without loading it."""
+        self.entry.aliases, self.entry.likely_tasks = survey.config.aliases, survey.likely_tasks
+        self._measure(survey)
+        if self._catalog.loads_on_demand and not self.has_tried(survey):
+            self._applied = self.entry.load_error = None
+            if survey.error:
+                self.conclude(survey, [survey.error])
+
+    def has_tried(self, survey: Survey) -> bool:
+        return survey == self._applied
+
+    def conclude(self, survey: Survey, problems: list[str]) -> None:
+        for problem in problems:
+            log.error("%s failed to load: %s", self.entry.name, problem)
+        self._applied = survey
+        self._measure(survey)
+        self.entry.is_loading, self.entry.load_error = False, problems[0] if problems else None
+        self._catalog.announce()
+
+    async def unload(self) -> None:
+        """Returns when its streams have ended and its memory is free."""
+        async with self._lock:
+            for number in list(self.entry.versions):
+                self._retire(self.entry.versions.pop(number))
+            self._applied = self.entry.load_error = None
+            self._catalog.announce()
+        await asyncio.gather(*self._retirements)
+
+    def _measure(self, survey: Survey) -> None:
+        if survey.versions:
+            files = survey.versions[max(survey.versions)]
+            self.entry.stored_bytes = sum(file.size for file in files)
+            self.entry.updated_at_ns = max((file.modified_ns for file in files), default=0)
+
+    async def _apply(self, survey: Survey, wary: bool) -> list[str]:
+        config, entry = survey.config, self.entry
+        if config.unused and (self._applied is None or self._applied.config.unused != config.unused):
+            log.warning("%s: lastword does not use %s", self.folder / CONFIG_FILE, ", ".join(config.unused))
+        loaded, problems = await self._load_wanted(survey, wary)
+
+        # All at once, so that no request meets the new versions under the old default.
+        before = entry.versions
+        if loaded and config.default_version in (None, *loaded):
+            entry.versions, entry.default_version = loaded, config.default_version
+            self._take_aliases(config.aliases)
+        elif before:
+            entry.versions, entry.default_version = before | loaded, entry.default_version or max(before)
+        # Else nothing serves, since a canary must not get the traffic of a default that will not load.
+        for version in {*before.values(), *loaded.values()} - set(entry.versions.values()):
+            self._retire(version)
+        return problems
+
+    def _take_aliases(self, aliases: tuple[str, ...]) -> None:
+        self.entry.aliases = aliases
+        for other in self._catalog.entries.values():
+            if other is not self.entry and (
+                shared := sorted({other.name, *other.aliases}.intersection(aliases))
+            ):
+                log.error("%s and %s both claim the name %s", self.entry.name, other.name, shared[0])
+
+    async def _load_wanted(self, survey: Survey, wary: bool) -> tuple[dict[int, Version], list[str]]:
+        config = survey.config
+        if not survey.versions:
+            remedy = "build it with `lastword pull`" + (
+                "" if config.source else f", or set source in {CONFIG_FILE}"
+            )
+            return {}, [f"{self.folder} has no version folder such as 1/: {remedy}"]
+        loaded: dict[int, Version] = {}
+        problems: list[str] = []
+
+        async def attempt(number: int) -> None:
+            try:
+                loaded[number] = await self._version(number, survey, wary)
+            except Exception as error:
+                if not isinstance(error, ModelError | OSError):
+                    log.exception("a fault in loading %s", self.entry.name)
+                problems.append(f"version {number}: {first_line(error)}")
+                if (serving := self.entry.versions.get(number)) and not serving.failure:
+                    loaded[number] = serving
+
+        # Where one of the newest will not load, an older one takes its place.
+        candidates = sorted(config.specific_versions or survey.versions, reverse=True)
+        for number in candidates:
+            if len(loaded) != config.latest_versions:
+                await attempt(number)
+        if config.default_version and config.default_version not in loaded:
+            await attempt(config.default_version)
+        return loaded, problems
+
+    async def _version(self, number: int, survey: Survey, wary: bool) -> Version:
+        folder = self.folder / str(number)
+        if number not in survey.versions:
+            raise ModelError(f"{folder} does not exist")
+        origin = (survey.config.for_loading, survey.versions[number])
+        if (serving := self.entry.versions.get(number)) and serving.origin == origin and not serving.failure:
+            return serving
+        older = [version for other, version in self.entry.versions.items() if wary and other < number]
+        for version in older:
+            check_has_files_of(version.model.version, number, survey)
+
+        began = time.monotonic()
+        try:
+            version = await self._load_version(folder, survey.config, origin)
+        except Exception:
+            await _check_unchanged(folder, survey.versions[number])  # which would be the true cause
+            raise
+        try:
+            await _check_unchanged(folder, survey.versions[number])
+            for other in older:
+                check_has_template_of(other.model, version.model)
+        except BaseException:
+            self._retire(version)
+            raise
+        model, seconds = version.model, time.monotonic() - began
+        details = f"{model.kernels} kernels on {model.provider}, a context of {model.context_length} tokens"
+        log.info("%s:%d is ready after %.1f s: %s", model.name, number, seconds, details)
+        return version
+
+    def _retire(self, version: Version) -> None:
+        self._catalog.retiring.add(version)
+        self._retirements.add(task := asyncio.create_task(self._stop(version)))
+        task.add_done_callback(self._retirements.discard)
+
+    async def _stop(self, version: Version) -> None:
+        await version.stop()
+        self._catalog.retiring.discard(version)
+        self._catalog.announce()
+        log.info("%s:%d is unloaded", self.entry.name, version.model.version)
+        del version
+        await asyncio.to_thread(return_freed_memory)
+
+
+async def _check_unchanged(folder: Path, files: Files) -> None:
+    """A load reads files at several moments, and must not mix what they held at each."""
+    if await asyncio.to_thread(files_of, folder) != files:
+        raise ModelError(f"{folder} changed while it was being loaded")

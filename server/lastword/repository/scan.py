@@ -1,0 +1,85 @@
+"""A look at what a repository holds. It reads only config files and the sizes and times of the others."""
+
+import os
+import stat
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from lastword.core.errors import ModelError, first_line
+from lastword.modelfiles.layout import check_model_name, versions_in
+from lastword.repository.config import Config, read_config
+from lastword.requests.model import Task
+from lastword.system.files import read_json
+
+
+@dataclass(frozen=True)
+class File:
+    name: str
+    size: int
+    modified_ns: int
+    changed_ns: int
+    """The file system's own stamp. Unlike the other, `cp -p` and rsync cannot put it back."""
+
+
+Files = frozenset[File]
+
+
+@dataclass(frozen=True)
+class Survey:
+    """Of one model's folder. Two are equal if nothing changed between them."""
+
+    config: Config = field(default_factory=Config)
+    versions: Mapping[int, Files] = field(default_factory=dict)
+    likely_tasks: frozenset[Task] = frozenset(Task)
+    error: str | None = None
+
+
+def model_names(root: Path) -> list[str]:
+    """A checkout or a volume has folders of its own, which are no models."""
+    folders = (path for path in root.iterdir() if not path.name.startswith(".") and _may_be_folder(path))
+    # A name that is not UTF-8 will be refused like any bad one, but it must be possible to say so.
+    names = (os.fsencode(folder.name).decode(errors="backslashreplace") for folder in folders)
+    return [name for name in names if name != "lost+found"]
+
+
+def _may_be_folder(path: Path) -> bool:
+    """One that cannot be looked at must fail alone, in its own survey."""
+    try:
+        return stat.S_ISDIR(path.stat().st_mode)
+    except OSError as error:
+        return not isinstance(error, FileNotFoundError)
+
+
+def survey_model(folder: Path, default: Config | None) -> Survey:
+    try:
+        check_model_name(folder.name)
+        versions = {number: files_of(folder / str(number)) for number in versions_in(folder)}
+        config = read_config(folder, default)
+        return Survey(config, versions, _likely_tasks(folder / str(max(versions, default=0)), config))
+    except (ModelError, OSError) as error:
+        return Survey(error=first_line(error))
+
+
+def _likely_tasks(version_folder: Path, config: Config) -> frozenset[Task]:
+    """Only the graph can say for sure, but reading that is slow."""
+    with suppress(ModelError):
+        head = str(read_json(version_folder / "config.json").get("architectures"))
+        if "ForCausalLM" in head or "LMHeadModel" in head:
+            return frozenset([Task.GENERATE, Task.EMBED] if config.pooling else [Task.GENERATE])
+        if "ForSequenceClassification" in head:
+            return frozenset([Task.RERANK])
+        if "Model'" in head or "ForMaskedLM" in head:
+            return frozenset([Task.EMBED])
+    return frozenset(Task)
+
+
+def files_of(version_folder: Path) -> Files:
+    files = set()
+    for path in {*version_folder.rglob("*"), *version_folder.glob("*/*")}:  # only the second follows links
+        with suppress(FileNotFoundError):  # a copy in progress renames its files
+            if path.is_file():
+                name, status = path.relative_to(version_folder).as_posix(), path.stat()
+                files.add(File(name, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+    return frozenset(files)

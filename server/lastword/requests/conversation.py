@@ -1,0 +1,99 @@
+"""A request's messages, checked once and then rendered whole or in part."""
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from lastword.core import limits
+from lastword.core.errors import Reason, Refusal, invalid, quoted
+from lastword.requests.checks import check_count, check_text_size
+from lastword.requests.json_fields import read_object
+from lastword.requests.model import Generator, Model
+from lastword.requests.template_variables import Asked, read_variables, variables_size
+from lastword.requests.tool_results import pair_results
+from lastword.requests.tools import Tool
+from lastword.text.markup import END_OF_THOUGHT, THOUGHT
+from lastword.v1 import inference_pb2 as pb
+
+_ROLES = ("system", "user", "assistant", "tool")
+_TAG_TOKENS = 24  # enough for a tag and its white space, even a byte at a time
+
+
+class Conversation:
+    def __init__(self, asked: Asked, tools: Sequence[Tool], model: Model) -> None:
+        if not isinstance(model, Generator) or model.tool_prompts is None:
+            raise Refusal(
+                Reason.UNSUPPORTED_BY_MODEL,
+                f"{model.name} has no chat template: send a prompt in place of messages",
+            )
+        self._model, self._prompts = model, model.tool_prompts
+        self._variables, self._variables_size = read_variables(asked, model), variables_size(asked)
+        check_count("messages", asked.messages, limits.MESSAGES)
+        for index, message in enumerate(asked.messages):
+            _check(f"messages[{index}]", message)
+        self._messages, self._pairing = asked.messages, pair_results(asked.messages)
+        self._tools = [tool.for_template for tool in tools]
+        self._may_call = not (isinstance(asked, pb.GenerateRequest) and asked.tool_choice == "none")
+        self._may_think = asked.reasoning_effort != "none"
+        self.roles = [message.role for message in asked.messages]
+
+    def encode(self, indices: Sequence[int] | None = None) -> list[int]:
+        """The ids of the prompt that has the messages at `indices`, or all of them."""
+        indices = range(len(self.roles)) if indices is None else indices
+        size = sum(self._messages[index].ByteSize() for index in indices) + self._variables_size
+        check_text_size("messages", size, self._model)
+        prompt = self._prompts.encode(
+            self._for_template(indices), self._tools, self._variables, may_call=self._may_call
+        )
+        return prompt + self._end_of_thought(prompt)
+
+    def preamble(self) -> list[int]:
+        """Ids that agree with the prompt's up to its first turn: through the system message and the tools."""
+        count = next((index for index, role in enumerate(self.roles) if role != "system"), len(self.roles))
+        messages = [*self._for_template(range(count)), {"role": "user", "content": "\N{SECTION SIGN}"}]
+        return self._prompts.encode(messages, self._tools, self._variables, may_call=self._may_call)
+
+    def _for_template(self, positions: Iterable[int]) -> list[dict[str, Any]]:
+        return [self._entry(self._pairing.order[position]) for position in positions]
+
+    def _entry(self, index: int) -> dict[str, Any]:
+        message = self._messages[index]
+        entry: dict[str, Any] = {"role": message.role, "content": message.content}
+        if call := self._pairing.calls.get(index):
+            return entry | {"tool_call_id": call.id or call.name, "name": call.name}
+        if message.tool_call_id:
+            entry["tool_call_id"] = message.tool_call_id
+        if message.name or message.tool_call_id:
+            entry["name"] = message.name
+        if calls := message.tool_calls:
+            # A call with no result goes last, or it would be read as having the next one's.
+            answered_at = self._pairing.answered_at
+            places = sorted(range(len(calls)), key=lambda place: answered_at.get((index, place), math.inf))
+            entry["tool_calls"] = [
+                _call(f"messages[{index}].tool_calls[{place}]", calls[place]) for place in places
+            ]
+        return entry
+
+    def _end_of_thought(self, prompt: Sequence[int]) -> list[int]:
+        """Some templates have no switch, and open a thought whatever they are told."""
+        tokenizer = self._model.tokenizer
+        if self._may_think or not tokenizer.decode(prompt[-_TAG_TOKENS:]).rstrip().endswith(THOUGHT):
+            return []
+        return tokenizer.encode(f"\n{END_OF_THOUGHT}\n\n", add_special_tokens=False)
+
+
+def _check(field: str, message: pb.Message) -> None:
+    if message.role not in _ROLES:
+        raise invalid(f"{field}.role", f"must be one of {', '.join(_ROLES)}, not {quoted(message.role)}")
+    if message.tool_calls and message.role != "assistant":
+        raise invalid(f"{field}.tool_calls", "can be set only where the role is assistant")
+    if message.tool_call_id and message.role != "tool":
+        raise invalid(f"{field}.tool_call_id", "can be set only where the role is tool")
+
+
+def _call(field: str, call: pb.ToolCall) -> dict[str, Any]:
+    if not call.name:
+        raise invalid(f"{field}.name", "is empty: name the tool that was called")
+    arguments = read_object(f"{field}.arguments", call.arguments or "{}")
+    function = {"name": call.name, "arguments": arguments}
+    return {"id": call.id or call.name, "type": "function", "function": function}

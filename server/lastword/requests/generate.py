@@ -1,0 +1,172 @@
+"""Turns what a caller asked into a Request, or refuses it. Nothing after this checks again."""
+
+import dataclasses
+import math
+import secrets
+from collections import defaultdict
+from collections.abc import Sequence
+
+from lastword.core import limits
+from lastword.core.errors import Reason, Refusal, invalid
+from lastword.core.requests import Markup, Request, Sampling, Thinking
+from lastword.requests.checks import (
+    check_count,
+    check_range,
+    check_short_text,
+    check_token_id,
+    check_token_ids,
+)
+from lastword.requests.constraints import constrain
+from lastword.requests.model import Generator
+from lastword.requests.prompts import read_prompt
+from lastword.requests.tools import read_tools
+from lastword.text.markup import END_OF_THOUGHT, THOUGHT
+from lastword.v1 import inference_pb2 as pb
+
+_SAMPLING_RANGES = {
+    "temperature": (0, math.inf),
+    "top_k": (0, math.inf),
+    "top_p": (0, 1),
+    "min_p": (0, 1),
+    "typical_p": (0, 1),
+    "repetition_penalty": (0, math.inf),
+    "repetition_window": (0, math.inf),
+    "presence_penalty": (-math.inf, math.inf),
+    "frequency_penalty": (-math.inf, math.inf),
+}
+_SEEDS = 2**53  # JSON readers keep integers exact up to here
+_STRONGEST_BIAS = 1e30
+
+
+def validate(asked: pb.GenerateRequest, model: Generator, key_digest: bytes) -> Request:
+    check_short_text("cache_salt", asked.cache_salt)
+    max_tokens = asked.max_tokens if asked.HasField("max_tokens") else model.default_max_tokens
+    check_range("max_tokens", max_tokens, 1, limits.MAX_TOKENS)
+    check_range("min_tokens", asked.min_tokens, 0)
+    if asked.min_tokens > max_tokens:
+        raise invalid("min_tokens", f"must not be above max_tokens, which is {max_tokens:,}")
+    check_range("logprobs", asked.logprobs, 0, limits.LOGPROBS)
+    _check_stops(asked, model)
+    sampling, seconds, tools = _sampling(asked.sampling, model), time_limit(asked), read_tools(asked.tools)
+
+    # These two come last, as they cost the most.
+    prompt = read_prompt(asked, tools, max_tokens, model)
+    guide, markup = constrain(asked, tools, prompt.token_ids, model)
+    stops = tuple(asked.stop) or (() if guide else model.default_stop)  # which would cut a match or a call
+    return Request(
+        max_tokens=max_tokens,
+        min_tokens=asked.min_tokens or min(model.default_min_tokens, max_tokens),
+        eos_ids=frozenset() if asked.ignore_eos or asked.suppress_eos else _eos_ids(asked, model),
+        stop_token_ids=frozenset(asked.stop_token_ids),
+        stop_strings=stops,
+        suppressed_ids=_suppressed_ids(asked, markup, model),
+        suppressed_first_ids=model.suppressed_first_ids,
+        # A grammar lets through only the control tokens that it needs.
+        hidden_ids=_hidden_ids(stops, markup, model)
+        if asked.skip_special_tokens and not guide
+        else frozenset(),
+        sampling=sampling,
+        logprobs=asked.logprobs if asked.HasField("logprobs") else None,
+        priority=asked.priority,
+        cache_scope=(key_digest, asked.cache_salt),
+        time_limit=seconds,
+        prompt=prompt.token_ids,
+        truncated_count=prompt.truncated_count,
+        dropped_message_count=prompt.dropped_message_count,
+        shift_after=prompt.shift_after,
+        guide=guide,
+        markup=markup,
+    )
+
+
+def check_sampling_value(name: str, value: float, *, field: str) -> None:
+    check_range(field, value, *_SAMPLING_RANGES[name])
+    if name == "repetition_penalty" and value == 0:
+        raise invalid(field, "must be above 0; 1 means no penalty")
+
+
+def _eos_ids(asked: pb.GenerateRequest, model: Generator) -> frozenset[int]:
+    return (
+        model.eos_ids | model.infill.end_ids if asked.HasField("suffix") and model.infill else model.eos_ids
+    )
+
+
+def _suppressed_ids(asked: pb.GenerateRequest, markup: Markup, model: Generator) -> frozenset[int]:
+    suppressed = model.suppressed_ids
+    if asked.suppress_eos:
+        suppressed |= _eos_ids(asked, model)
+    if asked.reasoning_effort == "none" and markup.thinking is not Thinking.NEVER:
+        suppressed |= _thought_ids(model)
+    return suppressed
+
+
+def _thought_ids(model: Generator) -> set[int]:
+    """What keeps a model from thinking, where its template has left that open."""
+    if (opening := model.tokenizer.token_id(THOUGHT)) is not None and opening < model.vocabulary:
+        return {opening}
+    if model.chat_template and "thinking" in model.chat_template.source:
+        return set()  # it has a switch, which is off
+    message = f"reasoning_effort cannot be none, since nothing keeps {model.name} from thinking"
+    raise Refusal(Reason.UNSUPPORTED_BY_MODEL, message, field="reasoning_effort")
+
+
+def _hidden_ids(stops: Sequence[str], markup: Markup, model: Generator) -> frozenset[int]:
+    """Stops and tags are looked for in the text, so the control tokens that they spell stay in it."""
+    tags = () if markup.thinking is Thinking.NEVER else (THOUGHT, END_OF_THOUGHT)
+    sought = model.tokenizer.encode("\n".join([*stops, *tags]), add_special_tokens=False)
+    return model.control_ids.difference(sought)
+
+
+def _check_stops(asked: pb.GenerateRequest, model: Generator) -> None:
+    check_count("stop", asked.stop, limits.STOP_STRINGS)
+    for index, stop in enumerate(asked.stop):
+        check_short_text(f"stop[{index}]", stop)
+        if not stop:
+            raise invalid(f"stop[{index}]", "is empty, and would end every answer before it began")
+    check_count("stop_token_ids", asked.stop_token_ids, limits.STOP_TOKEN_IDS)
+    check_token_ids("stop_token_ids", asked.stop_token_ids, model.vocabulary)
+    if asked.min_tokens and len(model.eos_ids.union(asked.stop_token_ids)) == model.vocabulary:
+        raise invalid("stop_token_ids", "leave no token with which to reach min_tokens")
+
+
+def time_limit(asked: pb.GenerateRequest) -> float | None:
+    if not asked.HasField("time_limit"):
+        return None
+    seconds = asked.time_limit.seconds + asked.time_limit.nanos / 1e9
+    if seconds <= 0:
+        raise invalid("time_limit", "must be above 0; leave it unset for no limit")
+    return seconds
+
+
+def _sampling(asked: pb.Sampling, model: Generator) -> Sampling:
+    given = {field.name: value for field, value in asked.ListFields() if field.name in _SAMPLING_RANGES}
+    for name, value in given.items():
+        check_sampling_value(name, value, field=f"sampling.{name}")
+    return dataclasses.replace(
+        model.default_sampling,
+        seed=asked.seed if asked.HasField("seed") else secrets.randbelow(_SEEDS),
+        logit_bias=_logit_bias(asked.logit_bias, model),
+        **given,
+    )
+
+
+def _logit_bias(entries: Sequence[pb.LogitBias], model: Generator) -> tuple[tuple[int, float], ...]:
+    """Entries that name the same token add up."""
+    check_count("sampling.logit_bias", entries, limits.LOGIT_BIASES)
+    totals: defaultdict[int, float] = defaultdict(float)
+    for index, entry in enumerate(entries):
+        field = f"sampling.logit_bias[{index}]"
+        check_range(f"{field}.bias", entry.bias)
+        for token_id in _biased_ids(field, entry, model):
+            check_token_id(field, token_id, model.vocabulary)
+            totals[token_id] += max(-_STRONGEST_BIAS, min(entry.bias, _STRONGEST_BIAS))
+    return tuple(totals.items())
+
+
+def _biased_ids(field: str, entry: pb.LogitBias, model: Generator) -> set[int]:
+    if entry.HasField("token_id"):
+        return {entry.token_id}
+    check_short_text(f"{field}.text", entry.text)
+    if token_ids := model.tokenizer.encode(entry.text, add_special_tokens=False):
+        return set(token_ids)
+    raise invalid(field, "needs a token_id, or text that has a token")

@@ -1,0 +1,87 @@
+"""What the services know of a loaded version of a model, for one of its tasks."""
+
+import enum
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from lastword.core.requests import Sampling
+from lastword.engine.embed.encoder import Floats
+from lastword.text.calls.prompts import ToolPrompts
+from lastword.text.chat_template import ChatTemplate
+from lastword.text.embedding_inputs import EmbeddingInputs
+from lastword.text.grammar.constraint import Guides
+from lastword.text.infill import Infill, find_infill
+from lastword.text.tokenizer import Tokenizer
+
+
+class Task(enum.Enum):
+    GENERATE = "generate"
+    EMBED = "embed"
+    RERANK = "rerank"
+
+
+@dataclass(frozen=True)
+class Capacity:
+    max_running: int = 32
+    max_queued: int = 256
+    max_queue_seconds: float | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Model:
+    name: str
+    version: int
+    task: Task
+    fingerprint: str
+    capacity: Capacity
+    tokenizer: Tokenizer
+    vocabulary: int
+    context_length: int
+
+    provider: str
+    weight_bytes: int
+    kernels: str = "plain"
+    reproducible: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Generator(Model):
+    task: Task = Task.GENERATE
+    chat_template: ChatTemplate | None
+    guides: Guides
+    eos_ids: frozenset[int]
+    default_sampling: Sampling
+    default_max_tokens: int
+    default_min_tokens: int = 0
+    default_stop: tuple[str, ...] = ()
+    suppressed_ids: frozenset[int] = frozenset()
+    """Never drawn. Like every id here, they must be in the vocabulary."""
+    suppressed_first_ids: frozenset[int] = frozenset()
+    """Never drawn as an answer's first token."""
+    cache_bytes_per_token: int
+    cache_token_capacity: int
+
+    @functools.cached_property
+    def infill(self) -> Infill | None:
+        """None for a model that cannot fill in the middle."""
+        return find_infill(self.tokenizer)
+
+    @functools.cached_property
+    def control_ids(self) -> frozenset[int]:
+        return frozenset(filter(self.tokenizer.is_control, range(self.vocabulary)))
+
+    @functools.cached_property
+    def tool_prompts(self) -> ToolPrompts | None:
+        return ToolPrompts(self.chat_template) if self.chat_template else None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Embedder(Model):
+    """A cross-encoder is one too, whose vectors are logits."""
+
+    inputs: EmbeddingInputs
+    dimensions: int
+    normalize: bool
+    score_activation: Callable[[Floats], Floats] = lambda logits: logits
+    """From a cross-encoder's logits [documents] to its scores."""

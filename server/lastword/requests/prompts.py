@@ -1,0 +1,152 @@
+"""From each of the ways to give a prompt to its token ids, made to fit as `overflow` says."""
+
+import dataclasses
+import itertools
+from collections.abc import Sequence
+
+from lastword.core.errors import Reason, Refusal, invalid
+from lastword.requests import overflow
+from lastword.requests.checks import check_range, check_text_size, check_token_ids
+from lastword.requests.conversation import Conversation
+from lastword.requests.model import Generator, Model
+from lastword.requests.overflow import Prompt
+from lastword.requests.template_variables import CHAT_FIELDS
+from lastword.requests.tools import Tool
+from lastword.text.truncation import shares
+from lastword.v1 import inference_pb2 as pb
+
+_PROMPT_FIELDS = ("prompt", "prompt_token_ids", "messages", "parts")
+
+
+def read_prompt(
+    asked: pb.GenerateRequest, tools: Sequence[Tool], max_tokens: int, model: Generator
+) -> Prompt:
+    field = _only_prompt_field(asked)
+    _check_overflow(asked, field, model)
+    longest = _longest(asked, max_tokens, model)
+    if asked.HasField("suffix"):
+        prompt = _infill(asked, longest, model)
+    elif asked.overflow == pb.OVERFLOW_DROP_MESSAGES:
+        prompt = overflow.drop_messages(Conversation(asked, tools, model), longest)
+    else:
+        conversation = Conversation(asked, tools, model) if field == "messages" else None
+        token_ids = conversation.encode() if conversation else _raw_ids(asked, model)
+        check_token_ids(field, token_ids, model.vocabulary)  # also those that are about to be cut
+        prompt = Prompt(tuple(token_ids))
+        if asked.overflow and token_ids:
+            prompt = _truncated(asked, token_ids, conversation, max_tokens, model)
+    _check_ids(field, prompt.token_ids, model)
+    return prompt
+
+
+def _only_prompt_field(asked: pb.GenerateRequest) -> str:
+    given = [field for field in _PROMPT_FIELDS if getattr(asked, field)]
+    if not (given or asked.suffix):
+        raise invalid("prompt", f"is empty: set one of {', '.join(_PROMPT_FIELDS)}")
+    if len(given) > 1:
+        raise invalid(given[1], f"cannot be set together with {given[0]}: set exactly one")
+    field = given[0] if given else "prompt"
+    for companion in CHAT_FIELDS:
+        if getattr(asked, companion) and field != "messages":
+            raise invalid(companion, "has no effect without messages")
+    if asked.HasField("suffix") and field != "prompt":
+        raise invalid("suffix", f"goes with prompt, not with {field}")
+    return field
+
+
+def _check_overflow(asked: pb.GenerateRequest, field: str, model: Model) -> None:
+    if asked.overflow not in pb.Overflow.values():
+        raise invalid("overflow", f"must be one of {', '.join(pb.Overflow.keys())}, not {asked.overflow}")
+    if asked.overflow == pb.OVERFLOW_DROP_MESSAGES and field != "messages":
+        raise invalid("overflow", f"cannot drop messages from {field}: use OVERFLOW_TRUNCATE")
+    if asked.overflow == pb.OVERFLOW_SHIFT and asked.HasField("suffix"):
+        raise invalid("overflow", "cannot shift a prompt that has a suffix: use OVERFLOW_TRUNCATE")
+    check_range("keep_tokens", asked.keep_tokens, 0, model.context_length - 2)
+    if asked.HasField("max_input_tokens"):
+        check_range("max_input_tokens", asked.max_input_tokens, asked.keep_tokens + 1)
+        if not asked.overflow:
+            raise invalid("max_input_tokens", "has no effect without overflow")
+
+
+def _longest(asked: pb.GenerateRequest, max_tokens: int, model: Model, kept: int = 0) -> int:
+    fitting = overflow.longest_prompt(model.context_length, max_tokens, kept)
+    return min(fitting, asked.max_input_tokens or fitting)
+
+
+def _check_ids(field: str, token_ids: Sequence[int], model: Model) -> None:
+    if not token_ids:
+        raise invalid(field, "comes to no tokens: give the model something to continue")
+    if len(token_ids) >= model.context_length:
+        raise Refusal(
+            Reason.PROMPT_TOO_LONG,
+            f"{field} comes to {len(token_ids):,} tokens, which leaves no room for an answer in a context of "
+            f"{model.context_length:,}: send at most {model.context_length - 1:,}",
+            field=field,
+        )
+    check_token_ids(field, token_ids, model.vocabulary)
+
+
+def _raw_ids(asked: pb.GenerateRequest, model: Model) -> Sequence[int]:
+    if asked.prompt:
+        check_text_size("prompt", len(asked.prompt.encode()), model)
+        return model.tokenizer.encode(asked.prompt, add_special_tokens=True)
+    return _part_ids(asked.parts, model) if asked.parts else asked.prompt_token_ids
+
+
+def _part_ids(parts: Sequence[pb.Part], model: Model) -> list[int]:
+    check_text_size("parts", sum(part.ByteSize() for part in parts), model)
+    # Text at the very start gets the BOS that a prompt would.
+    token_ids = model.tokenizer.leading_ids if parts[0].HasField("text") else []
+    for index, part in enumerate(parts):
+        match part.WhichOneof("kind"):
+            case "text":
+                token_ids += model.tokenizer.encode(part.text, add_special_tokens=False)
+            case "token_id":
+                token_ids.append(part.token_id)
+            case _:
+                raise invalid(f"parts[{index}]", "needs text or token_id")
+    return token_ids
+
+
+def _truncated(
+    asked: pb.GenerateRequest,
+    token_ids: Sequence[int],
+    conversation: Conversation | None,
+    max_tokens: int,
+    model: Model,
+) -> Prompt:
+    if asked.HasField("keep_tokens"):
+        kept = min(asked.keep_tokens, len(token_ids))
+    else:
+        room = min(model.context_length - 1, asked.max_input_tokens or model.context_length)
+        kept = min(_preamble_length(token_ids, conversation, model), room // 2)
+    prompt = overflow.truncate(token_ids, kept, _longest(asked, max_tokens, model, kept))
+    return dataclasses.replace(prompt, shift_after=kept) if asked.overflow == pb.OVERFLOW_SHIFT else prompt
+
+
+def _preamble_length(token_ids: Sequence[int], conversation: Conversation | None, model: Model) -> int:
+    """What a model does badly without: all that comes before a conversation's first turn, or a BOS."""
+    if conversation is None:
+        return int(model.tokenizer.is_control(token_ids[0]))
+    pairs = zip(token_ids, conversation.preamble(), strict=False)
+    return sum(1 for _ in itertools.takewhile(lambda pair: pair[0] == pair[1], pairs))
+
+
+def _infill(asked: pb.GenerateRequest, longest: int, model: Generator) -> Prompt:
+    """Truncating cuts the two ends that are far from the gap."""
+    if model.infill is None:
+        raise Refusal(
+            Reason.UNSUPPORTED_BY_MODEL,
+            f"{model.name} has no fill-in-the-middle tokens, such as <|fim_prefix|>: leave suffix unset",
+            field="suffix",
+        )
+    check_text_size("prompt", len(asked.prompt.encode()) + len(asked.suffix.encode()), model)
+    prefix, suffix = (
+        model.tokenizer.encode(text, add_special_tokens=False) for text in (asked.prompt, asked.suffix)
+    )
+    whole = model.infill.prompt(prefix, suffix)
+    if not asked.overflow or len(whole) <= longest:
+        return Prompt(tuple(whole))
+    before, after = shares(len(prefix), len(suffix), max(0, longest - len(model.infill.prompt([], []))))
+    token_ids = model.infill.prompt(prefix[len(prefix) - before :], suffix[:after])
+    return Prompt(tuple(token_ids), truncated_count=len(whole) - len(token_ids))

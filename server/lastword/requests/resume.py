@@ -1,0 +1,76 @@
+"""Picks an answer up from what its caller already has.
+
+Nothing was stored. Draws depend on the seed and the token's index alone, and penalties, stops, grammars,
+shifts and held text on the ids alone, so replaying the ids puts a sequence back exactly where it was.
+"""
+
+import dataclasses
+from dataclasses import dataclass
+
+from lastword.core.constraint import GuideError
+from lastword.core.errors import invalid
+from lastword.core.events import Ending
+from lastword.core.requests import Request
+from lastword.engine.generate.sequence import Sequence
+from lastword.requests.checks import check_count, check_fingerprint, check_token_ids
+from lastword.requests.model import Generator
+from lastword.v1 import inference_pb2 as pb
+
+_IDS, _BYTES = "resume.token_ids", "resume.text_byte_count"
+
+
+@dataclass(frozen=True)
+class AnswerSoFar:
+    text: str = ""
+    received: int = 0
+    """How many characters of `text` the caller has."""
+    shifted_count: int = 0
+    held_text: str = ""
+    ending: Ending | None = None
+    """Set if the ids themselves end the answer."""
+
+
+def resume(asked: pb.GenerateRequest, request: Request, model: Generator) -> tuple[Request, AnswerSoFar]:
+    if not asked.HasField("resume"):
+        return request, AnswerSoFar()
+    check_fingerprint("resume.fingerprint", asked.resume.fingerprint, model)
+    if not (asked.sampling.HasField("seed") or request.sampling.is_greedy):
+        raise invalid("sampling.seed", "must repeat started.seed, to resume")
+    check_count(_IDS, asked.resume.token_ids, request.max_tokens)
+    check_token_ids(_IDS, asked.resume.token_ids, model.vocabulary)
+    request = dataclasses.replace(request, resumed=tuple(asked.resume.token_ids))
+
+    sequence = Sequence(request, model.context_length, model.tokenizer.token_bytes)
+    so_far = _replay(sequence)
+    request = dataclasses.replace(request, guide=sequence.guide)
+    received, certain = asked.resume.text_byte_count, len(so_far.text.encode())
+    whole = so_far.text + so_far.held_text
+    if not 0 <= received <= len(whole.encode()):
+        raise invalid(_BYTES, f"is {received:,}, but those ids have sent {certain:,} bytes of text")
+    if received > certain:
+        # Held text goes out only when an answer is over.
+        if not (so_far.ending or request.eos_ids or request.stop_token_ids or request.time_limit):
+            raise invalid(_BYTES, "counts text that is held until the end, but nothing could have ended here")
+        request = dataclasses.replace(request, had_ended=True)
+        so_far = dataclasses.replace(so_far, text=whole, held_text="")
+    try:
+        return request, dataclasses.replace(so_far, received=len(whole.encode()[:received].decode()))
+    except UnicodeDecodeError:
+        raise invalid(_BYTES, "ends inside a character: count bytes of UTF-8") from None
+
+
+def _replay(sequence: Sequence) -> AnswerSoFar:
+    texts, held, ending = [], "", None
+    for index, token_id in enumerate(sequence.request.resumed):
+        if ending or token_id in sequence.stops:
+            raise invalid(
+                _IDS, f"go on past the answer's end, at index {index}: repeat the request unchanged"
+            )
+        try:
+            token, ending = sequence.accept(token_id)
+        except GuideError as error:
+            complaint = f"break the request's grammar at index {index}, where {error}"
+            raise invalid(_IDS, f"{complaint}: repeat the request unchanged") from None
+        texts.append(token.text)
+        held = token.held_text
+    return AnswerSoFar("".join(texts), held_text=held, ending=ending, shifted_count=sequence.shifted_count)

@@ -1,0 +1,69 @@
+"""What a request tells a chat template, besides its messages and tools."""
+
+from typing import Any
+
+from google.protobuf import struct_pb2
+
+from lastword.core.errors import invalid, quoted
+from lastword.requests.checks import check_range, check_text_size
+from lastword.requests.json_fields import read_object
+from lastword.requests.model import Generator, Model
+from lastword.v1 import inference_pb2 as pb
+
+Asked = pb.GenerateRequest | pb.TokenizeRequest
+
+CHAT_FIELDS = ("chat_template_kwargs", "chat_template_kwargs_json", "reasoning_effort", "tools")
+"""Those that have no effect without messages."""
+
+_EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
+
+
+def variables_size(asked: Asked) -> int:
+    return asked.chat_template_kwargs.ByteSize() + len(asked.chat_template_kwargs_json.encode())
+
+
+def read_variables(asked: Asked, model: Model) -> dict[str, Any]:
+    check_text_size("messages", variables_size(asked), model)
+    if not asked.chat_template_kwargs_json:
+        field = "chat_template_kwargs"
+        given = _plain(struct_pb2.Value(struct_value=asked.chat_template_kwargs))
+    elif asked.chat_template_kwargs:
+        raise invalid(
+            "chat_template_kwargs_json", "cannot be set together with chat_template_kwargs: set one"
+        )
+    else:
+        field = "chat_template_kwargs_json"
+        given = read_object(field, asked.chat_template_kwargs_json)
+    for name in ("messages", "tools") if asked.tools else ("messages",):
+        if name in given:
+            raise invalid(field, f"cannot set {name}: use the {name} field")
+    template = model.chat_template if isinstance(model, Generator) else None
+    if given.get("documents") and template and "documents" not in template.variables:
+        raise invalid("documents", "would be left out by this model's chat template: put them in a message")
+    return {**_effort(asked.reasoning_effort), **given}
+
+
+def _effort(effort: str) -> dict[str, Any]:
+    if not effort:
+        return {}
+    if effort not in _EFFORTS:
+        raise invalid("reasoning_effort", f"must be one of {', '.join(_EFFORTS)}, not {quoted(effort)}")
+    # Qwen's and SmolLM3's switch has the first name, and DeepSeek's and Granite's the second.
+    return dict.fromkeys(("enable_thinking", "thinking"), effort != "none") | {"reasoning_effort": effort}
+
+
+def _plain(value: struct_pb2.Value) -> Any:
+    """A Struct has only floats, but a template would print 2 as 2.0."""
+    match value.WhichOneof("kind"):
+        case "struct_value":
+            return {key: _plain(item) for key, item in sorted(value.struct_value.fields.items())}
+        case "list_value":
+            return [_plain(item) for item in value.list_value.values]
+        case "number_value":
+            check_range("chat_template_kwargs", value.number_value)
+            return int(value.number_value) if value.number_value.is_integer() else value.number_value
+        case "string_value":
+            return value.string_value
+        case "bool_value":
+            return value.bool_value
+    return None

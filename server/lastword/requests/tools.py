@@ -1,0 +1,99 @@
+"""Checks a request's tools and its choice among them."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from lastword.core import limits
+from lastword.core.errors import invalid, quoted
+from lastword.requests.checks import check_bytes, check_count
+from lastword.requests.json_fields import read_object
+from lastword.requests.model import Generator
+from lastword.v1 import inference_pb2 as pb
+
+BY_NAME = "name="
+"""Before a `tool_choice`, makes it a tool's name even if that is `auto`, `none` or `required`."""
+
+_NAME = re.compile(r"[A-Za-z0-9_.:/-]{1,128}")
+_PLAIN_KEYWORDS = {
+    "type",
+    "properties",
+    "required",
+    "title",
+    "description",
+    "$schema",
+    "$defs",
+    "definitions",
+}
+
+
+@dataclass(frozen=True)
+class Tool:
+    field: str
+    name: str
+    description: str
+    parameters: dict[str, Any]
+
+    @property
+    def for_template(self) -> dict[str, Any]:
+        function = {"name": self.name, "description": self.description, "parameters": self.parameters}
+        return {"type": "function", "function": function}
+
+    @property
+    def arguments_schema(self) -> dict[str, Any]:
+        """A function seldom takes arguments that it does not list, so a plain list is taken to be all."""
+        schema = self.parameters
+        listed, required = schema.get("properties"), schema.get("required", [])
+        is_plain = (
+            schema.keys() <= _PLAIN_KEYWORDS and isinstance(listed, dict) and isinstance(required, list)
+        )
+        if is_plain and all(name in schema["properties"] for name in map(str, required)):
+            schema = schema | {"additionalProperties": False}
+        return schema | {"type": "object"}
+
+
+@dataclass(frozen=True)
+class ToolChoice:
+    callable: Sequence[Tool]
+    is_required: bool
+    allows_several: bool
+
+
+def read_tools(asked: Sequence[pb.Tool]) -> list[Tool]:
+    check_count("tools", asked, limits.TOOLS)
+    check_bytes("tools", sum(tool.ByteSize() for tool in asked), limits.SCHEMA_BYTES)
+    tools: dict[str, Tool] = {}
+    for index, tool in enumerate(asked):
+        field = f"tools[{index}]"
+        if not _NAME.fullmatch(tool.name):
+            complaint = f"must be 1 to 128 letters, digits or any of _.:/-, not {quoted(tool.name)}"
+            raise invalid(f"{field}.name", complaint)
+        if tool.name in tools:
+            raise invalid(f"{field}.name", f"is {quoted(tool.name)}, as is {tools[tool.name].field}.name")
+        parameters = read_object(f"{field}.parameters", tool.parameters or "{}")
+        if parameters.get("type", "object") != "object":
+            raise invalid(f"{field}.parameters", 'must describe an object: set "type" to "object"')
+        parameters = parameters or {"type": "object", "properties": {}}
+        tools[tool.name] = Tool(field, tool.name, tool.description, parameters)
+    return list(tools.values())
+
+
+def read_tool_choice(asked: pb.GenerateRequest, tools: Sequence[Tool], model: Generator) -> ToolChoice:
+    # A model that was never taught to call tools tends to make the same call again.
+    is_taught = bool(tools and model.tool_prompts and model.tool_prompts.is_native)
+    several = asked.parallel_tool_calls if asked.HasField("parallel_tool_calls") else is_taught
+    match asked.tool_choice:
+        case "" | "auto":
+            return ToolChoice(tools, is_required=False, allows_several=several)
+        case "none":
+            return ToolChoice([], is_required=False, allows_several=False)
+        case _ if not tools:
+            raise invalid("tool_choice", f"is {quoted(asked.tool_choice)}, but there are no tools")
+        case "required":
+            return ToolChoice(tools, is_required=True, allows_several=several)
+    name = asked.tool_choice.removeprefix(BY_NAME)
+    if named := [tool for tool in tools if tool.name == name]:
+        return ToolChoice(named, is_required=True, allows_several=False)
+    complaint = f"must be auto, none, required or a tool's name, not {quoted(name)}"
+    raise invalid("tool_choice", complaint)

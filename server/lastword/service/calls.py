@@ -1,0 +1,129 @@
+"""What happens around every call: its key is checked, the drain waits for it, and it is reported once."""
+
+import asyncio
+import logging
+import secrets
+import time
+from collections.abc import Coroutine, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, Protocol
+
+from lastword.core import limits
+from lastword.core.errors import Reason, Refusal
+from lastword.core.events import Ending, StopReason
+from lastword.engine.faults import ending_for
+from lastword.hosting.call import Call
+from lastword.repository.catalog import Catalog
+from lastword.requests.checks import check_short_text
+from lastword.service.keys import Key, Keys
+from lastword.service.outbox import Outbox
+
+log = logging.getLogger(__name__)
+
+Headers = Mapping[str, str]
+"""With names in lower case."""
+
+
+class Observer(Protocol):
+    def call_ended(self, call: Call) -> None: ...
+
+
+class Reception:
+    def __init__(
+        self, catalog: Catalog, keys: Keys, counters: Sequence[Observer], recorders: Sequence[Observer]
+    ) -> None:
+        """`counters` hear of a call when its work is over, and `recorders` when its reply is."""
+        self.keys = keys
+        self.outbox = Outbox(lambda call: _tell(recorders, call))
+        self._catalog = catalog
+        self._counters = counters
+        self._recorders = recorders
+        self._closed = asyncio.Event()
+
+    @contextmanager
+    def receive(
+        self, method: str, headers: Headers, request_id: str = "", *, needs_admin: bool = False
+    ) -> Iterator[tuple[Call, Key]]:
+        """A call that leaves the block in good order, with no ending of its own, is complete."""
+        call = Call(
+            method,
+            request_id[: limits.SHORT_TEXT_BYTES] or secrets.token_hex(12),
+            traceparent=headers.get("traceparent", ""),
+            tracestate=headers.get("tracestate", ""),
+        )
+        try:
+            key = self.keys.check(headers.get("authorization", ""), needs_admin=needs_admin)
+            call.key_name, call.key_digest = key.name, key.digest
+            self.check_accepting()
+            check_short_text("request_id", request_id)
+        except Refusal as refusal:
+            call.refusal = refusal
+            self.report(call)
+            raise
+        self.outbox.add(call)
+        with self._counted(call):
+            yield call, key
+
+    @contextmanager
+    def _counted(self, call: Call) -> Iterator[None]:
+        """A stream counts itself, with its own outcome."""
+        try:
+            yield
+            if not call.is_counted:
+                call.ending = Ending(StopReason.COMPLETE)
+        except Refusal as refusal:
+            if not call.is_counted:
+                call.refusal = refusal
+            raise
+        except Exception as error:
+            if not call.is_counted:
+                call.ending = ending_for(error)
+            raise
+        finally:
+            self.count(call)
+
+    def count(self, call: Call) -> None:
+        if not call.is_counted:
+            call.is_counted, call.ended_at = True, call.ended_at or time.monotonic()
+            _tell(self._counters, call)
+
+    def report(self, call: Call) -> None:
+        """For a call that is refused at the door, and that no drain waits for."""
+        self.count(call)
+        _tell(self._recorders, call)
+
+    def check_accepting(self) -> None:
+        if self._closed.is_set():
+            raise _draining()
+
+    async def wait_for(self, work: Coroutine[Any, Any, None], seconds: float | None) -> None:
+        """Waits as a queued call does: for a limited time, and to be refused when a drain begins."""
+        waits = [asyncio.create_task(work), asyncio.create_task(self._closed.wait())]
+        try:
+            await asyncio.wait(waits, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            for wait in waits:
+                wait.cancel()
+        self.check_accepting()
+
+    def close(self) -> None:
+        """Refuses new and queued calls."""
+        self._closed.set()
+        for runner in self._catalog.runners:
+            runner.refuse_queued(_draining())
+
+    def end_streams(self) -> None:
+        for runner in self._catalog.runners:
+            runner.end_all(Ending(StopReason.SHUTDOWN))
+
+
+def _tell(observers: Sequence[Observer], call: Call) -> None:
+    for observer in observers:
+        try:
+            observer.call_ended(call)
+        except Exception:  # a call is worth more than its record
+            log.exception("%s failed", type(observer).__name__)
+
+
+def _draining() -> Refusal:
+    return Refusal(Reason.DRAINING, "this server is shutting down: retry on another")

@@ -1,0 +1,1 @@
+"""From llama.cpp's GBNF to Lark."""
