@@ -6,12 +6,12 @@ from collections import defaultdict
 import numpy as np
 import pytest
 
-from lastword.core.embedding import EmbeddingRequest, Text
-from lastword.core.events import Admitted, Embedded, Ended, StopReason
+from lastword.core.endings import StopReason
+from lastword.core.events import Admitted, Embedded, Ended
+from lastword.core.requests import EmbeddingRequest, Text
 from lastword.engine.embed.engine import EmbeddingEngine
 from lastword.engine.embed.heads import ACTIVATIONS, Head, Pooling
-from lastword.engine.embed.job import LOOKAHEAD
-from lastword.engine.embed.scheduler import MAX_PASSES, EmbeddingLimits
+from lastword.engine.embed.scheduler import LOOKAHEAD, MAX_PASSES, EmbeddingLimits
 from tests.support.encoders import drain
 
 CRASH, INFINITY = -1, -2

@@ -6,7 +6,8 @@ import zlib
 import numpy as np
 import pytest
 
-from lastword.core.events import Admitted, Ended, StopReason, Token
+from lastword.core.endings import StopReason
+from lastword.core.events import Admitted, Ended, Token
 from lastword.core.requests import Request, Sampling
 from lastword.engine.generate.engine import Engine
 from lastword.engine.generate.sampling import Sampler

@@ -2,11 +2,11 @@ import zlib
 
 import numpy as np
 
-from lastword.core.events import Admitted, Ended, StopReason, Token
+from lastword.core.endings import StopReason
+from lastword.core.events import Admitted, Ended, Token
 from lastword.core.requests import Request
 from lastword.engine.generate.engine import Engine
-from lastword.engine.generate.queue import MAX_OVERTAKES, FairQueue
-from lastword.engine.generate.scheduler import Limits
+from lastword.engine.generate.scheduler import MAX_OVERTAKES, FairQueue, Limits
 from tests.support.decoders import of, run_to_end, step
 from tests.support.scripted import FakeDecoder
 

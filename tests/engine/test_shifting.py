@@ -4,7 +4,8 @@ import zlib
 import numpy as np
 import pytest
 
-from lastword.core.events import Ended, StopReason, Token
+from lastword.core.endings import StopReason
+from lastword.core.events import Ended, Token
 from lastword.core.requests import Request, Sampling
 from lastword.engine.generate.engine import Engine
 from lastword.engine.generate.scheduler import Limits

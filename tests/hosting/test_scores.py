@@ -6,8 +6,9 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from lastword.core.embedding import EmbeddingRequest, Text
-from lastword.core.events import Admitted, Embedded, Ended, Ending, StopReason
+from lastword.core.endings import Ending, StopReason
+from lastword.core.events import Admitted, Embedded, Ended
+from lastword.core.requests import EmbeddingRequest, Text
 from lastword.engine.embed.heads import ACTIVATIONS
 from lastword.hosting.call import Call
 from lastword.hosting.embedding_streams import ScoreStream

@@ -2,7 +2,7 @@ import itertools
 import threading
 import time
 
-from lastword.hosting.turns import Turns
+from lastword.hosting.worker import Turns
 
 
 def test_steps_never_overlap_and_short_ones_get_as_much_time_as_long_ones():

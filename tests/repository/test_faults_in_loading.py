@@ -10,7 +10,7 @@ import pytest
 
 from lastword.convert.pull import pull
 from lastword.hosting.runner import Runner, Supervision
-from lastword.hosting.turns import Turns
+from lastword.hosting.worker import Turns
 from lastword.repository import reconciler as keeper
 from lastword.repository import repository
 from lastword.repository.assembly import Hardware, load_version

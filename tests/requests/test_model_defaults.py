@@ -5,7 +5,8 @@ import functools
 
 import pytest
 
-from lastword.core.events import Ended, StopReason, Token
+from lastword.core.endings import StopReason
+from lastword.core.events import Ended, Token
 from lastword.engine.generate.engine import Engine
 from lastword.engine.generate.scheduler import Limits
 from lastword.requests.generate import validate

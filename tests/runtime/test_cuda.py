@@ -5,7 +5,8 @@ import onnx_ir as ir
 import pytest
 
 from lastword.core.errors import ModelError
-from lastword.engine.generate.decoder import CacheLayout, Chunk
+from lastword.engine.cache.pool import CacheLayout
+from lastword.engine.generate.decoder import Chunk
 from lastword.runtime.devices import choose_device
 from lastword.runtime.hidden_states import expose_hidden_states
 from lastword.runtime.lowering import lower_for_cuda, with_our_caches

@@ -9,8 +9,9 @@ from tokenizers import pre_tokenizers, processors
 
 from lastword.convert.pull import build_encoder
 from lastword.convert.sources.hub import open_source
-from lastword.core.embedding import EmbeddingRequest
-from lastword.core.events import Embedded, StopReason
+from lastword.core.endings import StopReason
+from lastword.core.events import Embedded
+from lastword.core.requests import EmbeddingRequest
 from lastword.engine.embed.engine import EmbeddingEngine
 from lastword.engine.embed.scheduler import EmbeddingLimits
 from lastword.repository.embedding_settings import EmbeddingOverrides, read_embedding_settings

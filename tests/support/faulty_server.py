@@ -14,7 +14,7 @@ MESSAGE = "injected fault"
 
 def main():
     from lastword.engine.embed.engine import EmbeddingEngine
-    from lastword.engine.embed.job import Job
+    from lastword.engine.embed.scheduler import Job
     from lastword.engine.generate.drafts import Drafter
     from lastword.engine.generate.scheduler import Scheduler
     from lastword.engine.generate.sequence import Sequence

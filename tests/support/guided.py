@@ -6,7 +6,7 @@ from collections import defaultdict
 
 import numpy as np
 
-from lastword.core.events import StopReason
+from lastword.core.endings import StopReason
 from lastword.text.grammar.constraint import Form, Guides
 from lastword.text.grammar.grammars import from_lark_or_gbnf, from_schema
 from lastword.text.grammar.vocabulary import Vocabulary

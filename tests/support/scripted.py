@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from lastword.engine.generate.decoder import CacheLayout
+from lastword.engine.cache.pool import CacheLayout
 from tests.support.smollm import HELLO, VOCABULARY
 
 

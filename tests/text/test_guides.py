@@ -5,7 +5,7 @@ import sys
 import llguidance
 import pytest
 
-from lastword.core.events import StopReason
+from lastword.core.endings import StopReason
 from lastword.text.grammar.constraint import Form, Guides
 from lastword.text.grammar.grammars import from_choices, from_regex
 from lastword.text.grammar.vocabulary import Vocabulary

@@ -15,7 +15,7 @@ from lastword.app.greeting import greet
 from lastword.app.listening import listen_for_grpc, listen_for_http, listen_for_probes
 from lastword.app.options import Options, StartupError
 from lastword.hosting.runner import Supervision
-from lastword.hosting.turns import Turns
+from lastword.hosting.worker import Turns
 from lastword.kernels import installed_kernels
 from lastword.observe.logs import RequestLog, configure_logging
 from lastword.observe.metrics import Metrics

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 if TYPE_CHECKING:
-    from lastword.core.events import StopReason
+    from lastword.core.endings import StopReason
 
 TokenIds = NDArray[np.intp]
 

@@ -1,4 +1,12 @@
-"""The most that requests may ask. Each is checked before the work that it bounds."""
+"""The most that requests may ask, each checked before the work that it bounds.
+
+A refusal names the field and says what would work.
+"""
+
+import math
+from collections.abc import Sized
+
+from lastword.core.errors import invalid
 
 MESSAGE_BYTES = 16 << 20
 BULK_BYTES = 32 << 10
@@ -26,3 +34,25 @@ SHORT_TEXT_BYTES = 1024
 def prompt_bytes(context_length: int) -> int:
     """Far more than any text that fits the context."""
     return max(1 << 20, 32 * context_length)
+
+
+def check_range(field: str, value: float, low: float = -math.inf, high: float = math.inf) -> None:
+    if not math.isfinite(value):
+        raise invalid(field, f"must be finite, not {value}")
+    if not low <= value <= high:
+        allowed = f"at least {low:,}" if high == math.inf else f"from {low:,} to {high:,}"
+        raise invalid(field, f"must be {allowed}, not {value:,}")
+
+
+def check_count(field: str, items: Sized, limit: int) -> None:
+    if len(items) > limit:
+        raise invalid(field, f"may have at most {limit:,} entries, not {len(items):,}")
+
+
+def check_bytes(field: str, size: int, limit: int) -> None:
+    if size > limit:
+        raise invalid(field, f"may have at most {limit:,} bytes, not {size:,}")
+
+
+def check_short_text(field: str, text: str) -> None:
+    check_bytes(field, len(text.encode()), SHORT_TEXT_BYTES)

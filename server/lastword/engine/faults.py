@@ -3,15 +3,10 @@
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
-from lastword.core.errors import first_line
-from lastword.core.events import Ending, StopReason
+from lastword.core.endings import Ending, ending_for
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-
-
-def ending_for(error: Exception, culprit: str = "the server") -> Ending:
-    return Ending(StopReason.ERROR, error=f"{culprit} failed: {first_line(error)}")
 
 
 def together_or_alone(

@@ -2,17 +2,19 @@
 
 import hashlib
 import itertools
-from collections.abc import Callable, Iterator
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
-from lastword.core.events import Ending, Event, StopReason, Token
+from lastword.core.endings import Ending, StopReason
+from lastword.core.events import Event, Logprobs, Token
 from lastword.core.requests import Request
 from lastword.hosting.call import Call
-from lastword.hosting.mailbox import Mailbox
-from lastword.hosting.stream import Stream, stop_reason
+from lastword.hosting.stream import Stream, fill_in_error, stop_reason
 from lastword.requests.model import Model
 from lastword.requests.resume import AnswerSoFar
 from lastword.text.calls.format import read_call
-from lastword.text.markup import Piece, Splitter
+from lastword.text.markup import Kind, Piece, Splitter
 from lastword.v1 import inference_pb2 as pb
 
 
@@ -122,3 +124,88 @@ def _call_ids(request: Request) -> Iterator[str]:
     key = hashlib.blake2b(turn.encode()).digest()
     for index in itertools.count():
         yield f"call_{hashlib.blake2b(index.to_bytes(4), key=key, digest_size=12).hexdigest()}"
+
+
+_DELTA_BYTES = 512 << 10  # a delta closes once it is this large, which keeps it under 1 MiB
+_BYTES_PER_ID = 5
+_BYTES_PER_RECORD = 4
+_SLICE = 4096  # characters; an entry is never split between deltas
+
+
+class _Entry(NamedTuple):
+    kind: Kind | None
+    text: str
+    token_id: int | None
+    logprobs: Logprobs | None
+
+
+class Mailbox:
+    """Everything that has come since the last delta goes out as one, as long as its text is of one kind."""
+
+    def __init__(self, token_bytes: Callable[[int], bytes], request: Request) -> None:
+        self._token_bytes = token_bytes
+        self._added_bytes = request.spelling(token_bytes)
+        self._entries: deque[_Entry] = deque()
+
+    def __bool__(self) -> bool:
+        return bool(self._entries)
+
+    def put(
+        self, pieces: Sequence[Piece], token_id: int | None = None, logprobs: Logprobs | None = None
+    ) -> None:
+        """The id goes with the first of the pieces, so that no text is ever ahead of its token."""
+        if not pieces and token_id is not None:
+            self._entries.append(_Entry(None, "", token_id, logprobs))
+        for kind, text in pieces:
+            for start in range(0, len(text), _SLICE):
+                self._entries.append(_Entry(kind, text[start : start + _SLICE], token_id, logprobs))
+                token_id = logprobs = None
+
+    def take(self) -> pb.Delta:
+        delta, texts, size = pb.Delta(), [], 0
+        kind: Kind | None = None
+        while self._entries and size < _DELTA_BYTES:
+            if kind and self._entries[0].kind not in (kind, None):
+                break
+            own_kind, text, token_id, logprobs = self._entries.popleft()
+            kind = kind or own_kind
+            texts.append(text)
+            size += len(text.encode()) + _BYTES_PER_ID
+            if token_id is not None:
+                delta.token_ids.append(token_id)
+                if logprobs:
+                    delta.logprobs.append(self._record(token_id, logprobs))
+                    size += delta.logprobs[-1].ByteSize() + _BYTES_PER_RECORD
+        delta.text = "".join(texts)
+        if kind:
+            delta.kind = pb.TextKind.Value(f"TEXT_KIND_{kind.name}")
+        return delta
+
+    def _record(self, token_id: int, logprobs: Logprobs) -> pb.TokenLogprob:
+        spell = self._token_bytes
+        top = [
+            pb.TopLogprob(token_id=other, token_bytes=spell(other), logprob=value)
+            for other, value in logprobs.top
+        ]
+        return pb.TokenLogprob(
+            token_id=token_id, token_bytes=self._added_bytes(token_id), logprob=logprobs.chosen, top=top
+        )
+
+
+class AnswerSalvage:
+    can_open = False
+
+    def __init__(self, resumed_ids: Sequence[int], resumed_text: str, seed: int) -> None:
+        self._token_ids = list(resumed_ids)
+        self._texts = [resumed_text]
+        self._seed = seed
+
+    def note(self, sent: pb.GenerateResponse) -> None:
+        self._token_ids += sent.delta.token_ids
+        self._texts.append(sent.delta.text)
+
+    def done(self, call: Call, error: str) -> pb.GenerateResponse:
+        call.usage.completion_token_count = len(self._token_ids)
+        done = pb.Done(text="".join(self._texts), token_ids=self._token_ids, seed=self._seed)
+        fill_in_error(done, call, error)
+        return pb.GenerateResponse(done=done)

@@ -6,8 +6,8 @@ It holds no prompt, answer or key, so none of those can leak through them.
 import time
 from dataclasses import dataclass, field
 
+from lastword.core.endings import Ending
 from lastword.core.errors import Refusal
-from lastword.core.events import Ending
 from lastword.v1 import inference_pb2 as pb
 
 

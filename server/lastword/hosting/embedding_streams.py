@@ -5,11 +5,12 @@ from collections import deque
 import numpy as np
 from numpy.typing import NDArray
 
-from lastword.core.embedding import EmbeddingRequest
+from lastword.core.endings import Ending, StopReason
 from lastword.core.errors import Reason, Refusal
-from lastword.core.events import Embedded, Ending, Event, StopReason
+from lastword.core.events import Embedded, Event
+from lastword.core.requests import EmbeddingRequest
 from lastword.hosting.call import Call
-from lastword.hosting.stream import Response, Stream, stop_reason
+from lastword.hosting.stream import Response, Stream, fill_in_error, stop_reason
 from lastword.requests.model import Embedder, Model
 from lastword.v1 import inference_pb2 as pb
 
@@ -94,3 +95,20 @@ class ScoreStream(_EmbeddingStream[pb.RerankResponse]):
             model=self.call.model,
             model_version=self.call.model_version,
         )
+
+
+class VectorSalvage:
+    can_open = True
+
+    def __init__(self, fingerprint: str) -> None:
+        self._fingerprint = fingerprint
+        self._token_count = 0
+
+    def note(self, sent: pb.EmbedResponse) -> None:
+        self._token_count += sum(embedding.token_count for embedding in sent.batch.embeddings)
+
+    def done(self, call: Call, error: str) -> pb.EmbedResponse:
+        call.usage.prompt_token_count = self._token_count
+        done = pb.EmbedDone(fingerprint=self._fingerprint)
+        fill_in_error(done, call, error)
+        return pb.EmbedResponse(done=done)

@@ -10,12 +10,12 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any
 
+from lastword.core.endings import Ending, StopReason
 from lastword.core.errors import Reason, Refusal, first_line
-from lastword.core.events import Ending, Event, StopReason
+from lastword.core.events import Event
 from lastword.hosting.channel import Courier
 from lastword.hosting.stream import Stream
-from lastword.hosting.turns import Turns
-from lastword.hosting.worker import Steppable, Worker
+from lastword.hosting.worker import Steppable, Turns, Worker
 from lastword.requests.model import Model
 
 log = logging.getLogger(__name__)

@@ -11,13 +11,12 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Callable, Hashable
 from contextlib import ExitStack
-from typing import Generic, TypeVar
+from typing import Generic, Protocol, TypeVar
 
+from lastword.core.endings import Ending, ending_for
 from lastword.core.errors import Reason, Refusal
-from lastword.core.events import Admitted, Ended, Ending, Event
-from lastword.engine.faults import ending_for
+from lastword.core.events import Admitted, Ended, Event
 from lastword.hosting.call import Call
-from lastword.hosting.salvage import Salvage
 from lastword.v1 import inference_pb2 as pb
 
 log = logging.getLogger(__name__)
@@ -146,3 +145,20 @@ class Stream(ABC, Generic[Response]):
 
 def stop_reason(ending: Ending) -> "pb.StopReason.ValueType":
     return pb.StopReason.Value(f"STOP_REASON_{ending.reason.name}")
+
+
+class Salvage(Protocol[Response]):
+    """What a caller has been sent. The `done` of a stream that is at fault is made from nothing else."""
+
+    can_open: bool
+    """Whether `done` may be the stream's first message."""
+
+    def note(self, sent: Response) -> None: ...
+    def done(self, call: Call, error: str) -> Response: ...
+
+
+def fill_in_error(done: pb.Done | pb.EmbedDone, call: Call, error: str) -> None:
+    done.stop_reason, done.error = pb.STOP_REASON_ERROR, error
+    done.model, done.model_version = call.model, call.model_version
+    done.usage.CopyFrom(call.usage)
+    done.timings.CopyFrom(call.timings)

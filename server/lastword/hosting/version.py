@@ -6,9 +6,29 @@ from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 
 from lastword.core.errors import Reason, Refusal
+from lastword.core.requests import Task
 from lastword.hosting.runner import Runner
-from lastword.hosting.tally import Tally
-from lastword.requests.model import Task
+
+
+class Tally:
+    def __init__(self) -> None:
+        self.count = 0
+        self._zero = asyncio.Event()
+
+    @contextmanager
+    def one_more(self) -> Iterator[None]:
+        self.count += 1
+        try:
+            yield
+        finally:
+            self.count -= 1
+            if not self.count:
+                self._zero.set()
+
+    async def until_zero(self) -> None:
+        while self.count:
+            self._zero.clear()
+            await self._zero.wait()
 
 
 class Version:

@@ -11,8 +11,8 @@ from typing import Any, NoReturn, TypeVar
 
 from lastword.core import limits
 from lastword.core.errors import Refusal, invalid, quoted
+from lastword.core.limits import check_bytes, check_count
 from lastword.http.body import Json
-from lastword.requests.checks import check_bytes, check_count
 
 _Kind = TypeVar("_Kind")
 

@@ -12,8 +12,8 @@ from typing import Protocol
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
+from lastword.core.endings import ending_for
 from lastword.core.errors import Reason, Refusal, quoted
-from lastword.engine.faults import ending_for
 from lastword.http import playground
 from lastword.http.exchange import Dialect, Exchange, Route, Services
 from lastword.http.llama_cpp import LLAMA_CPP

@@ -1,8 +1,8 @@
 """The models, as the dialects' lists and descriptions need them."""
 
 from lastword.core.errors import Reason, Refusal
+from lastword.core.requests import Task
 from lastword.http.exchange import Exchange
-from lastword.requests.model import Task
 from lastword.v1 import models_pb2 as pb
 
 

@@ -3,10 +3,10 @@
 import json
 
 from lastword.core.errors import invalid
+from lastword.core.requests import BY_NAME
 from lastword.http import unsupported
 from lastword.http.fields import Fields, Value
 from lastword.http.generation import CHOICES
-from lastword.requests.tools import BY_NAME
 from lastword.v1 import inference_pb2 as pb
 
 _TEXT_PARTS = ("text", "input_text", "output_text")

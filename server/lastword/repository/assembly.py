@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from lastword.core.embedding import EmbeddingRequest, Text
+from lastword.core.endings import StopReason
 from lastword.core.errors import ModelError
-from lastword.core.events import Ended, StopReason
+from lastword.core.events import Ended
 from lastword.core.limits import MAX_TOKENS
-from lastword.core.requests import Request
+from lastword.core.requests import EmbeddingRequest, Request, Task, Text
 from lastword.engine.embed.encoder import Encoder
 from lastword.engine.embed.engine import EmbeddingEngine
 from lastword.engine.embed.scheduler import EmbeddingLimits
@@ -29,7 +29,7 @@ from lastword.repository.embedding_settings import (
     read_embedding_settings,
 )
 from lastword.repository.fingerprint import Fingerprinter
-from lastword.requests.model import Embedder, Generator, Model, Task
+from lastword.requests.model import Embedder, Generator, Model
 from lastword.runtime.devices import PROVIDERS
 from lastword.runtime.encoder import GraphEncoder
 from lastword.runtime.load import CacheBudget, GraphFile, LoadedDecoder

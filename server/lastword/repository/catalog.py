@@ -8,10 +8,10 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from lastword.core.errors import Reason, Refusal, invalid, quoted
+from lastword.core.requests import Task
 from lastword.hosting.runner import Runner
 from lastword.hosting.version import Version
 from lastword.modelfiles.layout import parse_version
-from lastword.requests.model import Task
 
 _LISTED_CHARACTERS = 400
 

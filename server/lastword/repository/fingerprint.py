@@ -17,10 +17,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TypeVar
 
+from lastword.core.requests import Task
 from lastword.modelfiles.digests import Digests
 from lastword.repository.config import VersionConfig
 from lastword.repository.embedding_settings import embedding_files
-from lastword.requests.model import Generator, Model, Task
+from lastword.requests.model import Generator, Model
 
 _Model = TypeVar("_Model", bound=Model)
 

@@ -14,9 +14,9 @@ from lastword.core.errors import ModelError, first_line
 from lastword.hosting.version import Version
 from lastword.modelfiles.layout import CONFIG_FILE
 from lastword.repository.catalog import Catalog, Entry
-from lastword.repository.completeness import check_has_files_of, check_has_template_of
 from lastword.repository.config import Config
 from lastword.repository.scan import Files, Survey, files_of
+from lastword.requests.model import Generator, Model
 from lastword.runtime.memory import return_freed_memory
 
 log = logging.getLogger(__name__)
@@ -183,3 +183,22 @@ async def _check_unchanged(folder: Path, files: Files) -> None:
     """A load reads files at several moments, and must not mix what they held at each."""
     if await asyncio.to_thread(files_of, folder) != files:
         raise ModelError(f"{folder} changed while it was being loaded")
+
+
+_SETTINGS_FILES = {
+    *("config.json", "generation_config.json", "tokenizer_config.json"),
+    *("modules.json", "sentence_bert_config.json", "config_sentence_transformers.json"),
+}
+
+
+def check_has_files_of(older: int, newer: int, survey: Survey) -> None:
+    had, has = ({file.name for file in survey.versions.get(number, ())} for number in (older, newer))
+    if missing := sorted(had & _SETTINGS_FILES - has):
+        raise ModelError(f"it has no {missing[0]}, unlike version {older}: finish copying it")
+
+
+def check_has_template_of(older: Model, newer: Model) -> None:
+    """By the result, since a template may move from one file to another."""
+    had, has = (isinstance(model, Generator) and bool(model.chat_template) for model in (older, newer))
+    if had and not has:
+        raise ModelError(f"it has no chat template, unlike version {older.version}: finish copying it")

@@ -44,6 +44,8 @@ class Policy:
 
 
 class Repository:
+    """What the services ask of it goes on if their caller leaves, and never downloads anything."""
+
     def __init__(
         self,
         policy: Policy,
@@ -82,6 +84,7 @@ class Repository:
                 chores.create_task(self._unload_idle())
 
     async def refresh(self) -> None:
+        """Makes the catalog list what is in the repository now, where the control mode allows that."""
         mode = self._policy.control_mode
         if mode == "explicit" or (mode == "none" and self._catalog.loads_on_demand):
             await self._look_again()
@@ -100,6 +103,7 @@ class Repository:
         await self._apart(self._keepers[entry.name].unload())
 
     async def demand(self, entry: Entry) -> None:
+        """Loads a model for a request. A failure shows in the entry's state."""
         if not self._is_startup_model(entry.name):
             entry.idle_limit = self._policy.idle_unload_seconds or math.inf
         elif not self._catalog.has_started_up:
@@ -107,6 +111,7 @@ class Repository:
         await self._apart(self._keepers[entry.name].update(self._surveys.get(entry.name, Survey())))
 
     def keep(self, entry: Entry, idle_seconds: float) -> None:
+        """Sets how long a model stays loaded unused, if it was loaded on demand."""
         if entry.idle_limit is not None and entry.versions:
             entry.idle_limit = idle_seconds
             self._unload_if_overdue(self._keepers[entry.name])

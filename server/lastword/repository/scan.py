@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from lastword.core.errors import ModelError, first_line
+from lastword.core.requests import Task
 from lastword.modelfiles.layout import check_model_name, versions_in
 from lastword.repository.config import Config, read_config
-from lastword.requests.model import Task
 from lastword.system.files import read_json
 
 

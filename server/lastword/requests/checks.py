@@ -1,33 +1,13 @@
 """Checks on single fields. Each refusal names the field and says what would work."""
 
-import math
-from collections.abc import Sequence, Sized
+import json
+from collections.abc import Sequence
+from typing import Any
 
 from lastword.core import limits
-from lastword.core.errors import Reason, Refusal, invalid, quoted
+from lastword.core.errors import Reason, Refusal, first_line, invalid, quoted
+from lastword.core.limits import check_bytes
 from lastword.requests.model import Model
-
-
-def check_range(field: str, value: float, low: float = -math.inf, high: float = math.inf) -> None:
-    if not math.isfinite(value):
-        raise invalid(field, f"must be finite, not {value}")
-    if not low <= value <= high:
-        allowed = f"at least {low:,}" if high == math.inf else f"from {low:,} to {high:,}"
-        raise invalid(field, f"must be {allowed}, not {value:,}")
-
-
-def check_count(field: str, items: Sized, limit: int) -> None:
-    if len(items) > limit:
-        raise invalid(field, f"may have at most {limit:,} entries, not {len(items):,}")
-
-
-def check_bytes(field: str, size: int, limit: int) -> None:
-    if size > limit:
-        raise invalid(field, f"may have at most {limit:,} bytes, not {size:,}")
-
-
-def check_short_text(field: str, text: str) -> None:
-    check_bytes(field, len(text.encode()), limits.SHORT_TEXT_BYTES)
 
 
 def check_text_size(field: str, size: int, model: Model) -> None:
@@ -56,3 +36,34 @@ def check_token_ids(field: str, token_ids: Sequence[int], vocabulary: int) -> No
     if token_ids:
         check_token_id(field, min(token_ids), vocabulary)
         check_token_id(field, max(token_ids), vocabulary)
+
+
+def read_object(field: str, text: str) -> dict[str, Any]:
+    if not isinstance(value := read_json(field, text), dict):
+        raise invalid(field, "must be a JSON object")
+    return value
+
+
+def read_json(field: str, text: str) -> Any:
+    too_deep = invalid(field, f"may nest at most {limits.JSON_DEPTH} levels deep")
+    try:
+        value = json.loads(text)
+        # Python also reads NaN and lone surrogates, which nothing after it can take.
+        json.dumps(value, ensure_ascii=False, allow_nan=False).encode()
+    except RecursionError:
+        raise too_deep from None
+    except ValueError as error:
+        raise invalid(field, f"is not JSON: {first_line(error)}") from None
+    if _depth(value) > limits.JSON_DEPTH:
+        raise too_deep
+    return value
+
+
+def _depth(value: Any) -> int:
+    depth, level = 0, [value]
+    while containers := [item for item in level if isinstance(item, dict | list)]:
+        depth += 1
+        level = [
+            inner for item in containers for inner in (item.values() if isinstance(item, dict) else item)
+        ]
+    return depth

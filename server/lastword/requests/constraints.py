@@ -8,11 +8,11 @@ from typing import Any
 
 from lastword.core import limits
 from lastword.core.constraint import Guide, GuideError
+from lastword.core.endings import StopReason
 from lastword.core.errors import invalid
-from lastword.core.events import StopReason
+from lastword.core.limits import check_bytes, check_count
 from lastword.core.requests import Markup, Thinking
-from lastword.requests.checks import check_bytes, check_count
-from lastword.requests.json_fields import read_json
+from lastword.requests.checks import read_json
 from lastword.requests.model import Generator
 from lastword.requests.tools import Tool, ToolChoice, read_tool_choice
 from lastword.text.calls.format import CallFormat

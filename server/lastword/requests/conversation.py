@@ -6,8 +6,8 @@ from typing import Any
 
 from lastword.core import limits
 from lastword.core.errors import Reason, Refusal, invalid, quoted
-from lastword.requests.checks import check_count, check_text_size
-from lastword.requests.json_fields import read_object
+from lastword.core.limits import check_count
+from lastword.requests.checks import check_text_size, read_object
 from lastword.requests.model import Generator, Model
 from lastword.requests.template_variables import Asked, read_variables, variables_size
 from lastword.requests.tool_results import pair_results

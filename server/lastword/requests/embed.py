@@ -4,10 +4,11 @@ import dataclasses
 from collections.abc import Sequence
 
 from lastword.core import limits
-from lastword.core.embedding import EmbeddingRequest
 from lastword.core.errors import invalid
-from lastword.requests.checks import check_count, check_fingerprint, check_range, check_text_size
-from lastword.requests.model import Embedder, Task
+from lastword.core.limits import check_count, check_range
+from lastword.core.requests import EmbeddingRequest, Task
+from lastword.requests.checks import check_fingerprint, check_text_size
+from lastword.requests.model import Embedder
 from lastword.text.embedding_inputs import EmbeddingInputs
 from lastword.v1 import inference_pb2 as pb
 

@@ -8,14 +8,9 @@ from collections.abc import Sequence
 
 from lastword.core import limits
 from lastword.core.errors import Reason, Refusal, invalid
+from lastword.core.limits import check_count, check_range, check_short_text
 from lastword.core.requests import Markup, Request, Sampling, Thinking
-from lastword.requests.checks import (
-    check_count,
-    check_range,
-    check_short_text,
-    check_token_id,
-    check_token_ids,
-)
+from lastword.requests.checks import check_token_id, check_token_ids
 from lastword.requests.constraints import constrain
 from lastword.requests.model import Generator
 from lastword.requests.prompts import read_prompt

@@ -1,11 +1,10 @@
 """What the services know of a loaded version of a model, for one of its tasks."""
 
-import enum
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from lastword.core.requests import Sampling
+from lastword.core.requests import Sampling, Task
 from lastword.engine.embed.encoder import Floats
 from lastword.text.calls.prompts import ToolPrompts
 from lastword.text.chat_template import ChatTemplate
@@ -13,12 +12,6 @@ from lastword.text.embedding_inputs import EmbeddingInputs
 from lastword.text.grammar.constraint import Guides
 from lastword.text.infill import Infill, find_infill
 from lastword.text.tokenizer import Tokenizer
-
-
-class Task(enum.Enum):
-    GENERATE = "generate"
-    EMBED = "embed"
-    RERANK = "rerank"
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,9 @@ import itertools
 from collections.abc import Sequence
 
 from lastword.core.errors import Reason, Refusal, invalid
+from lastword.core.limits import check_range
 from lastword.requests import overflow
-from lastword.requests.checks import check_range, check_text_size, check_token_ids
+from lastword.requests.checks import check_text_size, check_token_ids
 from lastword.requests.conversation import Conversation
 from lastword.requests.model import Generator, Model
 from lastword.requests.overflow import Prompt

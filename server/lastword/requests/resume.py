@@ -8,11 +8,12 @@ import dataclasses
 from dataclasses import dataclass
 
 from lastword.core.constraint import GuideError
+from lastword.core.endings import Ending
 from lastword.core.errors import invalid
-from lastword.core.events import Ending
+from lastword.core.limits import check_count
 from lastword.core.requests import Request
 from lastword.engine.generate.sequence import Sequence
-from lastword.requests.checks import check_count, check_fingerprint, check_token_ids
+from lastword.requests.checks import check_fingerprint, check_token_ids
 from lastword.requests.model import Generator
 from lastword.v1 import inference_pb2 as pb
 

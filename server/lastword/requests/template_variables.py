@@ -5,8 +5,8 @@ from typing import Any
 from google.protobuf import struct_pb2
 
 from lastword.core.errors import invalid, quoted
-from lastword.requests.checks import check_range, check_text_size
-from lastword.requests.json_fields import read_object
+from lastword.core.limits import check_range
+from lastword.requests.checks import check_text_size, read_object
 from lastword.requests.model import Generator, Model
 from lastword.v1 import inference_pb2 as pb
 

@@ -2,7 +2,8 @@
 
 from lastword.core import limits
 from lastword.core.errors import invalid
-from lastword.requests.checks import check_count, check_text_size, check_token_ids
+from lastword.core.limits import check_count
+from lastword.requests.checks import check_text_size, check_token_ids
 from lastword.requests.conversation import Conversation
 from lastword.requests.model import Model
 from lastword.requests.template_variables import CHAT_FIELDS

@@ -7,13 +7,11 @@ from typing import Any
 
 from lastword.core import limits
 from lastword.core.errors import invalid, quoted
-from lastword.requests.checks import check_bytes, check_count
-from lastword.requests.json_fields import read_object
+from lastword.core.limits import check_bytes, check_count
+from lastword.core.requests import BY_NAME
+from lastword.requests.checks import read_object
 from lastword.requests.model import Generator
 from lastword.v1 import inference_pb2 as pb
-
-BY_NAME = "name="
-"""Before a `tool_choice`, makes it a tool's name even if that is `auto`, `none` or `required`."""
 
 _NAME = re.compile(r"[A-Za-z0-9_.:/-]{1,128}")
 _PLAIN_KEYWORDS = {

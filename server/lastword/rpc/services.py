@@ -11,10 +11,9 @@ from google.protobuf.message import Message
 from lastword.core.errors import Reason, Refusal, first_line
 from lastword.rpc.load_reports import LoadReports
 from lastword.rpc.status import Context, abort_with, has_left, set_status_after
-from lastword.service.calls import Headers
+from lastword.service.calls import Headers, Outbox
 from lastword.service.inference import Inference
 from lastword.service.models import Models
-from lastword.service.outbox import Outbox
 from lastword.v1 import inference_pb2 as pb
 from lastword.v1 import inference_pb2_grpc, models_pb2, models_pb2_grpc
 

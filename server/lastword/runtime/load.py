@@ -10,7 +10,8 @@ import onnx_ir as ir
 import onnxruntime as ort
 
 from lastword.core.errors import ModelError
-from lastword.engine.generate.decoder import CacheLayout, Decoder
+from lastword.engine.cache.pool import CacheLayout
+from lastword.engine.generate.decoder import Decoder
 from lastword.kernels import BLOCK_TOKENS, Kernels
 from lastword.runtime.devices import PROVIDERS, check_device
 from lastword.runtime.hidden_states import DecoderEncoder, expose_hidden_states

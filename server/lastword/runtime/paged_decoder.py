@@ -9,7 +9,8 @@ import numpy as np
 import onnxruntime as ort
 from numpy.typing import NDArray
 
-from lastword.engine.generate.decoder import CacheLayout, Chunk, Logits
+from lastword.engine.cache.pool import CacheLayout
+from lastword.engine.generate.decoder import Chunk, Logits
 from lastword.runtime.hidden_states import States, Texts
 from lastword.runtime.memory import allocate
 from lastword.runtime.stored_graph import Signature

@@ -6,7 +6,8 @@ import numpy as np
 import onnxruntime as ort
 
 from lastword.core.errors import ModelError
-from lastword.engine.generate.decoder import CacheLayout, Chunk, Logits
+from lastword.engine.cache.pool import CacheLayout
+from lastword.engine.generate.decoder import Chunk, Logits
 from lastword.runtime.hidden_states import States, Texts
 from lastword.runtime.stored_graph import Signature
 

@@ -4,19 +4,17 @@ import asyncio
 import logging
 import secrets
 import time
-from collections.abc import Coroutine, Iterator, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, Protocol
 
 from lastword.core import limits
+from lastword.core.endings import Ending, StopReason, ending_for
 from lastword.core.errors import Reason, Refusal
-from lastword.core.events import Ending, StopReason
-from lastword.engine.faults import ending_for
+from lastword.core.limits import check_short_text
 from lastword.hosting.call import Call
 from lastword.repository.catalog import Catalog
-from lastword.requests.checks import check_short_text
 from lastword.service.keys import Key, Keys
-from lastword.service.outbox import Outbox
 
 log = logging.getLogger(__name__)
 
@@ -127,3 +125,55 @@ def _tell(observers: Sequence[Observer], call: Call) -> None:
 
 def _draining() -> Refusal:
     return Refusal(Reason.DRAINING, "this server is shutting down: retry on another")
+
+
+class Outbox:
+    def __init__(self, record: Callable[[Call], None]) -> None:
+        """`record` gets each call once, when its outcome is final."""
+        self._record = record
+        self._calls: dict[asyncio.Task[Any], list[Call]] = {}
+
+    def add(self, call: Call) -> None:
+        task = _this_task()
+        if task not in self._calls:
+            self._calls[task] = []
+            task.add_done_callback(self._task_ended)
+        self._calls[task].append(call)
+
+    def sent(self) -> None:
+        """Records this task's calls now, so that a caller who has a reply can find it in the log."""
+        self._settle(_this_task())
+
+    def lost(self, ending: Ending | None) -> None:
+        """This task's reply will not arrive whole: with no `ending`, because its caller has left."""
+        self._cut(_this_task(), ending)
+
+    def abandon(self) -> None:
+        """For a process that is about to exit."""
+        for task in self._calls:
+            self._cut(task, Ending(StopReason.SHUTDOWN))
+
+    async def until_empty(self) -> None:
+        while self._calls:
+            await asyncio.wait(self._calls)
+
+    def _cut(self, task: asyncio.Task[Any], ending: Ending | None) -> None:
+        for call in self._calls.get(task, ()):
+            if not (call.refusal or (call.ending and call.ending.reason.is_interruption)):
+                call.ending = ending
+        self._settle(task)
+
+    def _settle(self, task: asyncio.Task[Any]) -> None:
+        calls = self._calls.get(task, [])
+        while calls:
+            self._record(calls.pop(0))
+
+    def _task_ended(self, task: asyncio.Task[Any]) -> None:
+        self._settle(task)
+        del self._calls[task]
+
+
+def _this_task() -> asyncio.Task[Any]:
+    task = asyncio.current_task()
+    assert task is not None, "calls are made on the event loop"
+    return task

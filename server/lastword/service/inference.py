@@ -7,20 +7,19 @@ from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanage
 from typing import Any, TypeVar
 
 from lastword.core import limits
+from lastword.core.endings import ending_for
 from lastword.core.errors import Reason, Refusal
-from lastword.engine.faults import ending_for
-from lastword.hosting.answer_stream import AnswerStream
+from lastword.core.requests import Task
+from lastword.hosting.answer_stream import AnswerSalvage, AnswerStream
 from lastword.hosting.call import Call
-from lastword.hosting.embedding_streams import ScoreStream, VectorStream
-from lastword.hosting.salvage import AnswerSalvage, VectorSalvage
+from lastword.hosting.embedding_streams import ScoreStream, VectorSalvage, VectorStream
 from lastword.hosting.stream import Response, Stream
-from lastword.hosting.tally import Tally
-from lastword.hosting.version import Version
+from lastword.hosting.version import Tally, Version
 from lastword.repository.catalog import Catalog, State
-from lastword.repository.control import Control
+from lastword.repository.repository import Repository
 from lastword.requests.embed import validate_embed, validate_rerank
 from lastword.requests.generate import time_limit, validate
-from lastword.requests.model import Embedder, Generator, Model, Task
+from lastword.requests.model import Embedder, Generator, Model
 from lastword.requests.resume import resume
 from lastword.requests.tokenize import detokenize, tokenize
 from lastword.service.calls import Headers, Reception
@@ -38,13 +37,13 @@ class Inference:
     def __init__(
         self,
         catalog: Catalog,
-        control: Control,
+        repository: Repository,
         reception: Reception,
         gaps_of: Callable[[str], Callable[[float], None]],
     ) -> None:
         """`gaps_of` gives, for a model's name, where to record the times between its tokens."""
         self._catalog = catalog
-        self._control = control
+        self._repository = repository
         self._reception = reception
         self._gaps_of = gaps_of
         self._preparing = Tally()
@@ -136,12 +135,12 @@ class Inference:
     async def _find(self, asked: _Asked, call: Call, task: Task) -> Version:
         number = asked.model_version if asked.HasField("model_version") else None
         if self._catalog.loads_on_demand and not self._catalog.has_ready(asked.model, task):
-            await self._control.refresh()
+            await self._repository.refresh()
         entry, tag = self._catalog.find(asked.model, number, task)
         call.model = entry.name
         if self._catalog.loads_on_demand and entry.state is not State.READY:
             limit = time_limit(asked) if isinstance(asked, pb.GenerateRequest) else None
-            await self._reception.wait_for(self._control.demand(entry), limit)
+            await self._reception.wait_for(self._repository.demand(entry), limit)
         version = entry.version(tag)
         call.model_version = version.model.version
         return version

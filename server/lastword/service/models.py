@@ -3,11 +3,12 @@
 import dataclasses
 import math
 
+from lastword.core.requests import Task
 from lastword.hosting.call import Call
 from lastword.hosting.load import Load
 from lastword.repository.catalog import Catalog, Entry, State
-from lastword.repository.control import Control
-from lastword.requests.model import Embedder, Generator, Task
+from lastword.repository.repository import Repository
+from lastword.requests.model import Embedder, Generator
 from lastword.service.calls import Headers, Reception
 from lastword.service.keys import Key
 from lastword.v1 import inference_pb2
@@ -17,14 +18,14 @@ from lastword.v1 import models_pb2 as pb
 class Models:
     """Calls that only read are not logged, and are answered during a drain too."""
 
-    def __init__(self, catalog: Catalog, control: Control, reception: Reception) -> None:
+    def __init__(self, catalog: Catalog, repository: Repository, reception: Reception) -> None:
         self._catalog = catalog
-        self._control = control
+        self._repository = repository
         self._reception = reception
 
     async def list(self, headers: Headers) -> pb.ListModelsResponse:
         self._check_key(headers)
-        await self._control.refresh()
+        await self._repository.refresh()
         return pb.ListModelsResponse(models=map(_describe, self._catalog.entries.values()))
 
     async def get(
@@ -32,7 +33,7 @@ class Models:
     ) -> pb.GetModelResponse:
         """`task` decides what an empty name means."""
         self._check_key(headers)
-        await self._control.refresh()
+        await self._repository.refresh()
         number = asked.model_version if asked.HasField("model_version") else None
         return pb.GetModelResponse(model=_describe(*self._catalog.find(asked.model, number, task)))
 
@@ -40,11 +41,11 @@ class Models:
         """The version that a request would run on. As for a request, it is loaded on demand or refused."""
         self._check_key(headers)
         if self._catalog.loads_on_demand and not self._catalog.has_ready(model, task):
-            await self._control.refresh()
+            await self._repository.refresh()
         entry, tag = self._catalog.find(model, None, task)
         if self._catalog.loads_on_demand and entry.state is not State.READY:
             self._reception.check_accepting()
-            await self._reception.wait_for(self._control.demand(entry), None)
+            await self._reception.wait_for(self._repository.demand(entry), None)
         entry.version(tag)
         return _describe(entry, tag)
 
@@ -52,22 +53,22 @@ class Models:
         """Sets how long a model stays loaded unused. False for a loaded one that is not ours to unload."""
         self._check_key(headers)
         entry, _ = self._catalog.find(model, None, task)
-        self._control.keep(entry, idle_seconds)
+        self._repository.keep(entry, idle_seconds)
         return entry.idle_limit is not None or entry.state is State.UNLOADED
 
     async def load(self, asked: pb.LoadModelRequest, headers: Headers) -> pb.LoadModelResponse:
         with self._reception.receive("LoadModel", headers, needs_admin=True) as (call, _):
-            await self._control.refresh()
+            await self._repository.refresh()
             entry = self._catalog.named(asked.model)
             call.model = entry.name
-            await self._control.load(entry)
+            await self._repository.load(entry)
             return pb.LoadModelResponse(model=_describe(entry))
 
     async def unload(self, asked: pb.UnloadModelRequest, headers: Headers) -> pb.UnloadModelResponse:
         with self._reception.receive("UnloadModel", headers, needs_admin=True) as (call, _):
             entry = self._catalog.named(asked.model)
             call.model = entry.name
-            await self._control.unload(entry)
+            await self._repository.unload(entry)
             return pb.UnloadModelResponse()
 
     def get_load(self, headers: Headers, *, own_only: bool = False) -> pb.GetLoadResponse:

@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from lastword.core.embedding import Text
 from lastword.core.errors import Reason, Refusal, invalid, quoted
+from lastword.core.requests import Text
 from lastword.text.tokenizer import Tokenizer
 
 # The library's encodings are many times the size of their ids, and reading them holds the GIL.

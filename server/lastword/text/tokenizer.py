@@ -14,8 +14,8 @@ from pathlib import Path
 
 import tokenizers
 
-from lastword.core.embedding import Text
 from lastword.core.errors import ModelError, first_line, invalid, quoted
+from lastword.core.requests import Text
 from lastword.modelfiles.tokenizer_config import read_tokenizer_config
 from lastword.system.files import read_text
 from lastword.text.tokenizer_edits import apply_config, ends_of, steps_of

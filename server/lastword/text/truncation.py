@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Sequence
 
-from lastword.core.embedding import Text
+from lastword.core.requests import Text
 
 
 def truncated(text: Text, parts: Sequence[int | None], limit: int) -> Text:

@@ -103,3 +103,18 @@ class BlockPool:
     def _uncache(self, block: int) -> None:
         if key := self._key_of.pop(block, None):
             del self._cached[key]
+
+
+@dataclass(frozen=True)
+class CacheLayout:
+    block_count: int
+    block_tokens: int
+    is_paged: bool
+    """Whether the blocks are real memory that sequences can share, or only count against a budget."""
+
+    @property
+    def token_capacity(self) -> int:
+        return self.block_count * self.block_tokens
+
+    def blocks_for(self, token_count: int) -> int:
+        return -(-token_count // self.block_tokens)

@@ -10,13 +10,13 @@ from collections.abc import Collection
 
 import numpy as np
 
-from lastword.core.embedding import EmbeddingRequest, Text
-from lastword.core.events import Admitted, Ended, Ending, Event, StopReason
+from lastword.core.endings import Ending, StopReason, ending_for
+from lastword.core.events import Admitted, Ended, Event
+from lastword.core.requests import EmbeddingRequest, Text
 from lastword.engine.embed.encoder import CrossEncoder, Encoder, Floats
 from lastword.engine.embed.heads import Head, normalized
-from lastword.engine.embed.job import Job
-from lastword.engine.embed.scheduler import EmbeddingLimits, EmbeddingScheduler, Plan
-from lastword.engine.faults import ending_for, together_or_alone
+from lastword.engine.embed.scheduler import EmbeddingLimits, EmbeddingScheduler, Job, Plan
+from lastword.engine.faults import together_or_alone
 
 
 class EmbeddingEngine:

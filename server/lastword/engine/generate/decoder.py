@@ -7,22 +7,9 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from lastword.engine.cache.pool import CacheLayout
+
 Logits = NDArray[np.float32]
-
-
-@dataclass(frozen=True)
-class CacheLayout:
-    block_count: int
-    block_tokens: int
-    is_paged: bool
-    """Whether the blocks are real memory that sequences can share, or only count against a budget."""
-
-    @property
-    def token_capacity(self) -> int:
-        return self.block_count * self.block_tokens
-
-    def blocks_for(self, token_count: int) -> int:
-        return -(-token_count // self.block_tokens)
 
 
 @dataclass(frozen=True)

@@ -9,9 +9,10 @@ A fault in one request's work ends that request. Only one in what they all share
 import itertools
 from collections.abc import Callable, Collection, Iterator
 
-from lastword.core.events import Admitted, Ended, Ending, Event, StopReason
+from lastword.core.endings import Ending, StopReason, ending_for
+from lastword.core.events import Admitted, Ended, Event
 from lastword.core.requests import Request
-from lastword.engine.faults import ending_for, together_or_alone
+from lastword.engine.faults import together_or_alone
 from lastword.engine.generate.decoder import Chunk, Decoder, Logits
 from lastword.engine.generate.sampling import FastDraw
 from lastword.engine.generate.scheduler import Limits, Plan, Scheduler

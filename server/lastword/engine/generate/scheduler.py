@@ -8,11 +8,12 @@
 """
 
 import math
+from collections import deque
+from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Generic, TypeVar
 
-from lastword.engine.cache.pool import BlockPool, Lease
-from lastword.engine.generate.decoder import CacheLayout
-from lastword.engine.generate.queue import FairQueue
+from lastword.engine.cache.pool import BlockPool, CacheLayout, Lease
 from lastword.engine.generate.sequence import Sequence
 
 _FIXED_COST_ROWS = 3  # reading the weights takes a step about as long as computing this many rows
@@ -146,3 +147,43 @@ class Scheduler:
             and other.request.cache_scope == sequence.request.cache_scope
             and other.tokens[:end] == sequence.tokens[:end]
         )
+
+
+MAX_OVERTAKES = 32
+"""Once this many later arrivals have gone ahead of an item, no more can."""
+
+Item = TypeVar("Item")
+
+
+@dataclass
+class _Place(Generic[Item]):
+    item: Item
+    priority: int
+    overtakes_left: int
+
+
+class FairQueue(Generic[Item]):
+    def __init__(self) -> None:
+        self._places: deque[_Place[Item]] = deque()
+
+    def __len__(self) -> int:
+        return len(self._places)
+
+    def __iter__(self) -> Iterator[Item]:
+        return (place.item for place in self._places)
+
+    def add(self, item: Item, priority: int) -> None:
+        index = len(self._places)
+        for place in reversed(self._places):
+            if place.priority >= priority or not place.overtakes_left:
+                break
+            place.overtakes_left -= 1
+            index -= 1
+        self._places.insert(index, _Place(item, priority, MAX_OVERTAKES))
+
+    def put_back(self, item: Item) -> None:
+        """For work that had already begun: it goes first and stays there."""
+        self._places.appendleft(_Place(item, 0, overtakes_left=0))
+
+    def remove(self, item: Item) -> None:
+        del self._places[next(index for index, other in enumerate(self) if other is item)]

@@ -8,7 +8,8 @@ import math
 from collections.abc import Callable, Collection
 
 from lastword.core.constraint import GuideError
-from lastword.core.events import Ending, Logprobs, StopReason, Token
+from lastword.core.endings import Ending, StopReason
+from lastword.core.events import Logprobs, Token
 from lastword.core.requests import Request
 from lastword.engine.cache.pool import Lease
 from lastword.engine.generate.decoder import Logits

@@ -7,6 +7,7 @@ from aiohttp import web
 from google.protobuf.duration_pb2 import Duration
 
 from lastword.core.errors import Refusal
+from lastword.core.limits import check_count
 from lastword.http import unsupported
 from lastword.http.answer import Answer, logprobs
 from lastword.http.body import Json, server_sent
@@ -19,7 +20,6 @@ from lastword.http.llama_cpp.parameters import sampling_parameters
 from lastword.http.offsets import TokenSplitter
 from lastword.http.prompts import read_prompts
 from lastword.http.settings import check_logprobs, read_copies, read_settings
-from lastword.requests.checks import check_count
 from lastword.v1 import inference_pb2 as pb
 
 _RANDOM_SEED = 2**32 - 1  # its -1, as /props shows it

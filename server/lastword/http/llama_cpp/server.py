@@ -7,12 +7,12 @@ from importlib.metadata import version
 from aiohttp import web
 
 from lastword.core.errors import Reason, Refusal
+from lastword.core.requests import Task
 from lastword.http.body import Json
 from lastword.http.exchange import Exchange
 from lastword.http.listing import check_ready, named_model
 from lastword.http.llama_cpp.parameters import sampling_parameters
 from lastword.http.status import HttpRefusal
-from lastword.requests.model import Task
 from lastword.v1 import models_pb2 as pb
 
 

@@ -4,12 +4,12 @@ from collections.abc import Callable
 
 from aiohttp import web
 
+from lastword.core.requests import Task
 from lastword.http.body import Json
 from lastword.http.embedding import Embedded, embed, read_texts
 from lastword.http.exchange import Exchange
 from lastword.http.fields import Fields
 from lastword.http.ollama.keep_alive import Residence
-from lastword.requests.model import Task
 from lastword.v1 import inference_pb2 as pb
 
 

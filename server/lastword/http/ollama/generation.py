@@ -2,6 +2,7 @@
 
 from aiohttp import web
 
+from lastword.core.requests import Task
 from lastword.http import unsupported
 from lastword.http.constraints import ANY_OBJECT
 from lastword.http.exchange import Exchange
@@ -11,7 +12,6 @@ from lastword.http.ollama.keep_alive import Residence
 from lastword.http.ollama.replies import OllamaWriter
 from lastword.http.prompts import read_messages, read_tools
 from lastword.http.settings import read_logprobs, read_settings
-from lastword.requests.model import Task
 from lastword.v1 import inference_pb2 as pb
 
 

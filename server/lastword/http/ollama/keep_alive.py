@@ -7,9 +7,9 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from lastword.core.errors import Refusal
+from lastword.core.requests import Task
 from lastword.http.exchange import Exchange
 from lastword.http.fields import Fields, Value
-from lastword.requests.model import Task
 from lastword.v1 import models_pb2 as pb
 
 _UNITS = {

@@ -6,9 +6,9 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import aclosing, contextmanager, suppress
 
 from lastword.core.errors import Refusal, invalid
+from lastword.core.requests import Task
 from lastword.hosting.version import Version
 from lastword.repository.catalog import Catalog
-from lastword.requests.model import Task
 from lastword.rpc.load_reports import LoadReports
 from lastword.rpc.services import answering
 from lastword.rpc.status import Context

@@ -8,7 +8,7 @@ from google.protobuf.descriptor import FieldDescriptor
 from google.protobuf.message import Message
 
 from lastword.core.errors import first_line, invalid, quoted
-from lastword.requests.checks import check_bytes
+from lastword.core.limits import check_bytes
 from lastword.rpc.triton import protocol_pb2 as triton
 from lastword.rpc.triton.tensors import SAMPLING
 from lastword.v1 import inference_pb2 as pb

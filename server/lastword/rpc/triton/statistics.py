@@ -3,8 +3,8 @@
 import time
 from collections import defaultdict
 
+from lastword.core.requests import Task
 from lastword.hosting.call import Call
-from lastword.requests.model import Task
 from lastword.rpc.triton import protocol_pb2 as triton
 
 _COUNTED = frozenset(task.name.title() for task in Task)

@@ -20,7 +20,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lastword.core.constraint import GuideError, TokenIds
-from lastword.core.events import StopReason
+from lastword.core.endings import StopReason
 from lastword.text.grammar.byte_matchers import limits
 from lastword.text.grammar.grammars import Grammar
 from lastword.text.grammar.lark import TranslationError
