@@ -32,8 +32,8 @@ def sizes(decoder):
     return [[len(chunk.token_ids) for chunk in batch] for batch in decoder.batches]
 
 
-def answer(asked, events):
-    return [token.token_id for token in of(asked, Token, events)]
+def answer(proto, events):
+    return [token.token_id for token in of(proto, Token, events)]
 
 
 def cached_counts(events):
@@ -108,9 +108,9 @@ def test_more_tokens_than_the_cache_holds_all_finish_with_their_own_answers():
     engine, decoder = engine_with(blocks=8)
     events = run_to_end(engine, *requests)
     assert sum(map(sum, sizes(decoder))) > 4 * 22, "some tokens should have been recomputed"
-    for asked in requests:
-        assert len(of(asked, Admitted, events)) == 1
-        assert answer(asked, events) == answer(asked, run_to_end(engine_with()[0], asked))
+    for proto in requests:
+        assert len(of(proto, Admitted, events)) == 1
+        assert answer(proto, events) == answer(proto, run_to_end(engine_with()[0], proto))
 
 
 def test_a_cancelled_request_is_computed_no_further():
@@ -126,7 +126,7 @@ def test_a_cancelled_request_is_computed_no_further():
 def test_logits_that_are_not_finite_end_only_their_sequence_and_are_not_cached():
     (engine, _), bad, good = engine_with(), request([7] * 8 + [POISON]), request([1])
     events = run_to_end(engine, bad, good)
-    assert [of(asked, Ended, events)[0].ending.reason for asked in (bad, good)] == [
+    assert [of(proto, Ended, events)[0].ending.reason for proto in (bad, good)] == [
         StopReason.ERROR,
         StopReason.MAX_TOKENS,
     ]

@@ -381,7 +381,7 @@ def test_num_keep_says_what_truncating_spares(gateway):
 def test_an_embedding_setting_is_honoured_under_each_name(gateway, route, fields, meant):
     reply = gateway.ok(route, plain_body(route) | fields)
     vector = reply["data"][0]["embedding"] if route == EMBED else reply[0]["embedding"][0]
-    expected, plain = (list(gateway.embed(texts=["a b c"], **asked)[0][0].values) for asked in (meant, {}))
+    expected, plain = (list(gateway.embed(texts=["a b c"], **proto)[0][0].values) for proto in (meant, {}))
     assert vector == expected != plain
 
 

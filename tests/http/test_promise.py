@@ -81,10 +81,10 @@ def test_the_true_reason_shows_where_the_dialect_has_no_word_for_it(gateway, rou
 def test_one_seed_gives_the_text_that_grpc_gives(gateway, route):
     question, sampling = "Name the colour of", {"seed": 7, "temperature": 1.3, "top_k": 30}
     body = body_for(route, message=question, prompt=question, model="smollm", max_tokens=8, **sampling)
-    asked = (
+    proto = (
         {"prompt": question} if "prompt" in body else {"messages": [{"role": "user", "content": question}]}
     )
-    expected = gateway.generate(model="smollm", max_tokens=8, sampling=sampling, **asked).text
+    expected = gateway.generate(model="smollm", max_tokens=8, sampling=sampling, **proto).text
     assert expected
     assert [gateway.answer(route, body | {"stream": way}).text for way in (False, True)] == [expected] * 2
 

@@ -9,7 +9,7 @@ import subprocess
 import pytest
 from jsonschema import Draft202012Validator
 
-from lastword.core.constraint import GuideError
+from lastword.core.constraint import ConstraintError
 from tests.interop.published import llama_cpp_folder, source_folder
 from tests.interop.tools import run, venv
 from tests.support.guided import babble, completes, grammar_guide, schema_guide, shuffled, strictly_parsed
@@ -59,8 +59,8 @@ def test_llama_cpps_own_cases_pass_and_fail_as_they_do_there(llama_cpp):
     cases = [case for case in cases if "<[" not in case[0][0]]  # those ids are of a made-up vocabulary
     assert len(cases) > 15
     for [grammar], good, bad in cases:
-        guide = grammar_guide(grammar)
-        assert [text for text in good + bad if completes(guide, text)] == good, grammar
+        constraint = grammar_guide(grammar)
+        assert [text for text in good + bad if completes(constraint, text)] == good, grammar
 
 
 @pytest.mark.parametrize(
@@ -77,8 +77,8 @@ def test_llama_cpps_own_cases_pass_and_fail_as_they_do_there(llama_cpp):
     ],
 )
 def test_llama_cpps_example_grammars(llama_cpp, name, good, bad):
-    guide = grammar_guide(llama_cpp[f"{name}.gbnf"])
-    assert (completes(guide, good), completes(guide, bad)) == (True, False)
+    constraint = grammar_guide(llama_cpp[f"{name}.gbnf"])
+    assert (completes(constraint, good), completes(constraint, bad)) == (True, False)
 
 
 def test_nothing_that_the_json_schema_test_suite_calls_invalid_is_a_match():
@@ -89,12 +89,12 @@ def test_nothing_that_the_json_schema_test_suite_calls_invalid_is_a_match():
     followed, missed = 0, []
     for group in (group for text in files.values() for group in json.loads(text)):
         try:
-            guide = schema_guide(group["schema"])
-        except GuideError:
+            constraint = schema_guide(group["schema"])
+        except ConstraintError:
             continue
         for case in group["tests"]:
             followed += 1
-            if completes(guide, text := json.dumps(case["data"], ensure_ascii=False)) != case["valid"]:
+            if completes(constraint, text := json.dumps(case["data"], ensure_ascii=False)) != case["valid"]:
                 assert case["valid"], (group["schema"], text)
                 missed += [] if "format" in group["schema"] else [text]
     assert followed > 850
@@ -131,10 +131,10 @@ def test_the_schemas_of_pydantic_and_of_mcp_servers_are_enforced_in_any_order():
     assert len(schemas) > 10
     rng = random.Random(0)
     for schema in schemas:
-        guide = schema_guide(schema)
-        texts = list(filter(None, (babble(guide, rng, FAVOURITES, 600) for _ in range(5))))
+        constraint = schema_guide(schema)
+        texts = list(filter(None, (babble(constraint, rng, FAVOURITES, 600) for _ in range(5))))
         assert texts, schema
         for value in map(strictly_parsed, texts):
             Draft202012Validator(schema, format_checker=Draft202012Validator.FORMAT_CHECKER).validate(value)
             listed = {name: value[name] for name in schema.get("properties", value) if name in value}
-            assert completes(guide, json.dumps(shuffled(listed, rng), ensure_ascii=False))
+            assert completes(constraint, json.dumps(shuffled(listed, rng), ensure_ascii=False))

@@ -95,9 +95,9 @@ def responses():
 def langchain():
     server = {"base_url": f"{URL}/v1", "api_key": KEY, "max_retries": 0}
     model = langchain_openai.ChatOpenAI(model=MODEL, temperature=0, max_tokens=48, **server)
-    asked = model.bind_tools([Weather], tool_choice="any", parallel_tool_calls=False).invoke(ERRAND)
-    [call] = asked.tool_calls
-    turns = [HumanMessage(ERRAND), asked, ToolMessage(RESULT, tool_call_id=call["id"])]
+    proto = model.bind_tools([Weather], tool_choice="any", parallel_tool_calls=False).invoke(ERRAND)
+    [call] = proto.tool_calls
+    turns = [HumanMessage(ERRAND), proto, ToolMessage(RESULT, tool_call_id=call["id"])]
     embedder = langchain_openai.OpenAIEmbeddings(model=EMBEDDER, check_embedding_ctx_length=False, **server)
     return {
         "text": model.invoke(QUESTION).content,

@@ -10,9 +10,8 @@ import pytest
 
 from lastword.convert.pull import pull
 from lastword.hosting.runner import Runner, Supervision
-from lastword.hosting.worker import Turns
-from lastword.repository import reconciler as keeper
-from lastword.repository import repository
+from lastword.hosting.worker import TimeSlicer
+from lastword.repository import reconciler, repository
 from lastword.repository.assembly import Hardware, load_version
 from lastword.repository.catalog import Catalog
 from lastword.repository.repository import Policy, Repository
@@ -44,7 +43,7 @@ def failure_at_start_up(root, monkeypatch, load=load):
     async def start_up():
         catalog = Catalog(loads_on_demand=False)
         policy = Policy(root, {}, "none", ("*",), 1, None, offline=True)
-        await Repository(policy, catalog, load, Supervision(Turns(), 60, list)).start_up()
+        await Repository(policy, catalog, load, Supervision(TimeSlicer(), 60, list)).start_up()
         await asyncio.gather(*(version.stop() for version in list(catalog.retiring)))
         for engine in engines:
             await asyncio.to_thread(engine.join, 30)
@@ -61,8 +60,8 @@ def fail(*arguments, **options):
     raise OSError(errno.EIO, "the disk failed")
 
 
-def test_a_folder_that_cannot_be_surveyed_after_the_load(folder, monkeypatch):
-    monkeypatch.setattr(keeper, "files_of", fail)
+def test_a_folder_that_cannot_be_scanned_after_the_load(folder, monkeypatch):
+    monkeypatch.setattr(reconciler, "files_of", fail)
     assert "the disk failed" in failure_at_start_up(folder.parents[1], monkeypatch)
 
 

@@ -10,7 +10,7 @@ from lastword.core.events import Ended, Token
 from lastword.engine.generate.engine import Engine
 from lastword.engine.generate.scheduler import Limits
 from lastword.requests.generate import validate
-from lastword.text.grammar.constraint import Guides
+from lastword.text.grammar.constraint import ConstraintCompiler
 from lastword.text.grammar.vocabulary import Vocabulary
 from lastword.v1 import inference_pb2 as pb
 from tests.requests.test_prompts import model_of
@@ -25,12 +25,14 @@ EOS, A, B = 2, 81, 82
 def answer(tokenizer):
     """The text and the ending that a scripted model gives, with these settings, for these fields."""
     eos_ids = frozenset([EOS])
-    guides = Guides(functools.partial(Vocabulary, tokenizer, VOCABULARY, eos_ids))
-    plain = dataclasses.replace(model_of(tokenizer, 64), eos_ids=eos_ids, guides=guides, default_max_tokens=3)
+    compiler = ConstraintCompiler(functools.partial(Vocabulary, tokenizer, VOCABULARY, eos_ids))
+    plain = dataclasses.replace(
+        model_of(tokenizer, 64), eos_ids=eos_ids, compiler=compiler, default_max_tokens=3
+    )
 
     def answer(scripted, fields=None, **settings):
-        asked = pb.GenerateRequest(prompt_token_ids=script(*scripted), **fields or {})
-        request = validate(asked, dataclasses.replace(plain, **settings), b"")
+        proto = pb.GenerateRequest(prompt_token_ids=script(*scripted), **fields or {})
+        request = validate(proto, dataclasses.replace(plain, **settings), b"")
         events = run_to_end(Engine(FakeDecoder(follow_script), tokenizer.token_bytes, Limits(64, 1)), request)
         [ended] = of(request, Ended, events)
         return "".join(token.text for token in of(request, Token, events)), ended.ending.reason

@@ -24,7 +24,7 @@ def model_of(tokenizer, context_length):
         provider="",
         weight_bytes=0,
         chat_template=ChatTemplate(SMOLLM, {}, tokenizer),
-        guides=None,
+        compiler=None,
         eos_ids=frozenset(),
         default_sampling=Sampling(),
         default_max_tokens=1,

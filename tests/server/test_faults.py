@@ -153,13 +153,13 @@ def test_a_fault_in_writing_http_is_an_error_event_or_a_500(server, route):
 
 def test_a_fault_in_writing_tritons_reply_is_internal(server):
     prompt = raw("■").encode()
-    asked = triton.ModelInferRequest(
+    proto = triton.ModelInferRequest(
         model_name="model",
         id="Generation._response:0",
         inputs=[{"name": "text_input", "datatype": "BYTES", "shape": [1]}],
         raw_input_contents=[struct.pack("<I", len(prompt)) + prompt],
     )
     stub = GRPCInferenceServiceStub(server.channel)
-    assert refusal_of(lambda: stub.ModelInfer(asked, PATIENCE)).code == "INTERNAL"
-    [message] = stub.ModelStreamInfer(iter([asked]), PATIENCE)
+    assert refusal_of(lambda: stub.ModelInfer(proto, PATIENCE)).code == "INTERNAL"
+    [message] = stub.ModelStreamInfer(iter([proto]), PATIENCE)
     assert "INTERNAL" in message.error_message

@@ -85,7 +85,7 @@ def stalled_call(server, model):
 
 def test_one_who_stops_reading_delays_nobody_and_loses_nothing(scripted):
     call, started = stalled_call(scripted, "single")
-    # The model has one place, so another call gets in only once the whole answer waits in the mailbox.
+    # The model has one place, so another call gets in only once the whole answer waits in its buffer.
     assert (
         wait_for(lambda: try_generate(scripted, model="single", prompt_token_ids=script(EOS))).reason == "EOS"
     )

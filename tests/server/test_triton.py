@@ -27,16 +27,16 @@ def packed(*elements):
 
 def request(text="Hi", model="model", *, fields=None, settings=None, **flags):
     texts = [text] if isinstance(text, str) else text
-    asked = triton.ModelInferRequest(model_name=model, **(fields or {}))
+    proto = triton.ModelInferRequest(model_name=model, **(fields or {}))
     inputs = [("text_input", "BYTES", len(texts), packed(*map(str.encode, texts)))]
     inputs += [(name, "BOOL", 1, bytes([flag])) for name, flag in flags.items()]
     if settings is not None:
         spelt = settings if isinstance(settings, str) else json.dumps(settings)
         inputs.append(("sampling_parameters", "BYTES", 1, packed(spelt.encode())))
     for name, datatype, count, raw in inputs:
-        asked.inputs.add(name=name, datatype=datatype, shape=[count])
-        asked.raw_input_contents.append(raw)
-    return asked
+        proto.inputs.add(name=name, datatype=datatype, shape=[count])
+        proto.raw_input_contents.append(raw)
+    return proto
 
 
 def streamed(request_id, text="Hi", model="model", **settings):
@@ -44,12 +44,12 @@ def streamed(request_id, text="Hi", model="model", **settings):
 
 
 def ask(server, method, metadata=(), **fields):
-    asked = getattr(triton, f"{method}Request")(**fields)
-    return getattr(GRPCInferenceServiceStub(server.channel), method)(asked, PATIENCE, metadata)
+    proto = getattr(triton, f"{method}Request")(**fields)
+    return getattr(GRPCInferenceServiceStub(server.channel), method)(proto, PATIENCE, metadata)
 
 
-def infer(server, asked, metadata=()):
-    return GRPCInferenceServiceStub(server.channel).ModelInfer(asked, PATIENCE, metadata)
+def infer(server, proto, metadata=()):
+    return GRPCInferenceServiceStub(server.channel).ModelInfer(proto, PATIENCE, metadata)
 
 
 def open_stream(server, requests):
@@ -111,10 +111,10 @@ def test_a_whole_answer_follows_its_prompt_unless_that_is_excluded(scripted, say
 
 @pytest.mark.parametrize(("skips", "text"), [(None, "Hello"), (False, "<|im_start|>Hello")])
 def test_control_tokens_are_hidden_as_by_vllm(scripted, saying, skips, text):
-    asked = request(
+    proto = request(
         saying(1, HELLO, EOS), settings={"skip_special_tokens": skips}, exclude_input_in_output=True
     )
-    assert outputs(infer(scripted, asked))["text_output"] == text
+    assert outputs(infer(scripted, proto))["text_output"] == text
 
 
 def test_inputs_may_come_as_contents_and_settings_as_parameters(scripted):
@@ -148,8 +148,8 @@ def test_settings_are_taken_as_vllms_backend_takes_them(scripted, saying, settin
 
 
 def test_a_finish_reason_that_is_asked_for_is_in_every_response(scripted):
-    asked = request(settings={"max_tokens": 3}, stream=True, return_finish_reason=True)
-    *parts, last = (outputs(message.infer_response) for message in open_stream(scripted, [asked]))
+    proto = request(settings={"max_tokens": 3}, stream=True, return_finish_reason=True)
+    *parts, last = (outputs(message.infer_response) for message in open_stream(scripted, [proto]))
     assert ({part["finish_reason"] for part in parts}, last["finish_reason"]) == ({"None"}, "length")
 
 
@@ -200,9 +200,9 @@ def altered(raws=None, **tensor):
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_a_malformed_request_is_refused_with_its_cause_and_counted(scripted, asked, complaint):
+def test_a_malformed_request_is_refused_with_its_cause_and_counted(scripted, proto, complaint):
     before = scripted.metric("lastword_refusals_total")
-    refused = refusal_of(lambda: infer(scripted, asked))
+    refused = refusal_of(lambda: infer(scripted, proto))
     assert refused.code == "INVALID_ARGUMENT"
     assert complaint in refused.message
     assert scripted.metric("lastword_refusals_total") == before + 1
@@ -298,8 +298,8 @@ def test_statistics_count_each_outcome(scripted, saying):
 
 
 def test_readiness_knows_models_and_versions(scripted):
-    asked = [("base", ""), ("base", "3"), ("base", "1"), ("base", "x"), ("nope", "")]
-    ready = [ask(scripted, "ModelReady", name=name, version=version).ready for name, version in asked]
+    proto = [("base", ""), ("base", "3"), ("base", "1"), ("base", "x"), ("nope", "")]
+    ready = [ask(scripted, "ModelReady", name=name, version=version).ready for name, version in proto]
     assert ready == [True, True, False, False, False]
 
 
@@ -326,5 +326,5 @@ def test_an_encoder_loads_on_demand_and_gives_the_vectors_that_embed_gives(guard
 
 
 def test_a_decoder_without_pooling_refuses_to_embed(scripted):
-    asked = request(fields={"outputs": [{"name": "embedding"}]})
-    assert refusal_of(lambda: infer(scripted, asked)).reason == "UNSUPPORTED_BY_MODEL"
+    proto = request(fields={"outputs": [{"name": "embedding"}]})
+    assert refusal_of(lambda: infer(scripted, proto)).reason == "UNSUPPORTED_BY_MODEL"

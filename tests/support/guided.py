@@ -7,7 +7,7 @@ from collections import defaultdict
 import numpy as np
 
 from lastword.core.endings import StopReason
-from lastword.text.grammar.constraint import Form, Guides
+from lastword.text.grammar.constraint import ConstraintCompiler, Form
 from lastword.text.grammar.grammars import from_lark_or_gbnf, from_schema
 from lastword.text.grammar.vocabulary import Vocabulary
 from lastword.text.tokenizer import Tokenizer
@@ -21,49 +21,49 @@ def _model():
     ids = defaultdict(list)
     for token_id, token in enumerate(vocabulary.tokens[:VOCABULARY]):
         ids[token].append(token_id)
-    return tokenizer, Guides(lambda: vocabulary), dict(ids)
+    return tokenizer, ConstraintCompiler(lambda: vocabulary), dict(ids)
 
 
 def schema_guide(schema):
-    return _model()[1].guide([Form(from_schema(schema), StopReason.CONSTRAINT_COMPLETE, json_after=())])
+    return _model()[1].constraint([Form(from_schema(schema), StopReason.CONSTRAINT_COMPLETE, json_after=())])
 
 
 def grammar_guide(text):
-    tokenizer, guides, _ = _model()
+    tokenizer, compiler, _ = _model()
     grammar = from_lark_or_gbnf(text, tokenizer.token_id, {EOS, VOCABULARY})
-    return guides.guide([Form(grammar, StopReason.CONSTRAINT_COMPLETE)])
+    return compiler.constraint([Form(grammar, StopReason.CONSTRAINT_COMPLETE)])
 
 
-def completes(guide, text):
+def completes(constraint, text):
     """Whether a model that wants to write `text` may, and has then made a whole match."""
-    guide, rest, ids = guide.copy(), text.encode(), _model()[2]
+    constraint, rest, ids = constraint.copy(), text.encode(), _model()[2]
     while rest:
-        allowed = _mask([] if guide.is_finished else guide.allowed_ids([]))
+        allowed = _mask([] if constraint.is_finished else constraint.allowed_ids([]))
         heads = (rest[:length] for length in range(min(len(rest), 24), 0, -1))
         fitting = ((head, token_id) for head in heads for token_id in ids.get(head, ()) if allowed[token_id])
         head, token_id = next(fitting, (None, None))
         if head is None:
             return False
-        guide.accept(token_id)
+        constraint.accept(token_id)
         rest = rest[len(head) :]
-    return guide.outcome is StopReason.CONSTRAINT_COMPLETE
+    return constraint.outcome is StopReason.CONSTRAINT_COMPLETE
 
 
-def babble(guide, rng, favourites, most_tokens=150):
+def babble(constraint, rng, favourites, most_tokens=150):
     """The whole match that a model with few ideas writes, or None if it runs on."""
-    (tokenizer, _, ids), guide, written = _model(), guide.copy(), []
+    (tokenizer, _, ids), constraint, written = _model(), constraint.copy(), []
     liked = [EOS, *(token_id for text in favourites for token_id in ids.get(text.encode(), ()))]
-    while not guide.is_finished:
+    while not constraint.is_finished:
         if len(written) == most_tokens:
             return None
-        allowed = guide.allowed_ids([EOS])
+        allowed = constraint.allowed_ids([EOS])
         mask = _mask(allowed)
         options = [token_id for token_id in liked if mask[token_id]]
         if (token_id := int(rng.choice(options if options and rng.random() < 0.9 else allowed))) == EOS:
             break
-        guide.accept(token_id)
+        constraint.accept(token_id)
         written.append(token_id)
-    assert guide.outcome is StopReason.CONSTRAINT_COMPLETE
+    assert constraint.outcome is StopReason.CONSTRAINT_COMPLETE
     return b"".join(map(tokenizer.token_bytes, written)).decode()
 
 

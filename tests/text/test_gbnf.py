@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from lastword.core.constraint import GuideError
+from lastword.core.constraint import ConstraintError
 from tests.support.guided import completes, grammar_guide
 from tests.support.smollm import EOS, HELLO, IM_START, WORLD
 
@@ -39,18 +39,18 @@ NESTED = '\nroot ::= "(" root ")" | inner'
     ids=lambda value: ascii(value)[:20],
 )
 def test_gbnf_means_what_it_does_to_llama_cpp(rules, good, bad, is_recursive):
-    guide = grammar_guide(f"inner ::= {rules}{NESTED}" if is_recursive else f"root ::= {rules}")
-    assert [text for text in good + bad if completes(guide, text)] == good
+    constraint = grammar_guide(f"inner ::= {rules}{NESTED}" if is_recursive else f"root ::= {rules}")
+    assert [text for text in good + bad if completes(constraint, text)] == good
 
 
 def test_tokens_are_matched_by_name_by_id_and_by_exclusion():
-    guide = grammar_guide(f'root ::= <|im_start|> !<[{HELLO}]>* <[{HELLO}]> "!"').copy()
-    assert guide.allowed_ids([EOS]).tolist() == [IM_START]
-    guide.accept(IM_START)
-    guide.accept(WORLD)
-    assert EOS not in guide.allowed_ids([EOS])
-    guide.accept(HELLO)
-    assert completes(guide, "!")
+    constraint = grammar_guide(f'root ::= <|im_start|> !<[{HELLO}]>* <[{HELLO}]> "!"').copy()
+    assert constraint.allowed_ids([EOS]).tolist() == [IM_START]
+    constraint.accept(IM_START)
+    constraint.accept(WORLD)
+    assert EOS not in constraint.allowed_ids([EOS])
+    constraint.accept(HELLO)
+    assert completes(constraint, "!")
 
 
 @pytest.mark.parametrize(
@@ -71,7 +71,7 @@ def test_tokens_are_matched_by_name_by_id_and_by_exclusion():
     ],
 )
 def test_a_fault_is_named(text, reason):
-    with pytest.raises(GuideError, match=reason):
+    with pytest.raises(ConstraintError, match=reason):
         grammar_guide(text)
 
 
@@ -124,8 +124,8 @@ def check_random_grammar(rng):
     known, grown = None, {name: set() for name in names}
     while known != grown:
         known, grown = grown, {name: texts(grown) | {"cc"} for name, (_, texts) in rules.items()}
-    guide = grammar_guide(text)
-    assert {each for each in TEXTS if completes(guide, each)} == known["root"], text
+    constraint = grammar_guide(text)
+    assert {each for each in TEXTS if completes(constraint, each)} == known["root"], text
 
 
 @pytest.mark.parametrize("seed", range(4))

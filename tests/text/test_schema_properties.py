@@ -6,7 +6,7 @@ import random
 import pytest
 from jsonschema import Draft202012Validator
 
-from lastword.core.constraint import GuideError
+from lastword.core.constraint import ConstraintError
 from tests.support.guided import babble, completes, schema_guide, shuffled, strictly_parsed
 from tests.support.schemas import SCHEMAS
 
@@ -88,7 +88,7 @@ def merged(makers):
 def guide_or_refusal(schema):
     try:
         return schema_guide(schema)
-    except GuideError as error:
+    except ConstraintError as error:
         return str(error)
 
 
@@ -98,14 +98,16 @@ def check_schema(schema, rng):
     values = [random_value(rng) for _ in range(30)]
     if "patternProperties" in str(schema):  # beside which an unlisted key can have no escapes
         values = [value for value in values if "\\n" not in json.dumps(value)]
-    if isinstance(guide := guide_or_refusal(schema), str):
-        assert "Use anyOf" in guide or ("Unsatisfiable" in guide and not any(map(is_valid, values))), schema
+    if isinstance(constraint := guide_or_refusal(schema), str):
+        assert "Use anyOf" in constraint or (
+            "Unsatisfiable" in constraint and not any(map(is_valid, values))
+        ), schema
         return 0
-    for text in filter(None, (babble(guide, rng, FAVOURITES, 60) for _ in range(3))):
+    for text in filter(None, (babble(constraint, rng, FAVOURITES, 60) for _ in range(3))):
         assert is_valid(strictly_parsed(text)), (schema, text)
     for value in values:
         text = json.dumps(shuffled(value, rng), ensure_ascii=False)
-        assert completes(guide, text) == is_valid(value), (schema, text)
+        assert completes(constraint, text) == is_valid(value), (schema, text)
     return sum(map(is_valid, values))
 
 
@@ -117,9 +119,9 @@ def test_a_text_is_a_whole_match_just_if_it_is_valid_whatever_the_order_of_its_k
 
 @pytest.mark.parametrize("schema", SCHEMAS, ids=range(len(SCHEMAS)))
 def test_a_match_is_still_one_with_its_keys_in_another_order(schema):
-    rng, guide = random.Random(0), schema_guide(schema)
-    texts = list(filter(None, (babble(guide, rng, FAVOURITES) for _ in range(4))))
+    rng, constraint = random.Random(0), schema_guide(schema)
+    texts = list(filter(None, (babble(constraint, rng, FAVOURITES) for _ in range(4))))
     assert texts
     for value in map(strictly_parsed, texts):
         Draft202012Validator(schema, format_checker=Draft202012Validator.FORMAT_CHECKER).validate(value)
-        assert completes(guide, json.dumps(shuffled(value, rng), ensure_ascii=False))
+        assert completes(constraint, json.dumps(shuffled(value, rng), ensure_ascii=False))

@@ -7,7 +7,7 @@ from decimal import Decimal
 import pytest
 from jsonschema import Draft202012Validator
 
-from lastword.core.constraint import GuideError
+from lastword.core.constraint import ConstraintError
 from lastword.text.grammar.schema.words import reworded
 from tests.support.guided import completes, schema_guide
 from tests.support.schemas import SMALL, record
@@ -39,9 +39,9 @@ PET = {"oneOf": [{"$ref": f"#/$defs/{kind}"} for kind in PETS], "discriminator":
     ],
 )
 def test_what_pydantic_and_zod_write_is_enforced(schema, good, bad):
-    guide = schema_guide(record(values={"type": "array", "items": schema}) | {"$defs": PETS})
-    assert completes(guide, json.dumps({"values": [good]}))
-    assert not completes(guide, json.dumps({"values": [bad]}))
+    constraint = schema_guide(record(values={"type": "array", "items": schema}) | {"$defs": PETS})
+    assert completes(constraint, json.dumps({"values": [good]}))
+    assert not completes(constraint, json.dumps({"values": [bad]}))
 
 
 @pytest.mark.parametrize(("pattern", "letters", "end"), [(EMAIL, "a.'@", "@b.cc"), (DECIMAL, "01.+-", "")])
@@ -53,8 +53,8 @@ def test_a_pattern_matches_the_same_without_its_lookahead(pattern, letters, end)
 
 def test_names_and_values_are_not_taken_for_keywords():
     value = {"not": {}, "Properties": {"format": "path"}}
-    guide = schema_guide(record(uniqueItems={"const": value}, Required=TEXT))
-    assert completes(guide, json.dumps({"Required": "a", "uniqueItems": value}))
+    constraint = schema_guide(record(uniqueItems={"const": value}, Required=TEXT))
+    assert completes(constraint, json.dumps({"Required": "a", "uniqueItems": value}))
 
 
 @pytest.mark.parametrize(
@@ -88,8 +88,8 @@ def test_names_and_values_are_not_taken_for_keywords():
     ],
 )
 def test_only_valid_text_is_a_whole_match(schema, good, bad):
-    guide = schema_guide(schema)
-    assert [text for text in good + bad if completes(guide, str(text))] == good
+    constraint = schema_guide(schema)
+    assert [text for text in good + bad if completes(constraint, str(text))] == good
 
 
 def test_a_range_has_just_its_numbers():
@@ -105,17 +105,17 @@ def test_a_range_has_just_its_numbers():
         low, high = sorted(rng.sample(sorted({*map(Decimal, texts)}), 2))
         ends = rng.choice(["minimum", "exclusiveMinimum"]), rng.choice(["maximum", "exclusiveMaximum"])
         schema = dict(rng.sample([*zip(ends, map(float, (low, high)), strict=True)], rng.randint(1, 2)))
-        guide, is_valid = schema_guide(schema), Draft202012Validator(schema).is_valid
+        constraint, is_valid = schema_guide(schema), Draft202012Validator(schema).is_valid
         for text in rng.sample(texts, 30):
-            assert completes(guide, text) == is_valid(json.loads(text)), (schema, text)
+            assert completes(constraint, text) == is_valid(json.loads(text)), (schema, text)
 
 
 def test_hundreds_of_optional_properties_come_in_any_order():
     names = [f"field_{index}" for index in range(500)]
-    guide = schema_guide({"properties": dict.fromkeys(names, SMALL), "additionalProperties": False})
+    constraint = schema_guide({"properties": dict.fromkeys(names, SMALL), "additionalProperties": False})
     text = json.dumps(dict.fromkeys(random.Random(0).sample(names, 100), 1))
-    assert completes(guide, text)
-    assert not completes(guide, text[:-1] + ", " + text[1:].partition(",")[0] + "}")
+    assert completes(constraint, text)
+    assert not completes(constraint, text[:-1] + ", " + text[1:].partition(",")[0] + "}")
 
 
 @pytest.mark.parametrize(
@@ -136,5 +136,5 @@ def test_hundreds_of_optional_properties_come_in_any_order():
     ],
 )
 def test_a_mistaken_schema_is_refused_with_the_place(schema, reason):
-    with pytest.raises(GuideError, match=reason):
+    with pytest.raises(ConstraintError, match=reason):
         schema_guide(schema)

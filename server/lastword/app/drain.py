@@ -15,7 +15,7 @@ from pathlib import Path
 
 from lastword.app.options import Options
 from lastword.repository.catalog import Catalog
-from lastword.service.calls import Reception
+from lastword.service.calls import CallTracker
 
 log = logging.getLogger(__name__)
 
@@ -34,17 +34,17 @@ class Signals:
             loop.add_signal_handler(signal.SIGHUP, self.stop.set)
 
 
-async def drain(options: Options, catalog: Catalog, reception: Reception, hurry: asyncio.Event) -> None:
+async def drain(options: Options, catalog: Catalog, tracker: CallTracker, hurry: asyncio.Event) -> None:
     log.info("draining; signal again to stop at once")
     catalog.is_draining = True
     catalog.announce()
     # Load balancers need a moment to see us unready. Until they have, calls must still succeed.
     await _first_of(hurry.wait(), seconds=options.drain_delay_seconds)
-    reception.close()
-    await _first_of(hurry.wait(), _until_delivered(reception), seconds=options.drain_seconds)
-    reception.end_streams()
-    await _first_of(_until_delivered(reception), seconds=_LAST_WRITES_SECONDS)
-    reception.outbox.abandon()
+    tracker.close()
+    await _first_of(hurry.wait(), _until_delivered(tracker), seconds=options.drain_seconds)
+    tracker.end_streams()
+    await _first_of(_until_delivered(tracker), seconds=_LAST_WRITES_SECONDS)
+    tracker.replies.abandon()
 
 
 async def _first_of(*waits: Awaitable[object], seconds: float) -> None:
@@ -54,9 +54,9 @@ async def _first_of(*waits: Awaitable[object], seconds: float) -> None:
         task.cancel()
 
 
-async def _until_delivered(reception: Reception) -> None:
+async def _until_delivered(tracker: CallTracker) -> None:
     """The kernel may hold megabytes that we have written, and a reset or a pod's end would lose them."""
-    await reception.outbox.until_empty()
+    await tracker.replies.until_empty()
     files = _open_files()
     while files:
         await asyncio.sleep(_LOOK_SECONDS)

@@ -27,12 +27,12 @@ def greet(catalog: Catalog, options: Options, address: str, url: str | None) -> 
     model = next((runner.model for runner in catalog.runners if isinstance(runner.model, Generator)), None)
     if model is None or is_guarded or options.log_format == "json":
         return
-    asked = (
+    proto = (
         {"messages": [{"role": "user", "content": _QUESTION}]}
         if model.chat_template
         else {"prompt": _QUESTION}
     )
-    request = json.dumps({"model": model.name, **asked})
+    request = json.dumps({"model": model.name, **proto})
     program = Path(sys.argv[0]).with_name("lastword") if sys.argv[0].endswith("lastword") else "lastword"
     route = "/v1/chat/completions" if model.chat_template else "/v1/completions"
     over_http = f"  curl {url}{route} -d '{request}'\n\nOr open {url} in a browser.\n" if url else ""

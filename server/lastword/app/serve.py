@@ -15,7 +15,7 @@ from lastword.app.greeting import greet
 from lastword.app.listening import listen_for_grpc, listen_for_http, listen_for_probes
 from lastword.app.options import Options, StartupError
 from lastword.hosting.runner import Supervision
-from lastword.hosting.worker import Turns
+from lastword.hosting.worker import TimeSlicer
 from lastword.kernels import installed_kernels
 from lastword.observe.logs import RequestLog, configure_logging
 from lastword.observe.metrics import Metrics
@@ -26,7 +26,7 @@ from lastword.rpc.server import create_server
 from lastword.rpc.triton.statistics import Statistics
 from lastword.runtime.devices import choose_device
 from lastword.runtime.load import GraphFile
-from lastword.service.calls import Observer, Reception
+from lastword.service.calls import CallTracker, Observer
 from lastword.service.inference import Inference
 from lastword.service.models import Models
 from lastword.system.cpus import default_threads
@@ -46,10 +46,10 @@ async def serve(options: Options, open_graph: Callable[[Path], GraphFile]) -> No
     repository = _repository(options, catalog, open_graph)
     metrics, statistics = Metrics(catalog, stderr), Statistics()
     tracers, flush_spans = _tracing()
-    reception = Reception(catalog, credentials.keys, [metrics, statistics], [RequestLog(), *tracers])
-    inference = Inference(catalog, repository, reception, metrics.gaps_of)
-    models = Models(catalog, repository, reception)
-    server = create_server(catalog, reception, inference, models, statistics, _connection_age(options))
+    tracker = CallTracker(catalog, credentials.keys, [metrics, statistics], [RequestLog(), *tracers])
+    inference = Inference(catalog, repository, tracker, metrics.gaps_of)
+    models = Models(catalog, repository, tracker)
+    server = create_server(catalog, tracker, inference, models, statistics, _connection_age(options))
 
     address = listen_for_grpc(server, options, credentials)
     probes = listen_for_probes(options, catalog, metrics)
@@ -59,7 +59,7 @@ async def serve(options: Options, open_graph: Callable[[Path], GraphFile]) -> No
     if options.http_port is not None:
         from lastword.http.gateway import Gateway  # only now, since aiohttp costs time and memory
 
-        gateway = Gateway(catalog, reception, inference, models, options.cors_origin)
+        gateway = Gateway(catalog, tracker, inference, models, options.cors_origin)
         url = await listen_for_http(gateway, options, credentials)
         log.info("listening for HTTP on %s", url)
 
@@ -70,7 +70,7 @@ async def serve(options: Options, open_graph: Callable[[Path], GraphFile]) -> No
 
     chores = [_in_background(look_after_models()), _in_background(credentials.keep_fresh())]
     await signals.stop.wait()
-    await drain(options, catalog, reception, signals.hurry)
+    await drain(options, catalog, tracker, signals.hurry)
     for chore in chores:
         chore.cancel()
     await asyncio.gather(*chores, return_exceptions=True)
@@ -94,7 +94,7 @@ def _repository(options: Options, catalog: Catalog, open_graph: Callable[[Path],
     load = functools.partial(load_version, hardware=hardware, open_graph=open_graph)
     try:
         return Repository(
-            policy, catalog, load, Supervision(Turns(), options.step_timeout_seconds, catalog.announce)
+            policy, catalog, load, Supervision(TimeSlicer(), options.step_timeout_seconds, catalog.announce)
         )
     except OSError as error:
         raise StartupError(f"cannot read {policy.root}: {error.strerror}") from error

@@ -12,11 +12,11 @@ if TYPE_CHECKING:
 TokenIds = NDArray[np.intp]
 
 
-class GuideError(Exception):
+class ConstraintError(Exception):
     """A grammar cannot be compiled, or cannot be followed any further. The message is one line."""
 
 
-class Guide(Protocol):
+class Constraint(Protocol):
     """A place in a grammar. Where it is depends on nothing but the tokens that it has accepted."""
 
     @property

@@ -4,7 +4,7 @@ import enum
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 
-from lastword.core.constraint import Guide
+from lastword.core.constraint import Constraint
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ class Request:
     cache_scope: Hashable = ""
     """Requests share cached prefixes only within one scope."""
     time_limit: float | None = None
-    guide: Guide | None = None
+    constraint: Constraint | None = None
     """As it stands after `resumed`. A sequence follows a copy."""
     markup: Markup = Markup()
     shift_after: int | None = None

@@ -42,11 +42,11 @@ class AnswerStream(Stream[pb.GenerateResponse]):
             fingerprint=model.fingerprint,
         )
         self._has_sent_started = False
-        self._mailbox = Mailbox(model.tokenizer.token_bytes, request)
+        self._deltas = DeltaBuffer(model.tokenizer.token_bytes, request)
         self._splitter = Splitter(request.markup)
         self._texts = [so_far.text[: so_far.received]]
         self._to_skip = so_far.received
-        self._mailbox.put(self._new(self._splitter.add(so_far.text)))
+        self._deltas.put(self._new(self._splitter.add(so_far.text)))
         self._token_ids = list(request.resumed)
         self._held_text = so_far.held_text
         self.foregone_ending = so_far.ending
@@ -65,12 +65,12 @@ class AnswerStream(Stream[pb.GenerateResponse]):
         self._held_text = event.held_text
         self.call.usage.truncated_token_count = self._request.truncated_count + event.shifted_count
         self._token_ids.append(event.token_id)
-        self._mailbox.put(self._new(self._splitter.add(event.text)), event.token_id, event.logprobs)
+        self._deltas.put(self._new(self._splitter.add(event.text)), event.token_id, event.logprobs)
 
     def _wind_up(self, ending: Ending) -> None:
         # Had an interrupted answer gone on, held text might have become a stop string, tag or character.
         if not ending.reason.is_interruption:
-            self._mailbox.put(self._new(self._splitter.add(self._held_text) + self._splitter.finish()))
+            self._deltas.put(self._new(self._splitter.add(self._held_text) + self._splitter.finish()))
 
     def _new(self, pieces: list[Piece]) -> list[Piece]:
         """Leaves out the text that the caller of a resume already has, and keeps the rest for `done`."""
@@ -83,11 +83,11 @@ class AnswerStream(Stream[pb.GenerateResponse]):
         return new
 
     def _has_unsent(self) -> bool:
-        return not self._has_sent_started or bool(self._mailbox)
+        return not self._has_sent_started or bool(self._deltas)
 
     def _take(self) -> pb.GenerateResponse:
         if self._has_sent_started:
-            return pb.GenerateResponse(delta=self._mailbox.take())
+            return pb.GenerateResponse(delta=self._deltas.take())
         self._has_sent_started = True
         return pb.GenerateResponse(started=self._started)
 
@@ -139,7 +139,7 @@ class _Entry(NamedTuple):
     logprobs: Logprobs | None
 
 
-class Mailbox:
+class DeltaBuffer:
     """Everything that has come since the last delta goes out as one, as long as its text is of one kind."""
 
     def __init__(self, token_bytes: Callable[[int], bytes], request: Request) -> None:
@@ -192,7 +192,7 @@ class Mailbox:
         )
 
 
-class AnswerSalvage:
+class SentAnswer:
     can_open = False
 
     def __init__(self, resumed_ids: Sequence[int], resumed_text: str, seed: int) -> None:

@@ -16,24 +16,24 @@ _SECONDS_PER_STREAM = 0.01  # each one's write takes its own time
 _SHORTEST_INTERVAL, _LONGEST_INTERVAL = 0.04, 0.08
 
 
-class Courier:
+class EventChannel:
     def __init__(self, receive: Callable[[Event, float], None]) -> None:
         """`receive` is called on the running loop, in order, with each event and the time it was sent."""
         self._receive = receive
         self._loop = asyncio.get_running_loop()
         self._lock = threading.Lock()
-        self._parcels: list[tuple[Sequence[Event], float]] = []
-        self._is_on_rounds = False
+        self._batches: list[tuple[Sequence[Event], float]] = []
+        self._is_polling = False
 
     def send(self, events: Sequence[Event]) -> None:
         """For the worker's thread."""
         if not events:
             return
         with self._lock:
-            self._parcels.append((events, time.monotonic()))
-            was_on_rounds, self._is_on_rounds = self._is_on_rounds, True
-        if not was_on_rounds:
-            self.call(self._make_round)
+            self._batches.append((events, time.monotonic()))
+            was_polling, self._is_polling = self._is_polling, True
+        if not was_polling:
+            self.call(self._poll)
         elif any(not isinstance(event, Token) or event.index == 0 for event in events):
             self.call(self.deliver)
 
@@ -43,16 +43,16 @@ class Courier:
 
     def deliver(self) -> None:
         with self._lock:
-            parcels, self._parcels = self._parcels, []
-        for events, sent_at in parcels:
+            batches, self._batches = self._batches, []
+        for events, sent_at in batches:
             for event in events:
                 self._receive(event, sent_at)
 
-    def _make_round(self) -> None:
+    def _poll(self) -> None:
         with self._lock:
-            streams = {event.request for events, _ in self._parcels for event in events}
-            self._is_on_rounds = bool(streams)
+            streams = {event.request for events, _ in self._batches for event in events}
+            self._is_polling = bool(streams)
         if streams:
             interval = min(max(len(streams) * _SECONDS_PER_STREAM, _SHORTEST_INTERVAL), _LONGEST_INTERVAL)
-            self._loop.call_later(interval, self._make_round)
+            self._loop.call_later(interval, self._poll)
             self.deliver()

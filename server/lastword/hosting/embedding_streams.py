@@ -67,11 +67,11 @@ class VectorStream(_EmbeddingStream[pb.EmbedResponse]):
 
 class ScoreStream(_EmbeddingStream[pb.RerankResponse]):
     def __init__(
-        self, request: EmbeddingRequest, model: Embedder, call: Call, asked: pb.RerankRequest
+        self, request: EmbeddingRequest, model: Embedder, call: Call, proto: pb.RerankRequest
     ) -> None:
         super().__init__(request, call)
-        self._activation = None if asked.raw_scores else model.score_activation
-        self._top_n = asked.top_n or None
+        self._activation = None if proto.raw_scores else model.score_activation
+        self._top_n = proto.top_n or None
 
     def _has_unsent(self) -> bool:
         return False
@@ -97,7 +97,7 @@ class ScoreStream(_EmbeddingStream[pb.RerankResponse]):
         )
 
 
-class VectorSalvage:
+class SentVectors:
     can_open = True
 
     def __init__(self, fingerprint: str) -> None:

@@ -13,9 +13,9 @@ from typing import Any
 from lastword.core.endings import Ending, StopReason
 from lastword.core.errors import Reason, Refusal, first_line
 from lastword.core.events import Event
-from lastword.hosting.channel import Courier
+from lastword.hosting.channel import EventChannel
 from lastword.hosting.stream import Stream
-from lastword.hosting.worker import Steppable, Turns, Worker
+from lastword.hosting.worker import AnyEngine, TimeSlicer, Worker
 from lastword.requests.model import Model
 
 log = logging.getLogger(__name__)
@@ -27,20 +27,20 @@ _BEATS = 10  # looks at the heartbeat in one step timeout
 class Supervision:
     """What all the runners of a process share."""
 
-    turns: Turns
+    slicer: TimeSlicer
     step_timeout_seconds: float
     on_health_change: Callable[[], None]
 
 
 class Runner:
-    def __init__(self, model: Model, engine: Steppable, supervision: Supervision) -> None:
+    def __init__(self, model: Model, engine: AnyEngine, supervision: Supervision) -> None:
         self.model = model
         self.failure: str | None = None
         self.streams: dict[Hashable, Stream[Any]] = {}
         self._supervision = supervision
         self._halted = asyncio.Event()
-        self._courier = Courier(self._route)
-        self._worker = Worker(model.name, engine, supervision.turns, self._courier, self._worker_exited)
+        self._channel = EventChannel(self._route)
+        self._worker = Worker(model.name, engine, supervision.slicer, self._channel, self._worker_exited)
         self._watchdog = asyncio.create_task(self._watch_heartbeat())
 
     @property
@@ -90,19 +90,19 @@ class Runner:
         if stream := self.streams.get(event.request):
             try:
                 stream.receive(event, at)
-            except Exception as error:  # the rest of the courier's parcel belongs to others
+            except Exception as error:  # the rest of the batch belongs to others
                 stream.fail(error)
 
     def _up_to_date_streams(self) -> list[Stream[Any]]:
-        self._courier.deliver()
+        self._channel.deliver()
         return list(self.streams.values())
 
     def _time_is_up(self, stream: Stream[Any]) -> None:
-        self._courier.deliver()
+        self._channel.deliver()
         stream.end(Ending(StopReason.TIME_LIMIT))
 
     def _waited_too_long(self, stream: Stream[Any]) -> None:
-        self._courier.deliver()
+        self._channel.deliver()
         message = (
             f"{self.model.name} had no room for {self.model.capacity.max_queue_seconds:g} s: retry shortly"
         )

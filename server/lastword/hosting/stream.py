@@ -33,7 +33,7 @@ class Stream(ABC, Generic[Response]):
         """Set for a stream that needs no engine."""
         self.on_close = ExitStack()
         """Unwinds once, when the engine is no longer needed and before `done` can be read."""
-        self.salvage: Salvage[Response] | None = None
+        self.sent: Sent[Response] | None = None
         """Without one, a fault is a Refusal."""
         self._is_open = True
         self._has_failed = self._has_sent = self._is_told = False
@@ -53,8 +53,8 @@ class Stream(ABC, Generic[Response]):
             while await self._until(self._has_unsent):
                 yield (response := self._take())
                 self._has_sent = True
-                if self.salvage:
-                    self.salvage.note(response)
+                if self.sent:
+                    self.sent.note(response)
             if not self._has_failed:
                 assert self.call.ending is not None, "only the reader closes a stream without ending it"
                 done = self._done(self.call.ending)
@@ -65,13 +65,13 @@ class Stream(ABC, Generic[Response]):
             raise
         except Exception as error:
             self.fail(error)
-        yield self._salvaged_done()
+        yield self._done_after_fault()
 
-    def _salvaged_done(self) -> Response:
+    def _done_after_fault(self) -> Response:
         assert self.call.ending is not None
-        if not (self.salvage and (self._has_sent or self.salvage.can_open)):
+        if not (self.sent and (self._has_sent or self.sent.can_open)):
             raise Refusal(Reason.STEP_FAILED, self.call.ending.error)
-        return self.salvage.done(self.call, self.call.ending.error)
+        return self.sent.done(self.call, self.call.ending.error)
 
     def receive(self, event: Event, at: float) -> None:
         match event:
@@ -147,7 +147,7 @@ def stop_reason(ending: Ending) -> "pb.StopReason.ValueType":
     return pb.StopReason.Value(f"STOP_REASON_{ending.reason.name}")
 
 
-class Salvage(Protocol[Response]):
+class Sent(Protocol[Response]):
     """What a caller has been sent. The `done` of a stream that is at fault is made from nothing else."""
 
     can_open: bool

@@ -10,7 +10,7 @@ from lastword.core.requests import Task
 from lastword.hosting.runner import Runner
 
 
-class Tally:
+class InFlight:
     def __init__(self) -> None:
         self.count = 0
         self._zero = asyncio.Event()
@@ -37,7 +37,7 @@ class Version:
         self.model = runners[0].model
         self.origin = origin
         """Stands for the files and settings that it was loaded from."""
-        self._users = Tally()
+        self._users = InFlight()
         self._last_used = time.monotonic()
 
     @property

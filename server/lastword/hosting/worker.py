@@ -10,13 +10,13 @@ from typing import Any, Protocol
 
 from lastword.core.endings import ending_for
 from lastword.core.events import Ended, Event
-from lastword.hosting.channel import Courier
+from lastword.hosting.channel import EventChannel
 
 _FAIR_SECONDS = 0.05  # turns are measured in time, so that a model with short steps gets as much as any
 _EXPIRY_SECONDS = 2.0  # after this the next one goes ahead anyway, so that a hung model stops no other
 
 
-class Turns:
+class TimeSlicer:
     """For workers' threads. Turns go in the order of asking."""
 
     def __init__(self) -> None:
@@ -25,7 +25,7 @@ class Turns:
         self._holder: int | None = None
         self._since = 0.0
 
-    def take(self) -> None:
+    def acquire(self) -> None:
         """Call before each step. The holder goes straight on, unless it has had its share and others wait."""
         me = threading.get_ident()
         with self._changed:
@@ -34,13 +34,13 @@ class Turns:
                     self._since = time.monotonic()
                 if self._held_for() < _FAIR_SECONDS:
                     return
-                self.give_up()
+                self.release()
             self._waiting.append(me)
             while self._waiting[0] != me or (self._holder and self._held_for() < _EXPIRY_SECONDS):
                 self._changed.wait(_FAIR_SECONDS)
             self._holder, self._since = self._waiting.popleft(), time.monotonic()
 
-    def give_up(self) -> None:
+    def release(self) -> None:
         with self._changed:
             if self._holder == threading.get_ident():
                 self._holder = None
@@ -50,7 +50,7 @@ class Turns:
         return time.monotonic() - self._since
 
 
-class Steppable(Protocol):
+class AnyEngine(Protocol):
     """What the engines for generating and for embedding have in common."""
 
     @property
@@ -67,28 +67,28 @@ class Worker:
     def __init__(
         self,
         name: str,
-        engine: Steppable,
-        turns: Turns,
-        courier: Courier,
+        engine: AnyEngine,
+        slicer: TimeSlicer,
+        channel: EventChannel,
         on_exit: Callable[[Exception | None], None],
     ) -> None:
         """`on_exit` is called on the event loop, with the error if the engine died of one."""
         self.cache_usage = 0.0
         self.step: object | None = None
         """The heartbeat: a new object for each step, and None between steps."""
-        self._engine: Steppable | None = engine
-        self._turns = turns
-        self._courier = courier
+        self._engine: AnyEngine | None = engine
+        self._slicer = slicer
+        self._channel = channel
         self._on_exit = on_exit
-        self._inbox: queue.SimpleQueue[Callable[[Steppable], None] | None] = queue.SimpleQueue()
+        self._inbox: queue.SimpleQueue[Callable[[AnyEngine], None] | None] = queue.SimpleQueue()
         threading.Thread(target=self._main, name=name, daemon=True).start()
 
     def add(self, request: Any) -> None:
-        def add_to(engine: Steppable) -> None:
+        def add_to(engine: AnyEngine) -> None:
             try:
                 engine.add(request)
             except Exception as error:
-                self._courier.send([Ended(request, ending_for(error))])
+                self._channel.send([Ended(request, ending_for(error))])
 
         self._inbox.put(add_to)
 
@@ -105,26 +105,26 @@ class Worker:
             self._serve(self._engine)
         except Exception as caught:  # a fault of ours; the streams must still be told
             error = caught
-        self._turns.give_up()
+        self._slicer.release()
         self._engine = self.step = None  # frees the weights, whoever may still refer to us
-        self._courier.call(functools.partial(self._on_exit, error))
+        self._channel.call(functools.partial(self._on_exit, error))
 
-    def _serve(self, engine: Steppable) -> None:
+    def _serve(self, engine: AnyEngine) -> None:
         while self._read_inbox(engine):
-            self._turns.take()
+            self._slicer.acquire()
             self.step = object()
             plan, events = engine.plan()
             self.cache_usage = engine.cache_usage
-            self._courier.send(events)
-            self._courier.send(engine.run(plan))
+            self._channel.send(events)
+            self._channel.send(engine.run(plan))
             self.step = None
 
-    def _read_inbox(self, engine: Steppable) -> bool:
+    def _read_inbox(self, engine: AnyEngine) -> bool:
         """Waits until there is a step to run. Returns False when told to stop."""
         while engine.is_idle or not self._inbox.empty():
             if engine.is_idle:
                 self.cache_usage = engine.cache_usage
-                self._turns.give_up()
+                self._slicer.release()
             command = self._inbox.get()
             if command is None:
                 return False

@@ -17,7 +17,7 @@ class _Constraint(NamedTuple):
     """With that one field set."""
 
 
-def read_constraint(fields: Fields, asked: pb.GenerateRequest, response_format: Value | None) -> None:
+def read_constraint(fields: Fields, proto: pb.GenerateRequest, response_format: Value | None) -> None:
     structured = fields.inner("structured_outputs")
     unsupported.refuse(structured, unsupported.STRUCTURED_OUTPUTS)
     given = [
@@ -35,7 +35,7 @@ def read_constraint(fields: Fields, asked: pb.GenerateRequest, response_format: 
     for other in given:
         if other.request != request:
             raise invalid(other.path, f"cannot be set together with {path}: set at most one")
-    asked.MergeFrom(request)
+    proto.MergeFrom(request)
     [(field, _)] = request.ListFields()
     fields.rename(field.name, path)
 

@@ -68,11 +68,11 @@ def read_texts(given: Value) -> list[str]:
 
 
 async def embed(
-    exchange: Exchange, asked: pb.EmbedRequest, write: Callable[[Embedded], object]
+    exchange: Exchange, proto: pb.EmbedRequest, write: Callable[[Embedded], object]
 ) -> web.Response:
-    asked.request_id = exchange.request_id
+    proto.request_id = exchange.request_id
     embeddings: list[pb.Embedding] = []
-    async with exchange.services.inference.embed(asked, exchange.headers) as events:
+    async with exchange.services.inference.embed(proto, exchange.headers) as events:
         async for event in events:
             embeddings += event.batch.embeddings
     check_whole(event.done)

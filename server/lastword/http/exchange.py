@@ -21,7 +21,7 @@ from lastword.http import body, ignored
 from lastword.http.fields import Fields
 from lastword.http.status import headers_of, status_of
 from lastword.repository.catalog import Catalog
-from lastword.service.calls import Reception
+from lastword.service.calls import CallTracker
 from lastword.service.inference import Inference
 from lastword.service.models import Models
 
@@ -36,7 +36,7 @@ _SHARED_HEADERS = ("authorization", "traceparent", "tracestate")
 @dataclass(frozen=True)
 class Services:
     catalog: Catalog
-    reception: Reception
+    tracker: CallTracker
     inference: Inference
     models: Models
     ignored_fields: ignored.IgnoredFields = field(default_factory=ignored.IgnoredFields)
@@ -80,7 +80,7 @@ class Exchange:
         """Before the body is read, so that a stranger cannot have us parse one."""
         with self.reporting():
             if self._route.needs_key:
-                self._call.key_name = self.services.reception.keys.check(self.headers["authorization"]).name
+                self._call.key_name = self.services.tracker.keys.check(self.headers["authorization"]).name
             if self._given_id not in ("", self.request_id):
                 raise invalid("X-Request-Id", "must be at most 256 characters of visible ASCII")
 
@@ -92,7 +92,7 @@ class Exchange:
         except Refusal as refusal:
             if self._route.method:
                 self._call.refusal = refusal
-                self.services.reception.report(self._call)
+                self.services.tracker.report(self._call)
             raise
 
     async def read(self, convert: Callable[[Fields], _Result]) -> _Result:

@@ -1,6 +1,6 @@
 """Reads a request's JSON. A wrong type is refused by its path, null means unset, and nothing is coerced.
 
-Ranges are checked by `serving`. What no route reads is ignored, and can be listed for the log.
+Ranges are checked by the service. What no route reads is ignored, and can be listed for the log.
 """
 
 import json
@@ -132,7 +132,7 @@ class Fields:
         self._their_names: dict[str, str] = {}
 
     def take(self, *names: str, becomes: str | None = None) -> Value | None:
-        """The first of these names that is set. `becomes` is what `serving` calls it."""
+        """The first of these names that is set. `becomes` is what the service calls it."""
         found = [(name, raw) for name in names if (raw := self._unread.pop(name, None)) is not None]
         if not found:
             return None
@@ -190,7 +190,7 @@ class Fields:
             yield from (_INDEX.sub("[]", member._prefix) + name for name in names)
 
     def in_their_words(self, refusal: Refusal) -> Refusal:
-        """Has a refusal from `serving` name the field that the caller wrote."""
+        """Has a refusal from the service name the field that the caller wrote."""
         ours = (refusal.field or "").partition("[")[0]
         if refusal.field and (theirs := self._their_names.get(ours)) and str(refusal).startswith(ours):
             message, field = theirs + str(refusal)[len(ours) :], theirs + refusal.field[len(ours) :]

@@ -22,7 +22,7 @@ from lastword.http.openai import OPENAI
 from lastword.http.origins import Origins
 from lastword.http.status import HttpRefusal
 from lastword.repository.catalog import Catalog
-from lastword.service.calls import Reception
+from lastword.service.calls import CallTracker
 from lastword.service.inference import Inference
 from lastword.service.models import Models
 
@@ -46,13 +46,13 @@ class Gateway:
     def __init__(
         self,
         catalog: Catalog,
-        reception: Reception,
+        tracker: CallTracker,
         inference: Inference,
         models: Models,
         origins: Collection[str],
     ) -> None:
-        self._services = Services(catalog, reception, inference, models)
-        self._origins = Origins(origins, reception.keys)
+        self._services = Services(catalog, tracker, inference, models)
+        self._origins = Origins(origins, tracker.keys)
         self._tls: Tls | None = None
         app = web.Application()
         app.on_response_prepare.append(self._origins.add_headers)
@@ -76,7 +76,7 @@ class Gateway:
 
     async def _serve(self, dialect: Dialect, route: Route, request: web.Request) -> web.StreamResponse:
         response = await self._answer(dialect, route, request)
-        outbox = self._services.reception.outbox
+        replies = self._services.tracker.replies
         body = response.body if isinstance(response, web.Response) else None
         if isinstance(body, bytes) and len(body) > _PIECE_BYTES and request.method != "HEAD":
             response = web.StreamResponse(status=response.status, headers=response.headers)
@@ -85,9 +85,9 @@ class Gateway:
             try:
                 await _write_large(request, response, body)
             except (ConnectionError, asyncio.CancelledError):
-                outbox.lost(None)
+                replies.lost(None)
                 raise
-        outbox.sent()
+        replies.sent()
         return response
 
     async def _answer(self, dialect: Dialect, route: Route, request: web.Request) -> web.StreamResponse:
@@ -109,13 +109,13 @@ class Gateway:
             return await route.handle(exchange)
         except asyncio.CancelledError:
             if not request.writer.output_size:  # a stream knows for itself how far it had come
-                self._services.reception.outbox.lost(None)
+                self._services.tracker.replies.lost(None)
             raise
         except ConnectionError:
             return web.Response(status=HTTPStatus.BAD_REQUEST)  # for nobody, since the caller has left
         except Exception as error:
             if not isinstance(error, Refusal):
-                self._services.reception.outbox.lost(ending_for(error))
+                self._services.tracker.replies.lost(ending_for(error))
             return exchange.refuse(error)
 
 

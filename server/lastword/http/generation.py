@@ -30,9 +30,9 @@ _Arrivals = asyncio.Queue[tuple[int, pb.GenerateResponse] | Exception]
 
 @dataclass
 class Job:
-    """Each of `prompts` is answered `copies` times, with the settings in `asked`."""
+    """Each of `prompts` is answered `copies` times, with the settings in `proto`."""
 
-    asked: pb.GenerateRequest
+    proto: pb.GenerateRequest
     streams: bool
     copies: int = 1
     prompts: Sequence[pb.GenerateRequest] = field(default_factory=lambda: [pb.GenerateRequest()])
@@ -48,7 +48,7 @@ class Job:
     def requests(self, request_id: str) -> Iterator[pb.GenerateRequest]:
         for index in range(self.size):
             request = pb.GenerateRequest(request_id=f"{request_id}.{index}" if self.size > 1 else request_id)
-            request.MergeFrom(self.asked)
+            request.MergeFrom(self.proto)
             request.MergeFrom(self.prompts[index // self.copies])
             if request.sampling.HasField("seed"):
                 request.sampling.seed = (request.sampling.seed + index) % 2**64
@@ -117,7 +117,7 @@ class _Choices:
     def __init__(self, count: int) -> None:
         self._unfinished = count
         self._answers: dict[int, Answer] = {}
-        self._arrivals = _Arrivals(1)  # so that tokens for a slow reader merge in the service's mailbox
+        self._arrivals = _Arrivals(1)  # so that tokens for a slow reader merge in the service's buffer
 
     @property
     def answers(self) -> list[Answer]:

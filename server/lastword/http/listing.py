@@ -17,8 +17,8 @@ async def usable_models(exchange: Exchange) -> list[pb.Model]:
 
 async def named_model(exchange: Exchange, name: str, task: Task | None = None) -> pb.Model:
     # A path or a query may hold bytes that are not UTF-8.
-    asked = pb.GetModelRequest(model=name.encode(errors="replace").decode())
-    return (await exchange.services.models.get(asked, exchange.headers, task)).model
+    proto = pb.GetModelRequest(model=name.encode(errors="replace").decode())
+    return (await exchange.services.models.get(proto, exchange.headers, task)).model
 
 
 def tasks_of(model: pb.Model) -> list[str]:

@@ -52,18 +52,18 @@ def read_content(content: Value | None) -> str:
     return content.text()
 
 
-def read_tools(fields: Fields, asked: pb.GenerateRequest) -> None:
-    asked.tools.extend(_tool(item.fields()) for item in fields.items("tools"))
+def read_tools(fields: Fields, proto: pb.GenerateRequest) -> None:
+    proto.tools.extend(_tool(item.fields()) for item in fields.items("tools"))
     choice, parallel = fields.take("tool_choice"), fields.take("parallel_tool_calls")
     if choice and isinstance(choice.raw, dict):
-        asked.tool_choice = BY_NAME + _function(choice.fields()).need("name").text()
-    elif choice and (asked.tools or choice.text() not in ("auto", "none")):
-        asked.tool_choice = choice.text()
-    if parallel and asked.tools:
-        asked.parallel_tool_calls = parallel.flag()
+        proto.tool_choice = BY_NAME + _function(choice.fields()).need("name").text()
+    elif choice and (proto.tools or choice.text() not in ("auto", "none")):
+        proto.tool_choice = choice.text()
+    if parallel and proto.tools:
+        proto.parallel_tool_calls = parallel.flag()
 
 
-def read_template_variables(fields: Fields, asked: pb.GenerateRequest) -> None:
+def read_template_variables(fields: Fields, proto: pb.GenerateRequest) -> None:
     variables = {}
     if given := fields.take("chat_template_kwargs", becomes="chat_template_kwargs_json"):
         variables = json.loads(given.json_text())
@@ -73,10 +73,10 @@ def read_template_variables(fields: Fields, asked: pb.GenerateRequest) -> None:
     if given := fields.take("documents"):
         variables["documents"] = [json.loads(item.json_text()) for item in given.items()]
     if variables:
-        asked.chat_template_kwargs_json = json.dumps(variables, ensure_ascii=False)
+        proto.chat_template_kwargs_json = json.dumps(variables, ensure_ascii=False)
 
 
-def read_effort(fields: Fields, asked: pb.GenerateRequest) -> None:
+def read_effort(fields: Fields, proto: pb.GenerateRequest) -> None:
     """Chat has a field for it, and Responses an object."""
     reasoning = fields.inner("reasoning")
     unsupported.refuse(reasoning, unsupported.REASONING)
@@ -84,7 +84,7 @@ def read_effort(fields: Fields, asked: pb.GenerateRequest) -> None:
     efforts = reasoning.text("effort", becomes="reasoning_effort"), fields.text("reasoning_effort")
     if all(efforts) and len(set(efforts)) > 1:
         raise invalid("reasoning_effort", "differs from reasoning.effort: set one")
-    asked.reasoning_effort = max(efforts)
+    proto.reasoning_effort = max(efforts)
 
 
 def _prompt(given: Value) -> pb.GenerateRequest:

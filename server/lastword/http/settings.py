@@ -42,19 +42,19 @@ _IDLE_SAMPLERS = {
 """The penalties always come first, and the rest are refused unless they are off."""
 
 
-def read_settings(fields: Fields, asked: pb.GenerateRequest) -> None:
+def read_settings(fields: Fields, proto: pb.GenerateRequest) -> None:
     if (length := fields.take(*_LENGTHS, becomes="max_tokens")) and length.integer() not in _NO_LIMIT:
-        asked.max_tokens = min(length.integer(), limits.MAX_TOKENS)  # clients send a whole context's worth
+        proto.max_tokens = min(length.integer(), limits.MAX_TOKENS)  # clients send a whole context's worth
     if least := fields.take("min_tokens", becomes="min_tokens"):
-        asked.min_tokens = least.integer()
+        proto.min_tokens = least.integer()
     if stop := fields.take("stop", becomes="stop"):
-        asked.stop.extend(filter(None, (item.text() for item in stop.one_or_more())))
+        proto.stop.extend(filter(None, (item.text() for item in stop.one_or_more())))
     if stop_ids := fields.take("stop_token_ids", becomes="stop_token_ids"):
-        asked.stop_token_ids.extend(stop_ids.integers())
-    asked.ignore_eos = fields.flag("ignore_eos")
-    asked.skip_special_tokens = fields.flag("skip_special_tokens", default=True)
-    asked.cache_salt = fields.text("cache_salt", becomes="cache_salt")
-    _read_sampling(fields, asked.sampling)
+        proto.stop_token_ids.extend(stop_ids.integers())
+    proto.ignore_eos = fields.flag("ignore_eos")
+    proto.skip_special_tokens = fields.flag("skip_special_tokens", default=True)
+    proto.cache_salt = fields.text("cache_salt", becomes="cache_salt")
+    _read_sampling(fields, proto.sampling)
     unsupported.refuse(fields, unsupported.SETTINGS)
     if order := fields.take("samplers"):
         _check_sampler_order(order)
@@ -66,17 +66,17 @@ def read_copies(fields: Fields) -> int:
     return copies
 
 
-def read_logprobs(fields: Fields, asked: pb.GenerateRequest) -> None:
+def read_logprobs(fields: Fields, proto: pb.GenerateRequest) -> None:
     """As a chat asks for them: a flag, and a number of alternatives."""
     top = fields.take("top_logprobs", "n_probs", becomes="logprobs")
     count = top.integer() if top else 0
     if fields.flag("logprobs") or count:
-        asked.logprobs = count
-    check_logprobs(fields, asked)
+        proto.logprobs = count
+    check_logprobs(fields, proto)
 
 
-def check_logprobs(fields: Fields, asked: pb.GenerateRequest) -> None:
-    if asked.HasField("logprobs"):
+def check_logprobs(fields: Fields, proto: pb.GenerateRequest) -> None:
+    if proto.HasField("logprobs"):
         fields.forbid("post_sampling_probs", "probabilities are the model's own, before any sampler")
 
 

@@ -18,7 +18,7 @@ from lastword.engine.embed.scheduler import EmbeddingLimits
 from lastword.engine.generate.drafts import MAX_DRAFT_TOKENS
 from lastword.engine.generate.engine import Engine
 from lastword.engine.generate.scheduler import Limits
-from lastword.hosting.worker import Steppable
+from lastword.hosting.worker import AnyEngine
 from lastword.kernels import Kernels
 from lastword.kernels.drawing import CompiledDraw
 from lastword.modelfiles.generation import GenerationConfig, read_generation_config
@@ -35,7 +35,7 @@ from lastword.runtime.encoder import GraphEncoder
 from lastword.runtime.load import CacheBudget, GraphFile, LoadedDecoder
 from lastword.runtime.memory import return_freed_memory
 from lastword.text.chat_template import ChatTemplate, read_chat_template
-from lastword.text.grammar.constraint import Guides
+from lastword.text.grammar.constraint import ConstraintCompiler
 from lastword.text.grammar.vocabulary import Vocabulary
 from lastword.text.tokenizer import Tokenizer
 
@@ -43,7 +43,7 @@ log = logging.getLogger(__name__)
 
 _DEFAULT_MAX_TOKENS = 1024
 
-Loaded = tuple[Model, Steppable]
+Loaded = tuple[Model, AnyEngine]
 
 
 @dataclass(frozen=True)
@@ -62,13 +62,13 @@ def load_version(
 ) -> list[Loaded]:
     """Gives a model and an engine for each task that the version can do."""
     graph = open_graph(folder / config.graph_file)
-    loader = _Loader(folder, graph, config, hardware)
-    loaded = loader.decoder() if graph.is_decoder else [loader.encoder()]
+    assembler = _VersionAssembler(folder, graph, config, hardware)
+    loaded = assembler.decoder() if graph.is_decoder else [assembler.encoder()]
     return_freed_memory()
     return loaded
 
 
-class _Loader:
+class _VersionAssembler:
     def __init__(self, folder: Path, graph: GraphFile, config: VersionConfig, hardware: Hardware) -> None:
         self._folder = folder
         self._graph = graph
@@ -155,7 +155,7 @@ class _Loader:
             vocabulary=vocabulary,
             context_length=context_length,
             chat_template=chat_template,
-            guides=Guides(functools.partial(Vocabulary, tokenizer, vocabulary, eos_ids)),
+            compiler=ConstraintCompiler(functools.partial(Vocabulary, tokenizer, vocabulary, eos_ids)),
             eos_ids=eos_ids,
             default_sampling=generation.sampling,
             default_max_tokens=min(max_tokens, MAX_TOKENS),
@@ -170,7 +170,7 @@ class _Loader:
 
     def _embedder(
         self, encoder: Encoder, task: Task, context_length: int | None, **facts: Any
-    ) -> tuple[Embedder, Steppable]:
+    ) -> tuple[Embedder, AnyEngine]:
         config = self._config
         overrides = EmbeddingOverrides(config.pooling, dict(config.prompts), context_length)
         settings = read_embedding_settings(
@@ -205,7 +205,7 @@ class _Loader:
         return min(wanted, capacity)
 
 
-def _warm_up(engine: Steppable, request: object) -> None:
+def _warm_up(engine: AnyEngine, request: object) -> None:
     """A graph that loads but cannot run must fail here, and not in a caller's stream."""
     engine.add(request)
     while not engine.is_idle:

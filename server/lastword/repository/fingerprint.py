@@ -4,10 +4,10 @@ It is the first 32 hexadecimal digits of the SHA-256 of:
 
 1. the SHA-256 of each file that decides the results, in order, with absent and repeated ones left out;
 2. the settings, as text in the forms below;
-3. `; NAME=JSON` for each departure that is not empty, in the order of their names.
+3. `; NAME=JSON` for each deviation that is not empty, in the order of their names.
 
 Users pin fingerprints, so the first two parts never change. Whatever else decides a version's results is a
-departure from the plain reading of those files and settings, and is empty wherever it changes no result.
+deviation from the plain reading of those files and settings, and is empty wherever it changes no result.
 """
 
 import dataclasses
@@ -44,8 +44,8 @@ class Fingerprinter:
         """The model with its fingerprint. Files that are not what `pull` wrote get none."""
         self._digests.check()
         files = [path for path in dict.fromkeys(self._files(model)) if path.exists()]
-        departures = sorted(_departures(model).items())
-        text = self._settings(model) + "".join(f"; {name}={json.dumps(v)}" for name, v in departures if v)
+        deviations = sorted(_deviations(model).items())
+        text = self._settings(model) + "".join(f"; {name}={json.dumps(v)}" for name, v in deviations if v)
         digest = hashlib.sha256(b"".join(map(self._digests.of, files)) + text.encode())
         return dataclasses.replace(model, fingerprint=digest.hexdigest()[:32])
 
@@ -65,13 +65,13 @@ class Fingerprinter:
         )
 
 
-def _departures(model: Model) -> dict[str, object]:
+def _deviations(model: Model) -> dict[str, object]:
     tokenizer = model.tokenizer
     if not isinstance(model, Generator):
         return tokenizer.edits | {"no_type_ids": model.task is Task.RERANK and tokenizer.drops_type_ids}
     return {
         **tokenizer.edits,
-        **(model.chat_template.departures if model.chat_template else {}),
+        **(model.chat_template.deviations if model.chat_template else {}),
         "respelt_ids": tokenizer.respelt_ids,
         "min_tokens": model.default_min_tokens,
         "stop": model.default_stop,

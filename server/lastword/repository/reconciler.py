@@ -15,7 +15,7 @@ from lastword.hosting.version import Version
 from lastword.modelfiles.layout import CONFIG_FILE
 from lastword.repository.catalog import Catalog, Entry
 from lastword.repository.config import Config
-from lastword.repository.scan import Files, Survey, files_of
+from lastword.repository.scan import Files, Scan, files_of
 from lastword.requests.model import Generator, Model
 from lastword.runtime.memory import return_freed_memory
 
@@ -24,45 +24,45 @@ log = logging.getLogger(__name__)
 LoadVersion = Callable[[Path, Config, Hashable], Awaitable[Version]]
 
 
-class Keeper:
+class Reconciler:
     def __init__(self, folder: Path, catalog: Catalog, load_version: LoadVersion) -> None:
         self.entry = Entry(folder.name)
         self.folder = folder
         self._catalog = catalog
         self._load_version = load_version
         self._lock = asyncio.Lock()
-        self._applied: Survey | None = None
+        self._applied: Scan | None = None
         self._retirements: set[asyncio.Task[None]] = set()
 
-    async def update(self, survey: Survey, *, retry: bool = False, wary: bool = False) -> None:
-        """Does nothing if this survey has been tried, unless `retry`. A failure shows in the entry.
+    async def update(self, scan: Scan, *, retry: bool = False, wary: bool = False) -> None:
+        """Does nothing if this scan has been tried, unless `retry`. A failure shows in the entry.
 
         `wary` is for changes that nobody has announced, which may be a copy that has stalled.
         """
         async with self._lock:
-            if self.has_tried(survey) and not retry:
+            if self.has_tried(scan) and not retry:
                 return
             self.entry.is_loading = True
             self._catalog.announce()
-            self.conclude(survey, [survey.error] if survey.error else await self._apply(survey, wary))
+            self.conclude(scan, [scan.error] if scan.error else await self._apply(scan, wary))
 
-    def notice(self, survey: Survey) -> None:
+    def notice(self, scan: Scan) -> None:
         """For a model that is not loaded: takes in what can be known without loading it."""
-        self.entry.aliases, self.entry.likely_tasks = survey.config.aliases, survey.likely_tasks
-        self._measure(survey)
-        if self._catalog.loads_on_demand and not self.has_tried(survey):
+        self.entry.aliases, self.entry.likely_tasks = scan.config.aliases, scan.likely_tasks
+        self._measure(scan)
+        if self._catalog.loads_on_demand and not self.has_tried(scan):
             self._applied = self.entry.load_error = None
-            if survey.error:
-                self.conclude(survey, [survey.error])
+            if scan.error:
+                self.conclude(scan, [scan.error])
 
-    def has_tried(self, survey: Survey) -> bool:
-        return survey == self._applied
+    def has_tried(self, scan: Scan) -> bool:
+        return scan == self._applied
 
-    def conclude(self, survey: Survey, problems: list[str]) -> None:
+    def conclude(self, scan: Scan, problems: list[str]) -> None:
         for problem in problems:
             log.error("%s failed to load: %s", self.entry.name, problem)
-        self._applied = survey
-        self._measure(survey)
+        self._applied = scan
+        self._measure(scan)
         self.entry.is_loading, self.entry.load_error = False, problems[0] if problems else None
         self._catalog.announce()
 
@@ -75,17 +75,17 @@ class Keeper:
             self._catalog.announce()
         await asyncio.gather(*self._retirements)
 
-    def _measure(self, survey: Survey) -> None:
-        if survey.versions:
-            files = survey.versions[max(survey.versions)]
+    def _measure(self, scan: Scan) -> None:
+        if scan.versions:
+            files = scan.versions[max(scan.versions)]
             self.entry.stored_bytes = sum(file.size for file in files)
             self.entry.updated_at_ns = max((file.modified_ns for file in files), default=0)
 
-    async def _apply(self, survey: Survey, wary: bool) -> list[str]:
-        config, entry = survey.config, self.entry
+    async def _apply(self, scan: Scan, wary: bool) -> list[str]:
+        config, entry = scan.config, self.entry
         if config.unused and (self._applied is None or self._applied.config.unused != config.unused):
             log.warning("%s: lastword does not use %s", self.folder / CONFIG_FILE, ", ".join(config.unused))
-        loaded, problems = await self._load_wanted(survey, wary)
+        loaded, problems = await self._load_wanted(scan, wary)
 
         # All at once, so that no request meets the new versions under the old default.
         before = entry.versions
@@ -107,9 +107,9 @@ class Keeper:
             ):
                 log.error("%s and %s both claim the name %s", self.entry.name, other.name, shared[0])
 
-    async def _load_wanted(self, survey: Survey, wary: bool) -> tuple[dict[int, Version], list[str]]:
-        config = survey.config
-        if not survey.versions:
+    async def _load_wanted(self, scan: Scan, wary: bool) -> tuple[dict[int, Version], list[str]]:
+        config = scan.config
+        if not scan.versions:
             remedy = "build it with `lastword pull`" + (
                 "" if config.source else f", or set source in {CONFIG_FILE}"
             )
@@ -119,7 +119,7 @@ class Keeper:
 
         async def attempt(number: int) -> None:
             try:
-                loaded[number] = await self._version(number, survey, wary)
+                loaded[number] = await self._version(number, scan, wary)
             except Exception as error:
                 if not isinstance(error, ModelError | OSError):
                     log.exception("a fault in loading %s", self.entry.name)
@@ -128,7 +128,7 @@ class Keeper:
                     loaded[number] = serving
 
         # Where one of the newest will not load, an older one takes its place.
-        candidates = sorted(config.specific_versions or survey.versions, reverse=True)
+        candidates = sorted(config.specific_versions or scan.versions, reverse=True)
         for number in candidates:
             if len(loaded) != config.latest_versions:
                 await attempt(number)
@@ -136,25 +136,25 @@ class Keeper:
             await attempt(config.default_version)
         return loaded, problems
 
-    async def _version(self, number: int, survey: Survey, wary: bool) -> Version:
+    async def _version(self, number: int, scan: Scan, wary: bool) -> Version:
         folder = self.folder / str(number)
-        if number not in survey.versions:
+        if number not in scan.versions:
             raise ModelError(f"{folder} does not exist")
-        origin = (survey.config.for_loading, survey.versions[number])
+        origin = (scan.config.for_loading, scan.versions[number])
         if (serving := self.entry.versions.get(number)) and serving.origin == origin and not serving.failure:
             return serving
         older = [version for other, version in self.entry.versions.items() if wary and other < number]
         for version in older:
-            check_has_files_of(version.model.version, number, survey)
+            check_has_files_of(version.model.version, number, scan)
 
         began = time.monotonic()
         try:
-            version = await self._load_version(folder, survey.config, origin)
+            version = await self._load_version(folder, scan.config, origin)
         except Exception:
-            await _check_unchanged(folder, survey.versions[number])  # which would be the true cause
+            await _check_unchanged(folder, scan.versions[number])  # which would be the true cause
             raise
         try:
-            await _check_unchanged(folder, survey.versions[number])
+            await _check_unchanged(folder, scan.versions[number])
             for other in older:
                 check_has_template_of(other.model, version.model)
         except BaseException:
@@ -191,8 +191,8 @@ _SETTINGS_FILES = {
 }
 
 
-def check_has_files_of(older: int, newer: int, survey: Survey) -> None:
-    had, has = ({file.name for file in survey.versions.get(number, ())} for number in (older, newer))
+def check_has_files_of(older: int, newer: int, scan: Scan) -> None:
+    had, has = ({file.name for file in scan.versions.get(number, ())} for number in (older, newer))
     if missing := sorted(had & _SETTINGS_FILES - has):
         raise ModelError(f"it has no {missing[0]}, unlike version {older}: finish copying it")
 

@@ -17,8 +17,8 @@ from lastword.repository.assembly import Loaded
 from lastword.repository.building import build
 from lastword.repository.catalog import Catalog, Entry, State
 from lastword.repository.config import Config
-from lastword.repository.reconciler import Keeper
-from lastword.repository.scan import Survey, model_names, survey_model
+from lastword.repository.reconciler import Reconciler
+from lastword.repository.scan import Scan, model_names, scan_model
 
 log = logging.getLogger(__name__)
 
@@ -58,18 +58,18 @@ class Repository:
         self._load = load
         self._supervision = supervision
         self._load_thread = ThreadPoolExecutor(1, "load")  # one at a time, and never behind requests
-        self._keepers: dict[str, Keeper] = {}
+        self._reconcilers: dict[str, Reconciler] = {}
         self._tasks: set[asyncio.Task[None]] = set()
 
-        self._surveys = self._survey()
-        self._list(self._surveys)
+        self._scans = self._scan()
+        self._list(self._scans)
         self._check_startup_models()
-        for name, keeper in self._keepers.items():
-            keeper.entry.is_loading = self._is_startup_model(name)
+        for name, reconciler in self._reconcilers.items():
+            reconciler.entry.is_loading = self._is_startup_model(name)
 
     async def start_up(self) -> None:
-        for name in filter(self._is_startup_model, list(self._keepers)):
-            await self._build_and_update(self._keepers[name], self._surveys.get(name, Survey()))
+        for name in filter(self._is_startup_model, list(self._reconcilers)):
+            await self._build_and_update(self._reconcilers[name], self._scans.get(name, Scan()))
         self._catalog.has_started_up = True
         self._catalog.announce()
 
@@ -93,14 +93,14 @@ class Repository:
         self._check_explicit()
         entry.idle_limit = None
         await self._apart(
-            self._keepers[entry.name].update(self._surveys.get(entry.name, Survey()), retry=True)
+            self._reconcilers[entry.name].update(self._scans.get(entry.name, Scan()), retry=True)
         )
         if entry.load_error:
             raise Refusal(Reason.MODEL_FAILED, f"{entry.name} failed to load: {entry.load_error}")
 
     async def unload(self, entry: Entry) -> None:
         self._check_explicit()
-        await self._apart(self._keepers[entry.name].unload())
+        await self._apart(self._reconcilers[entry.name].unload())
 
     async def demand(self, entry: Entry) -> None:
         """Loads a model for a request. A failure shows in the entry's state."""
@@ -108,65 +108,65 @@ class Repository:
             entry.idle_limit = self._policy.idle_unload_seconds or math.inf
         elif not self._catalog.has_started_up:
             return  # it is on its way, perhaps by a download, which a call must not wait for
-        await self._apart(self._keepers[entry.name].update(self._surveys.get(entry.name, Survey())))
+        await self._apart(self._reconcilers[entry.name].update(self._scans.get(entry.name, Scan())))
 
     def keep(self, entry: Entry, idle_seconds: float) -> None:
         """Sets how long a model stays loaded unused, if it was loaded on demand."""
         if entry.idle_limit is not None and entry.versions:
             entry.idle_limit = idle_seconds
-            self._unload_if_overdue(self._keepers[entry.name])
+            self._unload_if_overdue(self._reconcilers[entry.name])
 
     async def _poll(self) -> None:
         """Acts on a change only once two looks in a row agree, since a copy may be under way."""
         while True:
             await asyncio.sleep(self._policy.poll_seconds)
-            before = self._surveys
+            before = self._scans
             await self._look_again()
-            for name, keeper in list(self._keepers.items()):
-                survey = self._surveys.get(name)
-                if survey != before.get(name):
+            for name, reconciler in list(self._reconcilers.items()):
+                scan = self._scans.get(name)
+                if scan != before.get(name):
                     continue
-                if survey is None:
-                    self._apart(keeper.unload())
-                elif self._is_startup_model(name) or keeper.entry.state is not State.UNLOADED:
-                    await self._build_and_update(keeper, survey, wary=True)
+                if scan is None:
+                    self._apart(reconciler.unload())
+                elif self._is_startup_model(name) or reconciler.entry.state is not State.UNLOADED:
+                    await self._build_and_update(reconciler, scan, wary=True)
 
     async def _watch_failures(self) -> None:
         """A load balancer sends no call to an unready replica, so no call would notice a repair."""
         while True:
             await asyncio.sleep(self._policy.poll_seconds)
-            if any(keeper.entry.state is State.FAILED for keeper in self._keepers.values()):
+            if any(reconciler.entry.state is State.FAILED for reconciler in self._reconcilers.values()):
                 await self._look_again()
 
     async def _unload_idle(self) -> None:
         while True:
             await asyncio.sleep(_IDLE_LOOK_SECONDS)
-            for keeper in self._keepers.values():
-                self._unload_if_overdue(keeper)
+            for reconciler in self._reconcilers.values():
+                self._unload_if_overdue(reconciler)
 
-    def _unload_if_overdue(self, keeper: Keeper) -> None:
-        if keeper.entry.seconds_until_unload < 0:
-            self._apart(keeper.unload())
+    def _unload_if_overdue(self, reconciler: Reconciler) -> None:
+        if reconciler.entry.seconds_until_unload < 0:
+            self._apart(reconciler.unload())
 
-    async def _build_and_update(self, keeper: Keeper, survey: Survey, *, wary: bool = False) -> None:
-        config = survey.config
+    async def _build_and_update(self, reconciler: Reconciler, scan: Scan, *, wary: bool = False) -> None:
+        config = scan.config
         if (
             config.source
-            and not survey.versions
-            and not keeper.entry.versions
-            and not keeper.has_tried(survey)
+            and not scan.versions
+            and not reconciler.entry.versions
+            and not reconciler.has_tried(scan)
         ):
-            keeper.entry.is_loading = True
-            log.info("building %s from %s", keeper.entry.name, config.source)
+            reconciler.entry.is_loading = True
+            log.info("building %s from %s", reconciler.entry.name, config.source)
             try:
-                await build(config.source, keeper.folder, config.precision, offline=self._policy.offline)
+                await build(config.source, reconciler.folder, config.precision, offline=self._policy.offline)
             except (ModelError, OSError, ValueError) as error:  # the last two if its process cannot start
-                keeper.conclude(survey, [str(error)])
+                reconciler.conclude(scan, [str(error)])
                 return
-            survey = self._surveys[keeper.entry.name] = await asyncio.to_thread(
-                survey_model, keeper.folder, config
+            scan = self._scans[reconciler.entry.name] = await asyncio.to_thread(
+                scan_model, reconciler.folder, config
             )
-        await keeper.update(survey, wary=wary)
+        await reconciler.update(scan, wary=wary)
 
     async def _load_version(self, folder: Path, config: Config, origin: Hashable) -> Version:
         loop = asyncio.get_running_loop()
@@ -181,29 +181,31 @@ class Repository:
 
     async def _look_again(self) -> None:
         try:
-            self._surveys = await asyncio.to_thread(self._survey)
+            self._scans = await asyncio.to_thread(self._scan)
         except OSError as error:  # a volume that is away for a moment must not unload everything
             log.warning("cannot read %s: %s", self._policy.root, error.strerror)
-        self._list(self._surveys)
+        self._list(self._scans)
 
-    def _survey(self) -> dict[str, Survey]:
+    def _scan(self) -> dict[str, Scan]:
         root, built_in = self._policy.root, self._policy.built_in
         names = {*built_in, *(model_names(root) if root.exists() or not built_in else ())}
-        return {name: survey_model(root / name, built_in.get(name)) for name in names}
+        return {name: scan_model(root / name, built_in.get(name)) for name in names}
 
-    def _list(self, surveys: Mapping[str, Survey]) -> None:
+    def _list(self, scans: Mapping[str, Scan]) -> None:
         """A model whose folder has gone stays listed for as long as it is loaded."""
         loaded = {
-            name for name, keeper in self._keepers.items() if keeper.entry.versions or keeper.entry.is_loading
+            name
+            for name, reconciler in self._reconcilers.items()
+            if reconciler.entry.versions or reconciler.entry.is_loading
         }
-        self._keepers = {
-            name: self._keepers.get(name)
-            or Keeper(self._policy.root / name, self._catalog, self._load_version)
-            for name in sorted({*surveys, *loaded})
+        self._reconcilers = {
+            name: self._reconcilers.get(name)
+            or Reconciler(self._policy.root / name, self._catalog, self._load_version)
+            for name in sorted({*scans, *loaded})
         }
-        for name in surveys.keys() - loaded:
-            self._keepers[name].notice(surveys[name])
-        self._catalog.entries = {name: keeper.entry for name, keeper in self._keepers.items()}
+        for name in scans.keys() - loaded:
+            self._reconcilers[name].notice(scans[name])
+        self._catalog.entries = {name: reconciler.entry for name, reconciler in self._reconcilers.items()}
         self._catalog.announce()
 
     def _apart(self, work: Coroutine[Any, Any, None]) -> asyncio.Future[None]:
@@ -217,12 +219,12 @@ class Repository:
 
     def _check_startup_models(self) -> None:
         root = self._policy.root
-        if not self._keepers and self._policy.control_mode == "none":
+        if not self._reconcilers and self._policy.control_mode == "none":
             raise ModelError(
                 f"{root} holds no model: add one with `lastword pull SOURCE --model-repository {root}`"
             )
-        known = ", ".join(self._keepers) or "none"
-        if unknown := sorted({*self._policy.startup_models} - {"*", *self._keepers}):
+        known = ", ".join(self._reconcilers) or "none"
+        if unknown := sorted({*self._policy.startup_models} - {"*", *self._reconcilers}):
             raise ModelError(f"--load-model names {quoted(unknown[0])}, but {root} has {known}")
 
     def _check_explicit(self) -> None:

@@ -27,7 +27,7 @@ Files = frozenset[File]
 
 
 @dataclass(frozen=True)
-class Survey:
+class Scan:
     """Of one model's folder. Two are equal if nothing changed between them."""
 
     config: Config = field(default_factory=Config)
@@ -45,21 +45,21 @@ def model_names(root: Path) -> list[str]:
 
 
 def _may_be_folder(path: Path) -> bool:
-    """One that cannot be looked at must fail alone, in its own survey."""
+    """One that cannot be looked at must fail alone, in its own scan."""
     try:
         return stat.S_ISDIR(path.stat().st_mode)
     except OSError as error:
         return not isinstance(error, FileNotFoundError)
 
 
-def survey_model(folder: Path, default: Config | None) -> Survey:
+def scan_model(folder: Path, default: Config | None) -> Scan:
     try:
         check_model_name(folder.name)
         versions = {number: files_of(folder / str(number)) for number in versions_in(folder)}
         config = read_config(folder, default)
-        return Survey(config, versions, _likely_tasks(folder / str(max(versions, default=0)), config))
+        return Scan(config, versions, _likely_tasks(folder / str(max(versions, default=0)), config))
     except (ModelError, OSError) as error:
-        return Survey(error=first_line(error))
+        return Scan(error=first_line(error))
 
 
 def _likely_tasks(version_folder: Path, config: Config) -> frozenset[Task]:

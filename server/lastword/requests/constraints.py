@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from lastword.core import limits
-from lastword.core.constraint import Guide, GuideError
+from lastword.core.constraint import Constraint, ConstraintError
 from lastword.core.endings import StopReason
 from lastword.core.errors import invalid
 from lastword.core.limits import check_bytes, check_count
@@ -29,11 +29,11 @@ _OPENS_A_THOUGHT = re.compile((LEAD + THOUGHT).encode())
 
 
 def constrain(
-    asked: pb.GenerateRequest, tools: Sequence[Tool], prompt: Sequence[int], model: Generator
-) -> tuple[Guide | None, Markup]:
-    field, choice = _only_constraint(asked), read_tool_choice(asked, tools, model)
-    markup = Markup(_thinking(prompt, model) if asked.messages else Thinking.NEVER)
-    forms = [_constraint(asked, field, model)] if field else []
+    proto: pb.GenerateRequest, tools: Sequence[Tool], prompt: Sequence[int], model: Generator
+) -> tuple[Constraint | None, Markup]:
+    field, choice = _only_constraint(proto), read_tool_choice(proto, tools, model)
+    markup = Markup(_thinking(prompt, model) if proto.messages else Thinking.NEVER)
+    forms = [_constraint(proto, field, model)] if field else []
     if tools:
         assert model.tool_prompts is not None
         call_format = model.tool_prompts.format
@@ -45,37 +45,37 @@ def constrain(
     if not forms:
         return None, markup
     try:
-        return model.guides.guide(_with_thought(forms, markup.thinking)), markup
-    except GuideError as error:
+        return model.compiler.constraint(_with_thought(forms, markup.thinking)), markup
+    except ConstraintError as error:
         for tool in choice.callable:
             with _blaming(f"{tool.field}.parameters"):
-                model.guides.guide([Form(_arguments(tool), None)])
+                model.compiler.constraint([Form(_arguments(tool), None)])
         raise invalid("tools" if tools else str(field), f"cannot be used: {error}") from None
 
 
-def _only_constraint(asked: pb.GenerateRequest) -> str | None:
-    given = [field.name for field, _ in asked.ListFields() if field.name in _FIELDS]
+def _only_constraint(proto: pb.GenerateRequest) -> str | None:
+    given = [field.name for field, _ in proto.ListFields() if field.name in _FIELDS]
     if len(given) > 1:
         raise invalid(given[1], f"cannot be set together with {given[0]}: set at most one")
     return given[0] if given else None
 
 
-def _constraint(asked: pb.GenerateRequest, field: str, model: Generator) -> Form:
+def _constraint(proto: pb.GenerateRequest, field: str, model: Generator) -> Form:
     with _blaming(field):
         json_after = () if field == "json_schema" else None
-        form = Form(_grammar(asked, field, model), StopReason.CONSTRAINT_COMPLETE, json_after)
-        model.guides.guide([form])
+        form = Form(_grammar(proto, field, model), StopReason.CONSTRAINT_COMPLETE, json_after)
+        model.compiler.constraint([form])
     return form
 
 
-def _grammar(asked: pb.GenerateRequest, field: str, model: Generator) -> grammars.Grammar:
+def _grammar(proto: pb.GenerateRequest, field: str, model: Generator) -> grammars.Grammar:
     if field == "choices":
-        if not asked.choices.values:
+        if not proto.choices.values:
             raise invalid(field, "needs at least one value")
-        check_count(field, asked.choices.values, limits.CHOICES)
-        check_bytes(field, asked.choices.ByteSize(), limits.SCHEMA_BYTES)
-        return grammars.from_choices(asked.choices.values)
-    text: str = getattr(asked, field)
+        check_count(field, proto.choices.values, limits.CHOICES)
+        check_bytes(field, proto.choices.ByteSize(), limits.SCHEMA_BYTES)
+        return grammars.from_choices(proto.choices.values)
+    text: str = getattr(proto, field)
     if field == "json_schema":
         check_bytes(field, len(text.encode()), limits.SCHEMA_BYTES)
         return grammars.from_schema(_schema(field, text))
@@ -153,5 +153,5 @@ def _thinking(prompt: Sequence[int], model: Generator) -> Thinking:
 def _blaming(field: str) -> Iterator[None]:
     try:
         yield
-    except GuideError as error:
+    except ConstraintError as error:
         raise invalid(field, f"cannot be used: {error}") from None

@@ -9,7 +9,7 @@ from lastword.core.errors import Reason, Refusal, invalid, quoted
 from lastword.core.limits import check_count
 from lastword.requests.checks import check_text_size, read_object
 from lastword.requests.model import Generator, Model
-from lastword.requests.template_variables import Asked, read_variables, variables_size
+from lastword.requests.template_variables import ChatProto, read_variables, variables_size
 from lastword.requests.tool_results import pair_results
 from lastword.requests.tools import Tool
 from lastword.text.markup import END_OF_THOUGHT, THOUGHT
@@ -20,22 +20,22 @@ _TAG_TOKENS = 24  # enough for a tag and its white space, even a byte at a time
 
 
 class Conversation:
-    def __init__(self, asked: Asked, tools: Sequence[Tool], model: Model) -> None:
+    def __init__(self, proto: ChatProto, tools: Sequence[Tool], model: Model) -> None:
         if not isinstance(model, Generator) or model.tool_prompts is None:
             raise Refusal(
                 Reason.UNSUPPORTED_BY_MODEL,
                 f"{model.name} has no chat template: send a prompt in place of messages",
             )
         self._model, self._prompts = model, model.tool_prompts
-        self._variables, self._variables_size = read_variables(asked, model), variables_size(asked)
-        check_count("messages", asked.messages, limits.MESSAGES)
-        for index, message in enumerate(asked.messages):
+        self._variables, self._variables_size = read_variables(proto, model), variables_size(proto)
+        check_count("messages", proto.messages, limits.MESSAGES)
+        for index, message in enumerate(proto.messages):
             _check(f"messages[{index}]", message)
-        self._messages, self._pairing = asked.messages, pair_results(asked.messages)
+        self._messages, self._pairing = proto.messages, pair_results(proto.messages)
         self._tools = [tool.for_template for tool in tools]
-        self._may_call = not (isinstance(asked, pb.GenerateRequest) and asked.tool_choice == "none")
-        self._may_think = asked.reasoning_effort != "none"
-        self.roles = [message.role for message in asked.messages]
+        self._may_call = not (isinstance(proto, pb.GenerateRequest) and proto.tool_choice == "none")
+        self._may_think = proto.reasoning_effort != "none"
+        self.roles = [message.role for message in proto.messages]
 
     def encode(self, indices: Sequence[int] | None = None) -> list[int]:
         """The ids of the prompt that has the messages at `indices`, or all of them."""

@@ -13,39 +13,39 @@ from lastword.text.embedding_inputs import EmbeddingInputs
 from lastword.v1 import inference_pb2 as pb
 
 
-def validate_embed(asked: pb.EmbedRequest, model: Embedder) -> EmbeddingRequest:
-    check_fingerprint("fingerprint", asked.fingerprint, model)
-    dimensions = asked.dimensions if asked.HasField("dimensions") else model.dimensions
+def validate_embed(proto: pb.EmbedRequest, model: Embedder) -> EmbeddingRequest:
+    check_fingerprint("fingerprint", proto.fingerprint, model)
+    dimensions = proto.dimensions if proto.HasField("dimensions") else model.dimensions
     check_range("dimensions", dimensions, 1, model.dimensions)
-    _check_texts("texts", asked.texts, model)
+    _check_texts("texts", proto.texts, model)
     return EmbeddingRequest(
-        _inputs(asked, model).texts(asked.texts, prompt_name=asked.prompt_name, truncate=asked.truncate),
-        priority=asked.priority,
-        normalize=asked.normalize if asked.HasField("normalize") else model.normalize,
+        _inputs(proto, model).texts(proto.texts, prompt_name=proto.prompt_name, truncate=proto.truncate),
+        priority=proto.priority,
+        normalize=proto.normalize if proto.HasField("normalize") else model.normalize,
         dimensions=dimensions,
     )
 
 
-def validate_rerank(asked: pb.RerankRequest, model: Embedder) -> EmbeddingRequest:
-    if not asked.query:
+def validate_rerank(proto: pb.RerankRequest, model: Embedder) -> EmbeddingRequest:
+    if not proto.query:
         raise invalid("query", "is empty: say what the documents should answer")
-    check_text_size("query", len(asked.query.encode()), model)
-    if asked.HasField("top_n"):
-        check_range("top_n", asked.top_n, 1)
-    _check_texts("documents", asked.documents, model)
-    pairs = _inputs(asked, model).pairs(asked.query, asked.documents, truncate=asked.truncate)
-    return EmbeddingRequest(pairs, priority=asked.priority)
+    check_text_size("query", len(proto.query.encode()), model)
+    if proto.HasField("top_n"):
+        check_range("top_n", proto.top_n, 1)
+    _check_texts("documents", proto.documents, model)
+    pairs = _inputs(proto, model).pairs(proto.query, proto.documents, truncate=proto.truncate)
+    return EmbeddingRequest(pairs, priority=proto.priority)
 
 
-def _inputs(asked: pb.EmbedRequest | pb.RerankRequest, model: Embedder) -> EmbeddingInputs:
-    if not asked.HasField("max_input_tokens"):
+def _inputs(proto: pb.EmbedRequest | pb.RerankRequest, model: Embedder) -> EmbeddingInputs:
+    if not proto.HasField("max_input_tokens"):
         return model.inputs
     # There must be room for the special tokens, and a token of each text.
     [empty] = model.tokenizer.encode_all(
         [("", "")] if model.task is Task.RERANK else [""], model.context_length
     )
-    check_range("max_input_tokens", asked.max_input_tokens, len(empty) + 1 + (model.task is Task.RERANK))
-    return dataclasses.replace(model.inputs, context_length=min(asked.max_input_tokens, model.context_length))
+    check_range("max_input_tokens", proto.max_input_tokens, len(empty) + 1 + (model.task is Task.RERANK))
+    return dataclasses.replace(model.inputs, context_length=min(proto.max_input_tokens, model.context_length))
 
 
 def _check_texts(field: str, texts: Sequence[str], model: Embedder) -> None:

@@ -33,43 +33,45 @@ _SEEDS = 2**53  # JSON readers keep integers exact up to here
 _STRONGEST_BIAS = 1e30
 
 
-def validate(asked: pb.GenerateRequest, model: Generator, key_digest: bytes) -> Request:
-    check_short_text("cache_salt", asked.cache_salt)
-    max_tokens = asked.max_tokens if asked.HasField("max_tokens") else model.default_max_tokens
+def validate(proto: pb.GenerateRequest, model: Generator, key_digest: bytes) -> Request:
+    check_short_text("cache_salt", proto.cache_salt)
+    max_tokens = proto.max_tokens if proto.HasField("max_tokens") else model.default_max_tokens
     check_range("max_tokens", max_tokens, 1, limits.MAX_TOKENS)
-    check_range("min_tokens", asked.min_tokens, 0)
-    if asked.min_tokens > max_tokens:
+    check_range("min_tokens", proto.min_tokens, 0)
+    if proto.min_tokens > max_tokens:
         raise invalid("min_tokens", f"must not be above max_tokens, which is {max_tokens:,}")
-    check_range("logprobs", asked.logprobs, 0, limits.LOGPROBS)
-    _check_stops(asked, model)
-    sampling, seconds, tools = _sampling(asked.sampling, model), time_limit(asked), read_tools(asked.tools)
+    check_range("logprobs", proto.logprobs, 0, limits.LOGPROBS)
+    _check_stops(proto, model)
+    sampling, seconds, tools = _sampling(proto.sampling, model), time_limit(proto), read_tools(proto.tools)
 
     # These two come last, as they cost the most.
-    prompt = read_prompt(asked, tools, max_tokens, model)
-    guide, markup = constrain(asked, tools, prompt.token_ids, model)
-    stops = tuple(asked.stop) or (() if guide else model.default_stop)  # which would cut a match or a call
+    prompt = read_prompt(proto, tools, max_tokens, model)
+    constraint, markup = constrain(proto, tools, prompt.token_ids, model)
+    stops = tuple(proto.stop) or (
+        () if constraint else model.default_stop
+    )  # which would cut a match or a call
     return Request(
         max_tokens=max_tokens,
-        min_tokens=asked.min_tokens or min(model.default_min_tokens, max_tokens),
-        eos_ids=frozenset() if asked.ignore_eos or asked.suppress_eos else _eos_ids(asked, model),
-        stop_token_ids=frozenset(asked.stop_token_ids),
+        min_tokens=proto.min_tokens or min(model.default_min_tokens, max_tokens),
+        eos_ids=frozenset() if proto.ignore_eos or proto.suppress_eos else _eos_ids(proto, model),
+        stop_token_ids=frozenset(proto.stop_token_ids),
         stop_strings=stops,
-        suppressed_ids=_suppressed_ids(asked, markup, model),
+        suppressed_ids=_suppressed_ids(proto, markup, model),
         suppressed_first_ids=model.suppressed_first_ids,
         # A grammar lets through only the control tokens that it needs.
         hidden_ids=_hidden_ids(stops, markup, model)
-        if asked.skip_special_tokens and not guide
+        if proto.skip_special_tokens and not constraint
         else frozenset(),
         sampling=sampling,
-        logprobs=asked.logprobs if asked.HasField("logprobs") else None,
-        priority=asked.priority,
-        cache_scope=(key_digest, asked.cache_salt),
+        logprobs=proto.logprobs if proto.HasField("logprobs") else None,
+        priority=proto.priority,
+        cache_scope=(key_digest, proto.cache_salt),
         time_limit=seconds,
         prompt=prompt.token_ids,
         truncated_count=prompt.truncated_count,
         dropped_message_count=prompt.dropped_message_count,
         shift_after=prompt.shift_after,
-        guide=guide,
+        constraint=constraint,
         markup=markup,
     )
 
@@ -80,17 +82,17 @@ def check_sampling_value(name: str, value: float, *, field: str) -> None:
         raise invalid(field, "must be above 0; 1 means no penalty")
 
 
-def _eos_ids(asked: pb.GenerateRequest, model: Generator) -> frozenset[int]:
+def _eos_ids(proto: pb.GenerateRequest, model: Generator) -> frozenset[int]:
     return (
-        model.eos_ids | model.infill.end_ids if asked.HasField("suffix") and model.infill else model.eos_ids
+        model.eos_ids | model.infill.end_ids if proto.HasField("suffix") and model.infill else model.eos_ids
     )
 
 
-def _suppressed_ids(asked: pb.GenerateRequest, markup: Markup, model: Generator) -> frozenset[int]:
+def _suppressed_ids(proto: pb.GenerateRequest, markup: Markup, model: Generator) -> frozenset[int]:
     suppressed = model.suppressed_ids
-    if asked.suppress_eos:
-        suppressed |= _eos_ids(asked, model)
-    if asked.reasoning_effort == "none" and markup.thinking is not Thinking.NEVER:
+    if proto.suppress_eos:
+        suppressed |= _eos_ids(proto, model)
+    if proto.reasoning_effort == "none" and markup.thinking is not Thinking.NEVER:
         suppressed |= _thought_ids(model)
     return suppressed
 
@@ -112,35 +114,35 @@ def _hidden_ids(stops: Sequence[str], markup: Markup, model: Generator) -> froze
     return model.control_ids.difference(sought)
 
 
-def _check_stops(asked: pb.GenerateRequest, model: Generator) -> None:
-    check_count("stop", asked.stop, limits.STOP_STRINGS)
-    for index, stop in enumerate(asked.stop):
+def _check_stops(proto: pb.GenerateRequest, model: Generator) -> None:
+    check_count("stop", proto.stop, limits.STOP_STRINGS)
+    for index, stop in enumerate(proto.stop):
         check_short_text(f"stop[{index}]", stop)
         if not stop:
             raise invalid(f"stop[{index}]", "is empty, and would end every answer before it began")
-    check_count("stop_token_ids", asked.stop_token_ids, limits.STOP_TOKEN_IDS)
-    check_token_ids("stop_token_ids", asked.stop_token_ids, model.vocabulary)
-    if asked.min_tokens and len(model.eos_ids.union(asked.stop_token_ids)) == model.vocabulary:
+    check_count("stop_token_ids", proto.stop_token_ids, limits.STOP_TOKEN_IDS)
+    check_token_ids("stop_token_ids", proto.stop_token_ids, model.vocabulary)
+    if proto.min_tokens and len(model.eos_ids.union(proto.stop_token_ids)) == model.vocabulary:
         raise invalid("stop_token_ids", "leave no token with which to reach min_tokens")
 
 
-def time_limit(asked: pb.GenerateRequest) -> float | None:
-    if not asked.HasField("time_limit"):
+def time_limit(proto: pb.GenerateRequest) -> float | None:
+    if not proto.HasField("time_limit"):
         return None
-    seconds = asked.time_limit.seconds + asked.time_limit.nanos / 1e9
+    seconds = proto.time_limit.seconds + proto.time_limit.nanos / 1e9
     if seconds <= 0:
         raise invalid("time_limit", "must be above 0; leave it unset for no limit")
     return seconds
 
 
-def _sampling(asked: pb.Sampling, model: Generator) -> Sampling:
-    given = {field.name: value for field, value in asked.ListFields() if field.name in _SAMPLING_RANGES}
+def _sampling(proto: pb.Sampling, model: Generator) -> Sampling:
+    given = {field.name: value for field, value in proto.ListFields() if field.name in _SAMPLING_RANGES}
     for name, value in given.items():
         check_sampling_value(name, value, field=f"sampling.{name}")
     return dataclasses.replace(
         model.default_sampling,
-        seed=asked.seed if asked.HasField("seed") else secrets.randbelow(_SEEDS),
-        logit_bias=_logit_bias(asked.logit_bias, model),
+        seed=proto.seed if proto.HasField("seed") else secrets.randbelow(_SEEDS),
+        logit_bias=_logit_bias(proto.logit_bias, model),
         **given,
     )
 

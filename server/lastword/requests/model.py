@@ -9,7 +9,7 @@ from lastword.engine.embed.encoder import Floats
 from lastword.text.calls.prompts import ToolPrompts
 from lastword.text.chat_template import ChatTemplate
 from lastword.text.embedding_inputs import EmbeddingInputs
-from lastword.text.grammar.constraint import Guides
+from lastword.text.grammar.constraint import ConstraintCompiler
 from lastword.text.infill import Infill, find_infill
 from lastword.text.tokenizer import Tokenizer
 
@@ -42,7 +42,7 @@ class Model:
 class Generator(Model):
     task: Task = Task.GENERATE
     chat_template: ChatTemplate | None
-    guides: Guides
+    compiler: ConstraintCompiler
     eos_ids: frozenset[int]
     default_sampling: Sampling
     default_max_tokens: int

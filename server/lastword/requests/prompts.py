@@ -20,58 +20,58 @@ _PROMPT_FIELDS = ("prompt", "prompt_token_ids", "messages", "parts")
 
 
 def read_prompt(
-    asked: pb.GenerateRequest, tools: Sequence[Tool], max_tokens: int, model: Generator
+    proto: pb.GenerateRequest, tools: Sequence[Tool], max_tokens: int, model: Generator
 ) -> Prompt:
-    field = _only_prompt_field(asked)
-    _check_overflow(asked, field, model)
-    longest = _longest(asked, max_tokens, model)
-    if asked.HasField("suffix"):
-        prompt = _infill(asked, longest, model)
-    elif asked.overflow == pb.OVERFLOW_DROP_MESSAGES:
-        prompt = overflow.drop_messages(Conversation(asked, tools, model), longest)
+    field = _only_prompt_field(proto)
+    _check_overflow(proto, field, model)
+    longest = _longest(proto, max_tokens, model)
+    if proto.HasField("suffix"):
+        prompt = _infill(proto, longest, model)
+    elif proto.overflow == pb.OVERFLOW_DROP_MESSAGES:
+        prompt = overflow.drop_messages(Conversation(proto, tools, model), longest)
     else:
-        conversation = Conversation(asked, tools, model) if field == "messages" else None
-        token_ids = conversation.encode() if conversation else _raw_ids(asked, model)
+        conversation = Conversation(proto, tools, model) if field == "messages" else None
+        token_ids = conversation.encode() if conversation else _raw_ids(proto, model)
         check_token_ids(field, token_ids, model.vocabulary)  # also those that are about to be cut
         prompt = Prompt(tuple(token_ids))
-        if asked.overflow and token_ids:
-            prompt = _truncated(asked, token_ids, conversation, max_tokens, model)
+        if proto.overflow and token_ids:
+            prompt = _truncated(proto, token_ids, conversation, max_tokens, model)
     _check_ids(field, prompt.token_ids, model)
     return prompt
 
 
-def _only_prompt_field(asked: pb.GenerateRequest) -> str:
-    given = [field for field in _PROMPT_FIELDS if getattr(asked, field)]
-    if not (given or asked.suffix):
+def _only_prompt_field(proto: pb.GenerateRequest) -> str:
+    given = [field for field in _PROMPT_FIELDS if getattr(proto, field)]
+    if not (given or proto.suffix):
         raise invalid("prompt", f"is empty: set one of {', '.join(_PROMPT_FIELDS)}")
     if len(given) > 1:
         raise invalid(given[1], f"cannot be set together with {given[0]}: set exactly one")
     field = given[0] if given else "prompt"
     for companion in CHAT_FIELDS:
-        if getattr(asked, companion) and field != "messages":
+        if getattr(proto, companion) and field != "messages":
             raise invalid(companion, "has no effect without messages")
-    if asked.HasField("suffix") and field != "prompt":
+    if proto.HasField("suffix") and field != "prompt":
         raise invalid("suffix", f"goes with prompt, not with {field}")
     return field
 
 
-def _check_overflow(asked: pb.GenerateRequest, field: str, model: Model) -> None:
-    if asked.overflow not in pb.Overflow.values():
-        raise invalid("overflow", f"must be one of {', '.join(pb.Overflow.keys())}, not {asked.overflow}")
-    if asked.overflow == pb.OVERFLOW_DROP_MESSAGES and field != "messages":
+def _check_overflow(proto: pb.GenerateRequest, field: str, model: Model) -> None:
+    if proto.overflow not in pb.Overflow.values():
+        raise invalid("overflow", f"must be one of {', '.join(pb.Overflow.keys())}, not {proto.overflow}")
+    if proto.overflow == pb.OVERFLOW_DROP_MESSAGES and field != "messages":
         raise invalid("overflow", f"cannot drop messages from {field}: use OVERFLOW_TRUNCATE")
-    if asked.overflow == pb.OVERFLOW_SHIFT and asked.HasField("suffix"):
+    if proto.overflow == pb.OVERFLOW_SHIFT and proto.HasField("suffix"):
         raise invalid("overflow", "cannot shift a prompt that has a suffix: use OVERFLOW_TRUNCATE")
-    check_range("keep_tokens", asked.keep_tokens, 0, model.context_length - 2)
-    if asked.HasField("max_input_tokens"):
-        check_range("max_input_tokens", asked.max_input_tokens, asked.keep_tokens + 1)
-        if not asked.overflow:
+    check_range("keep_tokens", proto.keep_tokens, 0, model.context_length - 2)
+    if proto.HasField("max_input_tokens"):
+        check_range("max_input_tokens", proto.max_input_tokens, proto.keep_tokens + 1)
+        if not proto.overflow:
             raise invalid("max_input_tokens", "has no effect without overflow")
 
 
-def _longest(asked: pb.GenerateRequest, max_tokens: int, model: Model, kept: int = 0) -> int:
+def _longest(proto: pb.GenerateRequest, max_tokens: int, model: Model, kept: int = 0) -> int:
     fitting = overflow.longest_prompt(model.context_length, max_tokens, kept)
-    return min(fitting, asked.max_input_tokens or fitting)
+    return min(fitting, proto.max_input_tokens or fitting)
 
 
 def _check_ids(field: str, token_ids: Sequence[int], model: Model) -> None:
@@ -87,11 +87,11 @@ def _check_ids(field: str, token_ids: Sequence[int], model: Model) -> None:
     check_token_ids(field, token_ids, model.vocabulary)
 
 
-def _raw_ids(asked: pb.GenerateRequest, model: Model) -> Sequence[int]:
-    if asked.prompt:
-        check_text_size("prompt", len(asked.prompt.encode()), model)
-        return model.tokenizer.encode(asked.prompt, add_special_tokens=True)
-    return _part_ids(asked.parts, model) if asked.parts else asked.prompt_token_ids
+def _raw_ids(proto: pb.GenerateRequest, model: Model) -> Sequence[int]:
+    if proto.prompt:
+        check_text_size("prompt", len(proto.prompt.encode()), model)
+        return model.tokenizer.encode(proto.prompt, add_special_tokens=True)
+    return _part_ids(proto.parts, model) if proto.parts else proto.prompt_token_ids
 
 
 def _part_ids(parts: Sequence[pb.Part], model: Model) -> list[int]:
@@ -110,19 +110,19 @@ def _part_ids(parts: Sequence[pb.Part], model: Model) -> list[int]:
 
 
 def _truncated(
-    asked: pb.GenerateRequest,
+    proto: pb.GenerateRequest,
     token_ids: Sequence[int],
     conversation: Conversation | None,
     max_tokens: int,
     model: Model,
 ) -> Prompt:
-    if asked.HasField("keep_tokens"):
-        kept = min(asked.keep_tokens, len(token_ids))
+    if proto.HasField("keep_tokens"):
+        kept = min(proto.keep_tokens, len(token_ids))
     else:
-        room = min(model.context_length - 1, asked.max_input_tokens or model.context_length)
+        room = min(model.context_length - 1, proto.max_input_tokens or model.context_length)
         kept = min(_preamble_length(token_ids, conversation, model), room // 2)
-    prompt = overflow.truncate(token_ids, kept, _longest(asked, max_tokens, model, kept))
-    return dataclasses.replace(prompt, shift_after=kept) if asked.overflow == pb.OVERFLOW_SHIFT else prompt
+    prompt = overflow.truncate(token_ids, kept, _longest(proto, max_tokens, model, kept))
+    return dataclasses.replace(prompt, shift_after=kept) if proto.overflow == pb.OVERFLOW_SHIFT else prompt
 
 
 def _preamble_length(token_ids: Sequence[int], conversation: Conversation | None, model: Model) -> int:
@@ -133,7 +133,7 @@ def _preamble_length(token_ids: Sequence[int], conversation: Conversation | None
     return sum(1 for _ in itertools.takewhile(lambda pair: pair[0] == pair[1], pairs))
 
 
-def _infill(asked: pb.GenerateRequest, longest: int, model: Generator) -> Prompt:
+def _infill(proto: pb.GenerateRequest, longest: int, model: Generator) -> Prompt:
     """Truncating cuts the two ends that are far from the gap."""
     if model.infill is None:
         raise Refusal(
@@ -141,12 +141,12 @@ def _infill(asked: pb.GenerateRequest, longest: int, model: Generator) -> Prompt
             f"{model.name} has no fill-in-the-middle tokens, such as <|fim_prefix|>: leave suffix unset",
             field="suffix",
         )
-    check_text_size("prompt", len(asked.prompt.encode()) + len(asked.suffix.encode()), model)
+    check_text_size("prompt", len(proto.prompt.encode()) + len(proto.suffix.encode()), model)
     prefix, suffix = (
-        model.tokenizer.encode(text, add_special_tokens=False) for text in (asked.prompt, asked.suffix)
+        model.tokenizer.encode(text, add_special_tokens=False) for text in (proto.prompt, proto.suffix)
     )
     whole = model.infill.prompt(prefix, suffix)
-    if not asked.overflow or len(whole) <= longest:
+    if not proto.overflow or len(whole) <= longest:
         return Prompt(tuple(whole))
     before, after = shares(len(prefix), len(suffix), max(0, longest - len(model.infill.prompt([], []))))
     token_ids = model.infill.prompt(prefix[len(prefix) - before :], suffix[:after])

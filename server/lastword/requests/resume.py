@@ -7,7 +7,7 @@ shifts and held text on the ids alone, so replaying the ids puts a sequence back
 import dataclasses
 from dataclasses import dataclass
 
-from lastword.core.constraint import GuideError
+from lastword.core.constraint import ConstraintError
 from lastword.core.endings import Ending
 from lastword.core.errors import invalid
 from lastword.core.limits import check_count
@@ -31,20 +31,20 @@ class AnswerSoFar:
     """Set if the ids themselves end the answer."""
 
 
-def resume(asked: pb.GenerateRequest, request: Request, model: Generator) -> tuple[Request, AnswerSoFar]:
-    if not asked.HasField("resume"):
+def resume(proto: pb.GenerateRequest, request: Request, model: Generator) -> tuple[Request, AnswerSoFar]:
+    if not proto.HasField("resume"):
         return request, AnswerSoFar()
-    check_fingerprint("resume.fingerprint", asked.resume.fingerprint, model)
-    if not (asked.sampling.HasField("seed") or request.sampling.is_greedy):
+    check_fingerprint("resume.fingerprint", proto.resume.fingerprint, model)
+    if not (proto.sampling.HasField("seed") or request.sampling.is_greedy):
         raise invalid("sampling.seed", "must repeat started.seed, to resume")
-    check_count(_IDS, asked.resume.token_ids, request.max_tokens)
-    check_token_ids(_IDS, asked.resume.token_ids, model.vocabulary)
-    request = dataclasses.replace(request, resumed=tuple(asked.resume.token_ids))
+    check_count(_IDS, proto.resume.token_ids, request.max_tokens)
+    check_token_ids(_IDS, proto.resume.token_ids, model.vocabulary)
+    request = dataclasses.replace(request, resumed=tuple(proto.resume.token_ids))
 
     sequence = Sequence(request, model.context_length, model.tokenizer.token_bytes)
     so_far = _replay(sequence)
-    request = dataclasses.replace(request, guide=sequence.guide)
-    received, certain = asked.resume.text_byte_count, len(so_far.text.encode())
+    request = dataclasses.replace(request, constraint=sequence.constraint)
+    received, certain = proto.resume.text_byte_count, len(so_far.text.encode())
     whole = so_far.text + so_far.held_text
     if not 0 <= received <= len(whole.encode()):
         raise invalid(_BYTES, f"is {received:,}, but those ids have sent {certain:,} bytes of text")
@@ -69,7 +69,7 @@ def _replay(sequence: Sequence) -> AnswerSoFar:
             )
         try:
             token, ending = sequence.accept(token_id)
-        except GuideError as error:
+        except ConstraintError as error:
             complaint = f"break the request's grammar at index {index}, where {error}"
             raise invalid(_IDS, f"{complaint}: repeat the request unchanged") from None
         texts.append(token.text)

@@ -10,7 +10,7 @@ from lastword.requests.checks import check_text_size, read_object
 from lastword.requests.model import Generator, Model
 from lastword.v1 import inference_pb2 as pb
 
-Asked = pb.GenerateRequest | pb.TokenizeRequest
+ChatProto = pb.GenerateRequest | pb.TokenizeRequest
 
 CHAT_FIELDS = ("chat_template_kwargs", "chat_template_kwargs_json", "reasoning_effort", "tools")
 """Those that have no effect without messages."""
@@ -18,29 +18,29 @@ CHAT_FIELDS = ("chat_template_kwargs", "chat_template_kwargs_json", "reasoning_e
 _EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 
 
-def variables_size(asked: Asked) -> int:
-    return asked.chat_template_kwargs.ByteSize() + len(asked.chat_template_kwargs_json.encode())
+def variables_size(proto: ChatProto) -> int:
+    return proto.chat_template_kwargs.ByteSize() + len(proto.chat_template_kwargs_json.encode())
 
 
-def read_variables(asked: Asked, model: Model) -> dict[str, Any]:
-    check_text_size("messages", variables_size(asked), model)
-    if not asked.chat_template_kwargs_json:
+def read_variables(proto: ChatProto, model: Model) -> dict[str, Any]:
+    check_text_size("messages", variables_size(proto), model)
+    if not proto.chat_template_kwargs_json:
         field = "chat_template_kwargs"
-        given = _plain(struct_pb2.Value(struct_value=asked.chat_template_kwargs))
-    elif asked.chat_template_kwargs:
+        given = _plain(struct_pb2.Value(struct_value=proto.chat_template_kwargs))
+    elif proto.chat_template_kwargs:
         raise invalid(
             "chat_template_kwargs_json", "cannot be set together with chat_template_kwargs: set one"
         )
     else:
         field = "chat_template_kwargs_json"
-        given = read_object(field, asked.chat_template_kwargs_json)
-    for name in ("messages", "tools") if asked.tools else ("messages",):
+        given = read_object(field, proto.chat_template_kwargs_json)
+    for name in ("messages", "tools") if proto.tools else ("messages",):
         if name in given:
             raise invalid(field, f"cannot set {name}: use the {name} field")
     template = model.chat_template if isinstance(model, Generator) else None
     if given.get("documents") and template and "documents" not in template.variables:
         raise invalid("documents", "would be left out by this model's chat template: put them in a message")
-    return {**_effort(asked.reasoning_effort), **given}
+    return {**_effort(proto.reasoning_effort), **given}
 
 
 def _effort(effort: str) -> dict[str, Any]:

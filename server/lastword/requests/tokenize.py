@@ -11,23 +11,23 @@ from lastword.requests.tools import read_tools
 from lastword.v1 import inference_pb2 as pb
 
 
-def tokenize(asked: pb.TokenizeRequest, model: Model) -> pb.TokenizeResponse:
-    if asked.messages:
-        if asked.text:
+def tokenize(proto: pb.TokenizeRequest, model: Model) -> pb.TokenizeResponse:
+    if proto.messages:
+        if proto.text:
             raise invalid("messages", "cannot be set together with text: set one")
-        return pb.TokenizeResponse(token_ids=Conversation(asked, read_tools(asked.tools), model).encode())
+        return pb.TokenizeResponse(token_ids=Conversation(proto, read_tools(proto.tools), model).encode())
     for field in CHAT_FIELDS:
-        if getattr(asked, field):
+        if getattr(proto, field):
             raise invalid(field, "has no effect without messages")
-    check_text_size("text", len(asked.text.encode()), model)
-    tokens = model.tokenizer.encode_with_offsets(asked.text)
+    check_text_size("text", len(proto.text.encode()), model)
+    tokens = model.tokenizer.encode_with_offsets(proto.text)
     return pb.TokenizeResponse(
         token_ids=[token_id for token_id, _, _ in tokens],
         offsets=[pb.ByteRange(start=start, end=end) for _, start, end in tokens],
     )
 
 
-def detokenize(asked: pb.DetokenizeRequest, model: Model) -> pb.DetokenizeResponse:
-    check_count("token_ids", asked.token_ids, limits.prompt_bytes(model.context_length))
-    check_token_ids("token_ids", asked.token_ids, model.vocabulary)
-    return pb.DetokenizeResponse(text=model.tokenizer.decode(asked.token_ids))
+def detokenize(proto: pb.DetokenizeRequest, model: Model) -> pb.DetokenizeResponse:
+    check_count("token_ids", proto.token_ids, limits.prompt_bytes(model.context_length))
+    check_token_ids("token_ids", proto.token_ids, model.vocabulary)
+    return pb.DetokenizeResponse(text=model.tokenizer.decode(proto.token_ids))

@@ -58,11 +58,11 @@ class ToolChoice:
     allows_several: bool
 
 
-def read_tools(asked: Sequence[pb.Tool]) -> list[Tool]:
-    check_count("tools", asked, limits.TOOLS)
-    check_bytes("tools", sum(tool.ByteSize() for tool in asked), limits.SCHEMA_BYTES)
+def read_tools(proto: Sequence[pb.Tool]) -> list[Tool]:
+    check_count("tools", proto, limits.TOOLS)
+    check_bytes("tools", sum(tool.ByteSize() for tool in proto), limits.SCHEMA_BYTES)
     tools: dict[str, Tool] = {}
-    for index, tool in enumerate(asked):
+    for index, tool in enumerate(proto):
         field = f"tools[{index}]"
         if not _NAME.fullmatch(tool.name):
             complaint = f"must be 1 to 128 letters, digits or any of _.:/-, not {quoted(tool.name)}"
@@ -77,20 +77,20 @@ def read_tools(asked: Sequence[pb.Tool]) -> list[Tool]:
     return list(tools.values())
 
 
-def read_tool_choice(asked: pb.GenerateRequest, tools: Sequence[Tool], model: Generator) -> ToolChoice:
+def read_tool_choice(proto: pb.GenerateRequest, tools: Sequence[Tool], model: Generator) -> ToolChoice:
     # A model that was never taught to call tools tends to make the same call again.
     is_taught = bool(tools and model.tool_prompts and model.tool_prompts.is_native)
-    several = asked.parallel_tool_calls if asked.HasField("parallel_tool_calls") else is_taught
-    match asked.tool_choice:
+    several = proto.parallel_tool_calls if proto.HasField("parallel_tool_calls") else is_taught
+    match proto.tool_choice:
         case "" | "auto":
             return ToolChoice(tools, is_required=False, allows_several=several)
         case "none":
             return ToolChoice([], is_required=False, allows_several=False)
         case _ if not tools:
-            raise invalid("tool_choice", f"is {quoted(asked.tool_choice)}, but there are no tools")
+            raise invalid("tool_choice", f"is {quoted(proto.tool_choice)}, but there are no tools")
         case "required":
             return ToolChoice(tools, is_required=True, allows_several=several)
-    name = asked.tool_choice.removeprefix(BY_NAME)
+    name = proto.tool_choice.removeprefix(BY_NAME)
     if named := [tool for tool in tools if tool.name == name]:
         return ToolChoice(named, is_required=True, allows_several=False)
     complaint = f"must be auto, none, required or a tool's name, not {quoted(name)}"

@@ -1,1 +1,1 @@
-"""The gRPC front: services that pass calls to `serving`, and the standard ones beside them."""
+"""The gRPC front: services that pass calls to the service, and the standard ones beside them."""

@@ -16,7 +16,7 @@ from lastword.rpc.status import has_left
 from lastword.rpc.triton.protocol_pb2_grpc import add_GRPCInferenceServiceServicer_to_server
 from lastword.rpc.triton.service import TritonService
 from lastword.rpc.triton.statistics import Statistics
-from lastword.service.calls import Reception
+from lastword.service.calls import CallTracker
 from lastword.service.inference import Inference
 from lastword.service.models import Models
 from lastword.v1 import inference_pb2_grpc, models_pb2_grpc
@@ -40,7 +40,7 @@ _OPTIONS = (
 
 def create_server(
     catalog: Catalog,
-    reception: Reception,
+    tracker: CallTracker,
     inference: Inference,
     models: Models,
     statistics: Statistics,
@@ -50,12 +50,12 @@ def create_server(
     age = [("grpc.max_connection_age_ms", math.ceil(max_connection_age * 1000))] if max_connection_age else []
     server = grpc.aio.server(options=[*_OPTIONS, *age])
     logging.getLogger("grpc._cython.cygrpc").addFilter(_is_worth_logging)
-    reports, outbox = LoadReports(catalog), reception.outbox
+    reports, replies = LoadReports(catalog), tracker.replies
     inference_pb2_grpc.add_InferenceServiceServicer_to_server(
-        InferenceService(inference, reports, outbox), server
+        InferenceService(inference, reports, replies), server
     )
-    models_pb2_grpc.add_ModelServiceServicer_to_server(ModelService(models, reports, outbox), server)
-    triton = TritonService(catalog, reception, inference, models, statistics, reports)
+    models_pb2_grpc.add_ModelServiceServicer_to_server(ModelService(models, reports, replies), server)
+    triton = TritonService(catalog, tracker, inference, models, statistics, reports)
     add_GRPCInferenceServiceServicer_to_server(triton, server)
     health_pb2_grpc.add_HealthServicer_to_server(Health(catalog, _SERVICES), server)
     reports.add_to(server)

@@ -11,7 +11,7 @@ from google.protobuf.message import Message
 from lastword.core.errors import Reason, Refusal, first_line
 from lastword.rpc.load_reports import LoadReports
 from lastword.rpc.status import Context, abort_with, has_left, set_status_after
-from lastword.service.calls import Headers, Outbox
+from lastword.service.calls import Headers, PendingReplies
 from lastword.service.inference import Inference
 from lastword.service.models import Models
 from lastword.v1 import inference_pb2 as pb
@@ -39,18 +39,20 @@ async def answering(context: Context, reports: LoadReports) -> AsyncIterator[Hea
 
 
 @asynccontextmanager
-async def _answering(context: Context, reports: LoadReports, outbox: Outbox) -> AsyncIterator[Headers]:
+async def _answering(
+    context: Context, reports: LoadReports, replies: PendingReplies
+) -> AsyncIterator[Headers]:
     """For calls that have written all but a status or a small reply when they leave the block."""
     async with answering(context, reports) as headers:
         try:
             yield headers
         finally:
-            outbox.sent()
+            replies.sent()
 
 
 class InferenceService(inference_pb2_grpc.InferenceServiceServicer):
-    def __init__(self, inference: Inference, reports: LoadReports, outbox: Outbox) -> None:
-        self._call = functools.partial(_answering, reports=reports, outbox=outbox)
+    def __init__(self, inference: Inference, reports: LoadReports, replies: PendingReplies) -> None:
+        self._call = functools.partial(_answering, reports=reports, replies=replies)
         self._inference = inference
 
     async def Generate(self, request: pb.GenerateRequest, context: Context) -> None:  # type: ignore[override]
@@ -93,8 +95,8 @@ async def _write_all(responses: AsyncGenerator[Any], context: Context) -> Any:
 
 
 class ModelService(models_pb2_grpc.ModelServiceServicer):
-    def __init__(self, models: Models, reports: LoadReports, outbox: Outbox) -> None:
-        self._call = functools.partial(_answering, reports=reports, outbox=outbox)
+    def __init__(self, models: Models, reports: LoadReports, replies: PendingReplies) -> None:
+        self._call = functools.partial(_answering, reports=reports, replies=replies)
         self._models = models
 
     async def ListModels(

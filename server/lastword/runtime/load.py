@@ -94,16 +94,16 @@ def load_decoder(
 ) -> LoadedDecoder:
     """`hidden_states` asks for an encoder too. CUDA makes no use of `kernels`."""
     check_device(device, device_id)
-    loader = _Loader(path, budget, threads, device, device_id, hidden_states)
+    opener = _DecoderOpener(path, budget, threads, device, device_id, hidden_states)
     try:
-        return loader.paged(kernels)
+        return opener.paged(kernels)
     except CannotLower as obstacle:
         why = str(obstacle)
-    return loader.plain(why)
+    return opener.plain(why)
 
 
 @dataclass(frozen=True)
-class _Loader:
+class _DecoderOpener:
     path: Path
     budget: CacheBudget
     threads: int

@@ -26,13 +26,13 @@ class Observer(Protocol):
     def call_ended(self, call: Call) -> None: ...
 
 
-class Reception:
+class CallTracker:
     def __init__(
         self, catalog: Catalog, keys: Keys, counters: Sequence[Observer], recorders: Sequence[Observer]
     ) -> None:
         """`counters` hear of a call when its work is over, and `recorders` when its reply is."""
         self.keys = keys
-        self.outbox = Outbox(lambda call: _tell(recorders, call))
+        self.replies = PendingReplies(lambda call: _tell(recorders, call))
         self._catalog = catalog
         self._counters = counters
         self._recorders = recorders
@@ -58,7 +58,7 @@ class Reception:
             call.refusal = refusal
             self.report(call)
             raise
-        self.outbox.add(call)
+        self.replies.add(call)
         with self._counted(call):
             yield call, key
 
@@ -127,7 +127,7 @@ def _draining() -> Refusal:
     return Refusal(Reason.DRAINING, "this server is shutting down: retry on another")
 
 
-class Outbox:
+class PendingReplies:
     def __init__(self, record: Callable[[Call], None]) -> None:
         """`record` gets each call once, when its outcome is final."""
         self._record = record

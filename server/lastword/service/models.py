@@ -9,7 +9,7 @@ from lastword.hosting.load import Load
 from lastword.repository.catalog import Catalog, Entry, State
 from lastword.repository.repository import Repository
 from lastword.requests.model import Embedder, Generator
-from lastword.service.calls import Headers, Reception
+from lastword.service.calls import CallTracker, Headers
 from lastword.service.keys import Key
 from lastword.v1 import inference_pb2
 from lastword.v1 import models_pb2 as pb
@@ -18,10 +18,10 @@ from lastword.v1 import models_pb2 as pb
 class Models:
     """Calls that only read are not logged, and are answered during a drain too."""
 
-    def __init__(self, catalog: Catalog, repository: Repository, reception: Reception) -> None:
+    def __init__(self, catalog: Catalog, repository: Repository, tracker: CallTracker) -> None:
         self._catalog = catalog
         self._repository = repository
-        self._reception = reception
+        self._tracker = tracker
 
     async def list(self, headers: Headers) -> pb.ListModelsResponse:
         self._check_key(headers)
@@ -29,13 +29,13 @@ class Models:
         return pb.ListModelsResponse(models=map(_describe, self._catalog.entries.values()))
 
     async def get(
-        self, asked: pb.GetModelRequest, headers: Headers, task: Task | None = None
+        self, proto: pb.GetModelRequest, headers: Headers, task: Task | None = None
     ) -> pb.GetModelResponse:
         """`task` decides what an empty name means."""
         self._check_key(headers)
         await self._repository.refresh()
-        number = asked.model_version if asked.HasField("model_version") else None
-        return pb.GetModelResponse(model=_describe(*self._catalog.find(asked.model, number, task)))
+        number = proto.model_version if proto.HasField("model_version") else None
+        return pb.GetModelResponse(model=_describe(*self._catalog.find(proto.model, number, task)))
 
     async def get_ready(self, model: str, task: Task, headers: Headers) -> pb.Model:
         """The version that a request would run on. As for a request, it is loaded on demand or refused."""
@@ -44,8 +44,8 @@ class Models:
             await self._repository.refresh()
         entry, tag = self._catalog.find(model, None, task)
         if self._catalog.loads_on_demand and entry.state is not State.READY:
-            self._reception.check_accepting()
-            await self._reception.wait_for(self._repository.demand(entry), None)
+            self._tracker.check_accepting()
+            await self._tracker.wait_for(self._repository.demand(entry), None)
         entry.version(tag)
         return _describe(entry, tag)
 
@@ -56,17 +56,17 @@ class Models:
         self._repository.keep(entry, idle_seconds)
         return entry.idle_limit is not None or entry.state is State.UNLOADED
 
-    async def load(self, asked: pb.LoadModelRequest, headers: Headers) -> pb.LoadModelResponse:
-        with self._reception.receive("LoadModel", headers, needs_admin=True) as (call, _):
+    async def load(self, proto: pb.LoadModelRequest, headers: Headers) -> pb.LoadModelResponse:
+        with self._tracker.receive("LoadModel", headers, needs_admin=True) as (call, _):
             await self._repository.refresh()
-            entry = self._catalog.named(asked.model)
+            entry = self._catalog.named(proto.model)
             call.model = entry.name
             await self._repository.load(entry)
             return pb.LoadModelResponse(model=_describe(entry))
 
-    async def unload(self, asked: pb.UnloadModelRequest, headers: Headers) -> pb.UnloadModelResponse:
-        with self._reception.receive("UnloadModel", headers, needs_admin=True) as (call, _):
-            entry = self._catalog.named(asked.model)
+    async def unload(self, proto: pb.UnloadModelRequest, headers: Headers) -> pb.UnloadModelResponse:
+        with self._tracker.receive("UnloadModel", headers, needs_admin=True) as (call, _):
+            entry = self._catalog.named(proto.model)
             call.model = entry.name
             await self._repository.unload(entry)
             return pb.UnloadModelResponse()
@@ -88,7 +88,7 @@ class Models:
         return told
 
     def _check_key(self, headers: Headers) -> Key:
-        return self._reception.keys.check(headers.get("authorization", ""))
+        return self._tracker.keys.check(headers.get("authorization", ""))
 
 
 def _running(call: Call) -> pb.RunningSequence:

@@ -67,7 +67,7 @@ class ChatTemplate:
             raise ModelError(f"line {error.lineno} of the chat template is not Jinja: {error}") from error
         self.source = source
         self.variables = {name.name for tree in trees for name in tree.find_all(jinja2.nodes.Name)}
-        self.departures: dict[str, object] = {}
+        self.deviations: dict[str, object] = {}
         """For the fingerprint."""
         self._defaults = {**special_tokens, "add_generation_prompt": True, "tools": None, "documents": None}
         self._tokenizer = tokenizer
@@ -130,7 +130,7 @@ def read_chat_template(folder: Path, tokenizer: Tokenizer) -> ChatTemplate | Non
     tokens = {name: token.content for name, token in tokenizer.config.named.items()}
     default, *for_tools = (source.text for source in used.values())
     template = ChatTemplate(default, tokens, tokenizer, *for_tools)
-    template.departures = {
+    template.deviations = {
         "templates": {
             name: source.text
             for name, source in used.items()

@@ -7,7 +7,7 @@ gap is closed the logits give one more known token.
 import math
 from collections.abc import Callable, Collection
 
-from lastword.core.constraint import GuideError
+from lastword.core.constraint import ConstraintError
 from lastword.core.endings import Ending, StopReason
 from lastword.core.events import Logprobs, Token
 from lastword.core.requests import Request
@@ -34,7 +34,7 @@ class Sequence:
         self.lease = Lease(request.cache_scope)
         self.has_started = False
         self.drafter = Drafter(request.prompt + request.resumed)
-        self.guide = request.guide.copy() if request.guide else None
+        self.constraint = request.constraint.copy() if request.constraint else None
         self._history = list(request.prompt)
         self._context_length = context_length
         self._token_bytes = request.spelling(token_bytes)
@@ -61,7 +61,7 @@ class Sequence:
     @property
     def stops(self) -> frozenset[int]:
         """The ids that cannot be the answer's next. Before `min_tokens`, a grammar may need one as text."""
-        if self.guide and not self._may_stop:
+        if self.constraint and not self._may_stop:
             return frozenset()
         return self.request.eos_ids | self.request.stop_token_ids
 
@@ -79,13 +79,13 @@ class Sequence:
             return None, Ending(StopReason.ERROR, error="the model's output is not finite")
         try:
             return self._draw(logits)
-        except GuideError as error:
+        except ConstraintError as error:
             return None, Ending(StopReason.ERROR, error=f"the constraint failed: {error}")
 
     def accept(self, token_id: int, scores: Logprobs | None = None) -> tuple[Token, Ending | None]:
         """Adds a token to the answer. A resume replays its ids through here, as if they had been drawn."""
-        if self.guide:
-            self.guide.accept(token_id)
+        if self.constraint:
+            self.constraint.accept(token_id)
         text = self._text.add(self._token_bytes(token_id), may_stop=self._may_stop)
         self._extend([token_id])
         if not (ending := self._ending()):
@@ -106,12 +106,12 @@ class Sequence:
 
     def _draw(self, logits: Logits) -> tuple[Token | None, Ending | None]:
         request, stops, banned = self.request, self.stops, self._banned
-        allowed = self.guide.allowed_ids(stops) if self.guide else None
+        allowed = self.constraint.allowed_ids(stops) if self.constraint else None
         if allowed is not None and not len(allowed):
             return None, self._stopped_by(None)
         choices = range(len(logits)) if allowed is None else allowed
         if len(choices) <= len(banned) and banned.issuperset(choices):
-            if self.guide and self.guide.outcome:
+            if self.constraint and self.constraint.outcome:
                 return None, self._stopped_by(None)
             return None, Ending(StopReason.ERROR, error="the model suppresses every token that may come next")
         token_id = self._sampler.choose(logits, self._history, self.answered, banned, allowed)
@@ -130,12 +130,12 @@ class Sequence:
         """`token_id` is None where a grammar has no more to add."""
         is_eos = token_id is None or token_id in self.request.eos_ids
         plain = StopReason.EOS if is_eos else StopReason.STOP_TOKEN
-        return Ending((self.guide and self.guide.outcome) or plain, stop_token_id=token_id)
+        return Ending((self.constraint and self.constraint.outcome) or plain, stop_token_id=token_id)
 
     def _ending(self) -> Ending | None:
         if self._text.stop_string is not None:
             return Ending(StopReason.STOP_STRING, stop_string=self._text.stop_string)
-        if self.guide and self.guide.is_finished:
+        if self.constraint and self.constraint.is_finished:
             return self._stopped_by(None)
         if self.answered == self.request.max_tokens:
             return Ending(StopReason.MAX_TOKENS)

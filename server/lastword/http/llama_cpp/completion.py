@@ -44,20 +44,20 @@ def _read_infill(fields: Fields) -> tuple[Job, Writer]:
 
 def _read(fields: Fields, prompts: list[pb.GenerateRequest]) -> tuple[Job, Writer]:
     fields.forbid("echo", "the reply has the prompt in a field of its own")
-    asked = pb.GenerateRequest(model=fields.text("model"))
-    read_settings(fields, asked)
-    asked.suppress_eos = asked.ignore_eos  # which is what llama.cpp means by it
-    read_constraint(fields, asked, fields.take("response_format"))
-    if asked.sampling.seed == _RANDOM_SEED:
-        asked.sampling.ClearField("seed")
-    if asked.HasField("max_tokens") and asked.max_tokens == 0:
-        asked.max_tokens = 1  # for filling the cache, and llama.cpp gives one token too
-    if asked.sampling.temperature < 0:
-        asked.sampling.temperature = 0
+    proto = pb.GenerateRequest(model=fields.text("model"))
+    read_settings(fields, proto)
+    proto.suppress_eos = proto.ignore_eos  # which is what llama.cpp means by it
+    read_constraint(fields, proto, fields.take("response_format"))
+    if proto.sampling.seed == _RANDOM_SEED:
+        proto.sampling.ClearField("seed")
+    if proto.HasField("max_tokens") and proto.max_tokens == 0:
+        proto.max_tokens = 1  # for filling the cache, and llama.cpp gives one token too
+    if proto.sampling.temperature < 0:
+        proto.sampling.temperature = 0
     if (count := fields.take("n_probs", "logprobs", becomes="logprobs")) and count.raw not in OFF:
-        asked.logprobs = count.integer()
-    check_logprobs(fields, asked)
-    job = Job(asked, streams=fields.flag("stream"), copies=read_copies(fields), prompts=prompts)
+        proto.logprobs = count.integer()
+    check_logprobs(fields, proto)
+    job = Job(proto, streams=fields.flag("stream"), copies=read_copies(fields), prompts=prompts)
     paths = [item.text() for item in fields.items("response_fields")]
     check_count("response_fields", paths, _PATHS)
     return job, _CompletionWriter(job, paths, returns_tokens=fields.flag("return_tokens"))
@@ -96,7 +96,7 @@ class _CompletionWriter(Writer):
         yield server_sent(error_body(refusal))
 
     def _probabilities(self, deltas: Sequence[pb.Delta]) -> Json:
-        return {"completion_probabilities": logprobs(deltas)} if self._job.asked.HasField("logprobs") else {}
+        return {"completion_probabilities": logprobs(deltas)} if self._job.proto.HasField("logprobs") else {}
 
     def _result(self, answer: Answer) -> Json:
         done, usage = answer.done, answer.done.usage
@@ -122,14 +122,14 @@ class _CompletionWriter(Writer):
         }
 
     def _settings(self, answer: Answer) -> Json:
-        asked = self._job.asked
-        return sampling_parameters(asked.sampling) | {
+        proto = self._job.proto
+        return sampling_parameters(proto.sampling) | {
             "seed": answer.done.seed,
-            "n_predict": asked.max_tokens or -1,
-            "stop": asked.stop,
-            "ignore_eos": asked.ignore_eos,
-            "n_probs": asked.logprobs,
-            "grammar": asked.grammar,
+            "n_predict": proto.max_tokens or -1,
+            "stop": proto.stop,
+            "ignore_eos": proto.ignore_eos,
+            "n_probs": proto.logprobs,
+            "grammar": proto.grammar,
             "stream": self._job.streams,
         }
 

@@ -17,12 +17,12 @@ async def embedding(exchange: Exchange) -> web.Response:
 
 
 async def tokenize(exchange: Exchange) -> web.Response:
-    asked, adds_special, with_pieces = await exchange.read(_read_tokenize)
-    asked.request_id = exchange.request_id
-    found = await exchange.services.inference.tokenize(asked, exchange.headers)
+    proto, adds_special, with_pieces = await exchange.read(_read_tokenize)
+    proto.request_id = exchange.request_id
+    found = await exchange.services.inference.tokenize(proto, exchange.headers)
 
     def write() -> Json:
-        data = asked.text.encode()
+        data = proto.text.encode()
         tokens = [
             {"id": token_id, "piece": _piece(data[span.start : span.end])} if with_pieces else token_id
             for token_id, span in (
@@ -35,10 +35,10 @@ async def tokenize(exchange: Exchange) -> web.Response:
 
 
 async def detokenize(exchange: Exchange) -> web.Response:
-    asked = await exchange.read(_read_detokenize)
-    asked.request_id = exchange.request_id
+    proto = await exchange.read(_read_detokenize)
+    proto.request_id = exchange.request_id
     return exchange.reply(
-        {"content": (await exchange.services.inference.detokenize(asked, exchange.headers)).text}
+        {"content": (await exchange.services.inference.detokenize(proto, exchange.headers)).text}
     )
 
 
@@ -55,8 +55,8 @@ def _write_vectors(embedded: Embedded) -> list[Json]:
 def _read_tokenize(fields: Fields) -> tuple[pb.TokenizeRequest, bool, bool]:
     if (parses := fields.take("parse_special")) and not parses.flag():
         parses.refuse("must be true: text that spells a control token is always read as one")
-    asked = pb.TokenizeRequest(model=fields.text("model"), text=fields.need("content", becomes="text").text())
-    return asked, fields.flag("add_special"), fields.flag("with_pieces")
+    proto = pb.TokenizeRequest(model=fields.text("model"), text=fields.need("content", becomes="text").text())
+    return proto, fields.flag("add_special"), fields.flag("with_pieces")
 
 
 def _piece(data: bytes) -> str | list[int]:

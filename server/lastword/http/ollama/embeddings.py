@@ -9,23 +9,23 @@ from lastword.http.body import Json
 from lastword.http.embedding import Embedded, embed, read_texts
 from lastword.http.exchange import Exchange
 from lastword.http.fields import Fields
-from lastword.http.ollama.keep_alive import Residence
+from lastword.http.ollama.keep_alive import KeepAlive
 from lastword.v1 import inference_pb2 as pb
 
 
 async def embed_many(exchange: Exchange) -> web.Response:
-    asked, residence = await exchange.read(_read_many)
+    proto, keep_alive = await exchange.read(_read_many)
 
     def write(embedded: Embedded) -> Json:
         return {
-            "model": residence.name,
+            "model": keep_alive.name,
             "embeddings": [row.values for row in embedded.embeddings],
-            **residence.durations(),
+            **keep_alive.durations(),
             "prompt_eval_count": embedded.done.usage.prompt_token_count,
             "lastword": embedded.ending,
         }
 
-    return await _answer(exchange, asked, residence, write)
+    return await _answer(exchange, proto, keep_alive, write)
 
 
 async def embed_one(exchange: Exchange) -> web.Response:
@@ -36,34 +36,34 @@ async def embed_one(exchange: Exchange) -> web.Response:
 
 
 async def _answer(
-    exchange: Exchange, asked: pb.EmbedRequest, residence: Residence, write: Callable[[Embedded], Json]
+    exchange: Exchange, proto: pb.EmbedRequest, keep_alive: KeepAlive, write: Callable[[Embedded], Json]
 ) -> web.Response:
-    if not asked.texts:
-        await residence.load_or_unload(exchange)
+    if not proto.texts:
+        await keep_alive.load_or_unload(exchange)
         return exchange.reply(write(Embedded([], pb.EmbedDone())))
-    await residence.load(exchange)
+    await keep_alive.load(exchange)
     try:
-        return await embed(exchange, asked, write)
+        return await embed(exchange, proto, write)
     finally:
-        residence.apply_keep_alive(exchange)
+        keep_alive.apply_keep_alive(exchange)
 
 
-def _read_many(fields: Fields) -> tuple[pb.EmbedRequest, Residence]:
-    residence = Residence.read(fields, Task.EMBED)
+def _read_many(fields: Fields) -> tuple[pb.EmbedRequest, KeepAlive]:
+    keep_alive = KeepAlive.read(fields, Task.EMBED)
     given, dimensions = fields.take("input", becomes="texts"), fields.take("dimensions")
-    asked = pb.EmbedRequest(
-        model=residence.name,
+    proto = pb.EmbedRequest(
+        model=keep_alive.name,
         texts=read_texts(given) if given and given.raw != "" else [],
         normalize=True,
         truncate=fields.flag("truncate", default=True),
         dimensions=(dimensions.integer() or None) if dimensions else None,
     )
-    return asked, residence
+    return proto, keep_alive
 
 
-def _read_one(fields: Fields) -> tuple[pb.EmbedRequest, Residence]:
-    residence, text = Residence.read(fields, Task.EMBED), fields.text("prompt")
-    asked = pb.EmbedRequest(
-        model=residence.name, texts=[text] if text else [], truncate=fields.flag("truncate")
+def _read_one(fields: Fields) -> tuple[pb.EmbedRequest, KeepAlive]:
+    keep_alive, text = KeepAlive.read(fields, Task.EMBED), fields.text("prompt")
+    proto = pb.EmbedRequest(
+        model=keep_alive.name, texts=[text] if text else [], truncate=fields.flag("truncate")
     )
-    return asked, residence
+    return proto, keep_alive

@@ -28,7 +28,7 @@ _CENTURY = 100 * 365 * 86400
 
 
 @dataclass
-class Residence:
+class KeepAlive:
     name: str
     task: Task
     idle_seconds: float | None
@@ -36,7 +36,7 @@ class Residence:
     load_nanoseconds: int = 0
 
     @classmethod
-    def read(cls, fields: Fields, task: Task) -> "Residence":
+    def read(cls, fields: Fields, task: Task) -> "KeepAlive":
         keep_alive = fields.take("keep_alive")
         return cls(fields.text("model"), task, _seconds(keep_alive) if keep_alive else None)
 

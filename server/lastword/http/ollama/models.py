@@ -35,7 +35,7 @@ async def tags(exchange: Exchange) -> web.Response:
 
 async def loaded(exchange: Exchange) -> web.Response:
     models = [model for model in await usable_models(exchange) if model.state == pb.MODEL_STATE_READY]
-    return exchange.reply({"models": [_entry(model) | _residence(model) for model in models]})
+    return exchange.reply({"models": [_entry(model) | _keep_alive(model) for model in models]})
 
 
 async def show(exchange: Exchange) -> web.Response:
@@ -67,7 +67,7 @@ def _entry(model: pb.Model) -> Json:
     return {"name": name, "model": name, "digest": digest, "details": _DETAILS}
 
 
-def _residence(model: pb.Model) -> Json:
+def _keep_alive(model: pb.Model) -> Json:
     stays = model.time_until_unload.ToTimedelta()
     return {
         "size": model.weight_bytes,

@@ -8,7 +8,7 @@ from lastword.core.errors import Refusal
 from lastword.http.answer import Answer, logprobs, prose, reasoning
 from lastword.http.body import Json, encode
 from lastword.http.generation import Writer
-from lastword.http.ollama.keep_alive import Residence
+from lastword.http.ollama.keep_alive import KeepAlive
 from lastword.http.status import cause_of
 from lastword.v1 import inference_pb2 as pb
 
@@ -22,8 +22,8 @@ def timestamp(moment: datetime) -> str:
 
 
 class OllamaWriter(Writer):
-    def __init__(self, residence: Residence, *, is_chat: bool) -> None:
-        self._residence = residence
+    def __init__(self, keep_alive: KeepAlive, *, is_chat: bool) -> None:
+        self._keep_alive = keep_alive
         self._is_chat = is_chat
 
     def without_answer(self, done_reason: str) -> Json:
@@ -49,7 +49,7 @@ class OllamaWriter(Writer):
         text = prose(deltas)
         extras = _present(thinking=reasoning(deltas), tool_calls=[_call(*pair) for pair in enumerate(calls)])
         return {
-            "model": self._residence.name,
+            "model": self._keep_alive.name,
             "created_at": timestamp(datetime.now(UTC)),
             **(
                 {"message": {"role": "assistant", "content": text, **extras}}
@@ -65,7 +65,7 @@ class OllamaWriter(Writer):
         return {
             "done": True,
             "done_reason": "length" if answer.ran_out else "stop",
-            **self._residence.durations(),
+            **self._keep_alive.durations(),
             # Clients divide the counts by these durations, so neither is ever 0.
             "prompt_eval_count": usage.prompt_token_count,
             "prompt_eval_duration": max(timings.prefill.ToNanoseconds(), 1),

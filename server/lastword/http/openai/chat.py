@@ -24,15 +24,15 @@ def _read(fields: Fields) -> tuple[Job, Writer]:
     unsupported.refuse(fields, unsupported.CHAT)
     for modality in fields.items("modalities"):
         modality.one_of("text")
-    asked = read_common(fields)
+    proto = read_common(fields)
     if not (messages := fields.need("messages")).raw:
         messages.refuse("is empty: send at least one")
-    asked.messages.extend(read_messages(messages))
-    read_tools(fields, asked)
-    read_logprobs(fields, asked)
-    read_template_variables(fields, asked)
-    read_effort(fields, asked)
-    job = Job(asked, streams=fields.flag("stream"), copies=read_copies(fields))
+    proto.messages.extend(read_messages(messages))
+    read_tools(fields, proto)
+    read_logprobs(fields, proto)
+    read_template_variables(fields, proto)
+    read_effort(fields, proto)
+    job = Job(proto, streams=fields.flag("stream"), copies=read_copies(fields))
     return job, _ChatWriter(job, fields)
 
 

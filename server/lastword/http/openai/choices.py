@@ -18,14 +18,14 @@ from lastword.v1 import inference_pb2 as pb
 
 def read_common(fields: Fields) -> pb.GenerateRequest:
     truncates, limit = read_input_limit(fields)
-    asked = pb.GenerateRequest(
+    proto = pb.GenerateRequest(
         model=fields.text("model"),
         overflow=pb.OVERFLOW_TRUNCATE if truncates else pb.OVERFLOW_UNSPECIFIED,
         max_input_tokens=limit,
     )
-    read_settings(fields, asked)
-    read_constraint(fields, asked, fields.take("response_format"))
-    return asked
+    read_settings(fields, proto)
+    read_constraint(fields, proto, fields.take("response_format"))
+    return proto
 
 
 class ChoicesWriter(Writer):
@@ -66,7 +66,7 @@ class ChoicesWriter(Writer):
 
     @property
     def wants_logprobs(self) -> bool:
-        return self._job.asked.HasField("logprobs")
+        return self._job.proto.HasField("logprobs")
 
     def _envelope(self, kind: str, answer: Answer, choices: list[Json]) -> Json:
         source = {"model": answer.started.model, "system_fingerprint": answer.started.fingerprint}

@@ -20,22 +20,22 @@ from lastword.v1 import inference_pb2 as pb
 
 async def complete(exchange: Exchange) -> web.StreamResponse:
     job, writer, adds_special = await exchange.read(_read)
-    if not (adds_special or job.asked.suffix):
+    if not (adds_special or job.proto.suffix):
         for prompt in job.prompts:
-            await _tokenize_plainly(prompt, job.asked.model, exchange)
+            await _tokenize_plainly(prompt, job.proto.model, exchange)
     return await generate(exchange, job, writer)
 
 
 def _read(fields: Fields) -> tuple[Job, Writer, bool]:
-    asked = read_common(fields)
+    proto = read_common(fields)
     if suffix := fields.text("suffix"):
-        asked.suffix = suffix
+        proto.suffix = suffix
     if (count := fields.take("logprobs", "n_probs", becomes="logprobs")) and count.raw is not False:
-        asked.logprobs = count.integer()
-    check_logprobs(fields, asked)
-    if asked.HasField("max_input_tokens"):
-        asked.keep_tokens = 0
-    job = Job(asked, streams=fields.flag("stream"), copies=read_copies(fields), prompts=read_prompts(fields))
+        proto.logprobs = count.integer()
+    check_logprobs(fields, proto)
+    if proto.HasField("max_input_tokens"):
+        proto.keep_tokens = 0
+    job = Job(proto, streams=fields.flag("stream"), copies=read_copies(fields), prompts=read_prompts(fields))
     if any(prompt.parts for prompt in job.prompts):
         fields.forbid("add_special_tokens", "send the prompt as text or as ids, not both", (True,))
     return job, _TextWriter(job, fields), fields.flag("add_special_tokens", default=True)
@@ -43,8 +43,8 @@ def _read(fields: Fields) -> tuple[Job, Writer, bool]:
 
 async def _tokenize_plainly(prompt: pb.GenerateRequest, model: str, exchange: Exchange) -> None:
     if prompt.prompt:
-        asked = pb.TokenizeRequest(model=model, request_id=exchange.request_id, text=prompt.prompt)
-        found = await exchange.services.inference.tokenize(asked, exchange.headers)
+        proto = pb.TokenizeRequest(model=model, request_id=exchange.request_id, text=prompt.prompt)
+        found = await exchange.services.inference.tokenize(proto, exchange.headers)
         prompt.CopyFrom(pb.GenerateRequest(prompt_token_ids=[token_id for token_id, _ in own_tokens(found)]))
 
 

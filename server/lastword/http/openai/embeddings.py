@@ -18,19 +18,19 @@ _BULK_RESULTS = 256
 
 
 async def create(exchange: Exchange) -> web.Response:
-    asked, encoding = await exchange.read(_read_embed)
-    return await embed(exchange, asked, partial(_write_vectors, encoding))
+    proto, encoding = await exchange.read(_read_embed)
+    return await embed(exchange, proto, partial(_write_vectors, encoding))
 
 
 async def rerank(exchange: Exchange) -> web.Response:
-    asked, returns_documents = await exchange.read(_read_rerank)
-    asked.request_id = exchange.request_id
-    ranked = await exchange.services.inference.rerank(asked, exchange.headers)
+    proto, returns_documents = await exchange.read(_read_rerank)
+    proto.request_id = exchange.request_id
+    ranked = await exchange.services.inference.rerank(proto, exchange.headers)
 
     def write() -> Json:
         results = [
             {"index": result.index, "relevance_score": result.score}
-            | ({"document": {"text": asked.documents[result.index]}} if returns_documents else {})
+            | ({"document": {"text": proto.documents[result.index]}} if returns_documents else {})
             for result in ranked.results
         ]
         cut = {"truncated_token_count": ranked.usage.truncated_token_count}
@@ -42,8 +42,8 @@ async def rerank(exchange: Exchange) -> web.Response:
 
 
 def _read_embed(fields: Fields) -> tuple[pb.EmbedRequest, str]:
-    asked, encoding = read_embed(fields, "input"), fields.take("encoding_format")
-    return asked, encoding.one_of("float", "base64") if encoding else "float"
+    proto, encoding = read_embed(fields, "input"), fields.take("encoding_format")
+    return proto, encoding.one_of("float", "base64") if encoding else "float"
 
 
 def _write_vectors(encoding: str, embedded: Embedded) -> Json:
@@ -66,7 +66,7 @@ def _read_rerank(fields: Fields) -> tuple[pb.RerankRequest, bool]:
     unsupported.refuse(fields, unsupported.RERANK)
     top_n, (truncates, limit) = fields.take("top_n", "top_k", becomes="top_n"), read_input_limit(fields)
     activation = fields.take("use_activation", "activation")
-    asked = pb.RerankRequest(
+    proto = pb.RerankRequest(
         model=fields.text("model"),
         query=fields.need("query").text(),
         documents=[_document(item) for item in fields.need("documents").items()],
@@ -75,7 +75,7 @@ def _read_rerank(fields: Fields) -> tuple[pb.RerankRequest, bool]:
         max_input_tokens=limit,
         raw_scores=fields.flag("raw_scores") or bool(activation and not activation.flag()),
     )
-    return asked, any([fields.flag("return_documents"), fields.flag("return_text")])
+    return proto, any([fields.flag("return_documents"), fields.flag("return_text")])
 
 
 def _document(given: Value) -> str:

@@ -43,23 +43,23 @@ def _read(fields: Fields) -> tuple[Job, Writer]:
     unsupported.refuse(fields, unsupported.RESPONSES)
     echoed = _echoed(fields)
     fields.skip("store", "metadata")
-    asked = pb.GenerateRequest(model=fields.text("model"))
+    proto = pb.GenerateRequest(model=fields.text("model"))
     if instructions := fields.text("instructions"):
-        asked.messages.add(role="system", content=instructions)
-    _read_input(fields.need("input", becomes="messages"), asked)
-    read_settings(fields, asked)
-    read_tools(fields, asked)
-    read_template_variables(fields, asked)
-    read_effort(fields, asked)
-    read_logprobs(fields, asked)
+        proto.messages.add(role="system", content=instructions)
+    _read_input(fields.need("input", becomes="messages"), proto)
+    read_settings(fields, proto)
+    read_tools(fields, proto)
+    read_template_variables(fields, proto)
+    read_effort(fields, proto)
+    read_logprobs(fields, proto)
     if "message.output_text.logprobs" in [item.text() for item in fields.items("include")]:
-        asked.MergeFrom(pb.GenerateRequest(logprobs=asked.logprobs))
+        proto.MergeFrom(pb.GenerateRequest(logprobs=proto.logprobs))
     text = fields.inner("text")
     unsupported.refuse(text, unsupported.VERBOSITY)
-    read_constraint(fields, asked, text.take("format"))
+    read_constraint(fields, proto, text.take("format"))
     if (truncation := fields.take("truncation")) and truncation.one_of("auto", "disabled") == "auto":
-        asked.overflow = pb.OVERFLOW_DROP_MESSAGES
-    return Job(asked, streams=fields.flag("stream")), ResponseWriter(echoed)
+        proto.overflow = pb.OVERFLOW_DROP_MESSAGES
+    return Job(proto, streams=fields.flag("stream")), ResponseWriter(echoed)
 
 
 def _echoed(fields: Fields) -> Json:
@@ -67,17 +67,17 @@ def _echoed(fields: Fields) -> Json:
     return {name: fields.copy_of(name, default) for name, default in _ECHOED.items()}
 
 
-def _read_input(given: Value, asked: pb.GenerateRequest) -> None:
+def _read_input(given: Value, proto: pb.GenerateRequest) -> None:
     if not given.raw:
         given.refuse("is empty: send text or messages")
     if isinstance(given.raw, str):
-        asked.messages.add(role="user", content=given.text())
+        proto.messages.add(role="user", content=given.text())
         return
     for item in given.items():
-        _read_item(item.fields(), asked)
+        _read_item(item.fields(), proto)
 
 
-def _read_item(item: Fields, asked: pb.GenerateRequest) -> None:
+def _read_item(item: Fields, proto: pb.GenerateRequest) -> None:
     kind = item.take("type")
     if kind and kind.raw == "item_reference":
         kind.refuse(f"cannot be item_reference: {unsupported.STATELESS}")
@@ -85,16 +85,16 @@ def _read_item(item: Fields, asked: pb.GenerateRequest) -> None:
     item.forbid("namespace", "tools have plain names")
     match kind.one_of(*_ITEMS) if kind else "message":
         case "message":
-            asked.messages.append(read_message(item))
+            proto.messages.append(read_message(item))
         case "function_call":
             # A turn's text and each of its calls are items of their own, but one message to a template.
-            if not asked.messages or asked.messages[-1].role != "assistant":
-                asked.messages.add(role="assistant")
-            asked.messages[-1].tool_calls.add(
+            if not proto.messages or proto.messages[-1].role != "assistant":
+                proto.messages.add(role="assistant")
+            proto.messages[-1].tool_calls.add(
                 id=item.need("call_id").text(), name=item.need("name").text(), arguments=read_arguments(item)
             )
         case "function_call_output":
             output = read_content(item.take("output"))
-            asked.messages.add(
+            proto.messages.add(
                 role="tool", content=output, tool_call_id=item.text("call_id"), name=item.text("name")
             )

@@ -32,16 +32,16 @@ def version_number(text: str) -> int | None:
 class Generation:
     def __init__(self, request: triton.ModelInferRequest, *, can_stream: bool) -> None:
         inputs = tensors.Inputs(request, tensors.GENERATE_INPUTS)
-        self._asked = pb.GenerateRequest(
+        self._proto = pb.GenerateRequest(
             model=request.model_name,
             model_version=version_number(request.model_version),
             request_id=request.id,
             prompt=inputs.text(tensors.PROMPT),
             skip_special_tokens=True,
         )
-        if not self._asked.prompt:
+        if not self._proto.prompt:
             raise invalid(tensors.PROMPT.name, "is empty: send the text to continue")
-        settings.set_sampling(self._asked, request, inputs.text(tensors.SAMPLING))
+        settings.set_sampling(self._proto, request, inputs.text(tensors.SAMPLING))
 
         self._outputs = tensors.wanted_outputs(request, tensors.GENERATE_OUTPUTS)
         self._streams = inputs.flag(tensors.STREAM, default=False)
@@ -55,20 +55,20 @@ class Generation:
             raise invalid(tensors.EXCLUDE_INPUT.name, "must be true or left out when stream is true")
 
     async def run(self, inference: Inference, headers: Headers) -> Responses:
-        async with inference.generate(self._asked, headers) as events:
+        async with inference.generate(self._proto, headers) as events:
             started = (await anext(events)).started
             async for event in events:
                 if self._streams and event.delta.text:
                     yield self._response(started, event.delta.text), False
         if cut := interruption(event.done):
             raise cut
-        prompt = self._asked.prompt if self._echoes else ""
+        prompt = self._proto.prompt if self._echoes else ""
         text = "" if self._streams else prompt + event.done.text
         yield self._response(started, text, "length" if event.done.stop_reason in _RAN_OUT else "stop"), True
 
     def _response(self, started: pb.Started, text: str, reason: str = "") -> triton.ModelInferResponse:
         response = triton.ModelInferResponse(
-            model_name=started.model, model_version=str(started.model_version), id=self._asked.request_id
+            model_name=started.model, model_version=str(started.model_version), id=self._proto.request_id
         )
         for tensor in self._outputs:
             if tensor is tensors.TEXT_OUTPUT:
@@ -80,18 +80,18 @@ class Generation:
 
 class Embedding:
     def __init__(self, request: triton.ModelInferRequest) -> None:
-        self._asked = pb.EmbedRequest(
+        self._proto = pb.EmbedRequest(
             model=request.model_name,
             model_version=version_number(request.model_version),
             request_id=request.id,
             texts=tensors.Inputs(request, [tensors.TEXTS]).texts(tensors.TEXTS),
         )
-        settings.set_embedding(self._asked, request)
+        settings.set_embedding(self._proto, request)
         [self._output] = tensors.wanted_outputs(request, [tensors.EMBEDDING])
 
     async def run(self, inference: Inference, headers: Headers) -> Responses:
         rows: list[bytes] = []
-        async with inference.embed(self._asked, headers) as events:
+        async with inference.embed(self._proto, headers) as events:
             async for event in events:
                 rows += (np.array(row.values, "<f4").tobytes() for row in event.batch.embeddings)
         if cut := interruption(event.done):
@@ -99,7 +99,7 @@ class Embedding:
         response = triton.ModelInferResponse(
             model_name=event.done.model,
             model_version=str(event.done.model_version),
-            id=self._asked.request_id,
+            id=self._proto.request_id,
         )
         tensors.add_output(response, self._output, [len(rows), len(rows[0]) // 4], b"".join(rows))
         yield response, True

@@ -18,7 +18,7 @@ from lastword.rpc.triton.jobs import Embedding, Generation, Responses, version_n
 from lastword.rpc.triton.protocol_pb2_grpc import GRPCInferenceServiceServicer
 from lastword.rpc.triton.statistics import Statistics
 from lastword.rpc.triton.streaming import answer_all
-from lastword.service.calls import Headers, Reception
+from lastword.service.calls import CallTracker, Headers
 from lastword.service.inference import Inference
 from lastword.service.models import Models
 from lastword.v1 import inference_pb2, models_pb2
@@ -30,7 +30,7 @@ class TritonService(GRPCInferenceServiceServicer):
     def __init__(
         self,
         catalog: Catalog,
-        reception: Reception,
+        tracker: CallTracker,
         inference: Inference,
         models: Models,
         statistics: Statistics,
@@ -38,7 +38,7 @@ class TritonService(GRPCInferenceServiceServicer):
     ) -> None:
         self._call = functools.partial(answering, reports=reports)
         self._catalog = catalog
-        self._reception = reception
+        self._tracker = tracker
         self._inference = inference
         self._models = models
         self._statistics = statistics
@@ -145,7 +145,7 @@ class TritonService(GRPCInferenceServiceServicer):
         async with self._call(context) as headers:
             with self._reading("ModelStreamInfer", headers):
                 self._check_key(headers)  # and again for each request, since keys can be withdrawn
-                self._reception.check_accepting()
+                self._tracker.check_accepting()
             await answer_all(requests, lambda request: self._run(request, headers, can_stream=True), context)
 
     async def _run(
@@ -180,13 +180,13 @@ class TritonService(GRPCInferenceServiceServicer):
 
     async def _ready_model(self, name: str, version: str, headers: Headers) -> models_pb2.Model:
         self._check_key(headers)
-        asked = models_pb2.GetModelRequest(model=name, model_version=version_number(version))
-        model = (await self._models.get(asked, headers)).model
+        proto = models_pb2.GetModelRequest(model=name, model_version=version_number(version))
+        model = (await self._models.get(proto, headers)).model
         self._catalog.named(model.name).version()  # refuses, with the reason, unless it is ready
         return model
 
     def _check_key(self, headers: Headers) -> None:
-        self._reception.keys.check(headers.get("authorization", ""))
+        self._tracker.keys.check(headers.get("authorization", ""))
 
     @contextmanager
     def _reading(self, method: str, headers: Headers, request_id: str = "") -> Iterator[None]:
@@ -194,7 +194,7 @@ class TritonService(GRPCInferenceServiceServicer):
         try:
             yield
         except Refusal:
-            with self._reception.receive(method, headers, request_id):
+            with self._tracker.receive(method, headers, request_id):
                 raise
 
 

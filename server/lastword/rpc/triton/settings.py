@@ -1,4 +1,4 @@
-"""Puts a request's settings, under vLLM's names, into our messages. Ranges are checked by `serving`."""
+"""Puts a request's settings, under vLLM's names, into our messages. Ranges are checked by the service."""
 
 import json
 from typing import Any
@@ -28,23 +28,23 @@ _KINDS = {
 }
 
 
-def set_sampling(asked: pb.GenerateRequest, request: triton.ModelInferRequest, json_text: str) -> None:
+def set_sampling(proto: pb.GenerateRequest, request: triton.ModelInferRequest, json_text: str) -> None:
     for name, value in (_parameters(request) | _parse(json_text)).items():
         if value is None or (name in ("n", "best_of") and value in (1, "1")):
             continue  # these ask for what we do anyway
         _check_known(name, (*_OF_ANSWER, *_OF_SAMPLING))
         if name == "logit_bias":
-            _set_biases(asked.sampling, value)
+            _set_biases(proto.sampling, value)
         elif name == "top_k" and value in (-1, "-1"):  # vLLM's word for no limit
-            asked.sampling.top_k = 0
+            proto.sampling.top_k = 0
         else:
-            _set(asked if name in _OF_ANSWER else asked.sampling, name, value)
+            _set(proto if name in _OF_ANSWER else proto.sampling, name, value)
 
 
-def set_embedding(asked: pb.EmbedRequest, request: triton.ModelInferRequest) -> None:
+def set_embedding(proto: pb.EmbedRequest, request: triton.ModelInferRequest) -> None:
     for name, value in _parameters(request).items():
         _check_known(name, _OF_EMBEDDING)
-        _set(asked, name, value)
+        _set(proto, name, value)
 
 
 def _parameters(request: triton.ModelInferRequest) -> dict[str, Any]:

@@ -19,7 +19,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
-from lastword.core.constraint import GuideError, TokenIds
+from lastword.core.constraint import ConstraintError, TokenIds
 from lastword.core.endings import StopReason
 from lastword.text.grammar.byte_matchers import limits
 from lastword.text.grammar.grammars import Grammar
@@ -73,8 +73,8 @@ class _Track:
         return _Track(self.form, self.matcher.deep_copy(), self.keys and self.keys.copy())
 
 
-class FormsGuide:
-    """A Guide. Of the forms that an answer matches, the first gives the outcome."""
+class GrammarConstraint:
+    """A Constraint. Of the forms that an answer matches, the first gives the outcome."""
 
     def __init__(self, tracks: list[_Track], vocabulary: Vocabulary, opening: bytes) -> None:
         self._tracks = tracks
@@ -96,7 +96,7 @@ class FormsGuide:
         if allowed[end]:
             allowed[list(stops)] = True
         elif not allowed.any():
-            raise GuideError("no token can come next")
+            raise ConstraintError("no token can come next")
         return np.flatnonzero(allowed[:end])
 
     def accept(self, token_id: int) -> None:
@@ -104,11 +104,11 @@ class FormsGuide:
         with self._checked():
             surviving = [track for track in self._tracks if track.accept(token_id, self._opening)]
         if not surviving:
-            raise GuideError(f"the id {token_id} cannot come next")
+            raise ConstraintError(f"the id {token_id} cannot come next")
         self._tracks = surviving
 
-    def copy(self) -> "FormsGuide":
-        return FormsGuide([track.copy() for track in self._tracks], self._vocabulary, self._opening)
+    def copy(self) -> "GrammarConstraint":
+        return GrammarConstraint([track.copy() for track in self._tracks], self._vocabulary, self._opening)
 
     @contextmanager
     def _checked(self) -> Iterator[None]:
@@ -117,22 +117,24 @@ class FormsGuide:
         for track in self._tracks:
             _check(track.matcher)
         if time.thread_time() - began > _STEP_CPU_SECONDS:
-            raise GuideError(f"one token took over {_STEP_CPU_SECONDS} s: make the grammar less ambiguous")
+            raise ConstraintError(
+                f"one token took over {_STEP_CPU_SECONDS} s: make the grammar less ambiguous"
+            )
 
 
-class Guides:
-    """Makes one model's guides. Slow the first time, and for a new grammar. Safe to use from any thread."""
+class ConstraintCompiler:
+    """For one model, from any thread. Slow the first time, and for a new grammar."""
 
     def __init__(self, read_vocabulary: Callable[[], Vocabulary]) -> None:
         self._read_vocabulary = read_vocabulary
         self._lock = threading.Lock()
         self._compiler: _Compiler | None = None
 
-    def guide(self, forms: Sequence[Form]) -> FormsGuide:
+    def constraint(self, forms: Sequence[Form]) -> GrammarConstraint:
         """It shares its matchers with the cache, so only copies of it may be followed."""
         with self._lock:
             compiler = self._compiler = self._compiler or _Compiler(self._read_vocabulary())
-        return FormsGuide([compiler.track(form) for form in forms], compiler.vocabulary, b"")
+        return GrammarConstraint([compiler.track(form) for form in forms], compiler.vocabulary, b"")
 
 
 class _Compiler:
@@ -155,7 +157,7 @@ def _compile(
     try:
         translation = safely_translated(source)
     except TranslationError as error:
-        raise GuideError(_one_line(str(error))) from None
+        raise ConstraintError(_one_line(str(error))) from None
     matcher = _matcher(tokenizer, translation.definition)
     return matcher, UniqueKeys(translation, spellings) if has_json else None
 
@@ -166,7 +168,7 @@ def _matcher(tokenizer: "LLTokenizer", definition: str) -> "LLMatcher":
     matcher = LLMatcher(tokenizer, definition, log_level=0, limits=limits())
     _check(matcher)
     if warnings := matcher.get_grammar_warnings():
-        raise GuideError(_one_line(warnings[0]))
+        raise ConstraintError(_one_line(warnings[0]))
     trial = matcher.deep_copy()
     trial.compute_bitmask()
     _check(trial)
@@ -176,7 +178,9 @@ def _matcher(tokenizer: "LLTokenizer", definition: str) -> "LLMatcher":
 def _check(matcher: "LLMatcher") -> None:
     if matcher.is_error():
         error = matcher.get_error()
-        raise GuideError("no token can come next" if error.startswith("NoExtension") else _one_line(error))
+        raise ConstraintError(
+            "no token can come next" if error.startswith("NoExtension") else _one_line(error)
+        )
 
 
 def _one_line(error: str) -> str:

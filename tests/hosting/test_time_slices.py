@@ -2,21 +2,21 @@ import itertools
 import threading
 import time
 
-from lastword.hosting.worker import Turns
+from lastword.hosting.worker import TimeSlicer
 
 
 def test_steps_never_overlap_and_short_ones_get_as_much_time_as_long_ones():
-    turns, steps, finished = Turns(), [], threading.Event()
+    slicer, steps, finished = TimeSlicer(), [], threading.Event()
 
     def work(name, seconds):
         while not finished.is_set():
-            turns.take()
+            slicer.acquire()
             steps.append(name)
             time.sleep(seconds)
             steps.append(name)
             if steps.count("long") >= 12:
                 finished.set()
-        turns.give_up()
+        slicer.release()
 
     threads = [threading.Thread(target=work, args=job) for job in (("short", 0.002), ("long", 0.06))]
     for thread in threads:

@@ -6,7 +6,7 @@ import llguidance
 import pytest
 
 from lastword.core.endings import StopReason
-from lastword.text.grammar.constraint import Form, Guides
+from lastword.text.grammar.constraint import ConstraintCompiler, Form
 from lastword.text.grammar.grammars import from_choices, from_regex
 from lastword.text.grammar.vocabulary import Vocabulary
 from lastword.text.tokenizer import Tokenizer
@@ -22,19 +22,19 @@ def pieces(request, tmp_path):
 
 
 def guides_for(tokenizer, size=None):
-    return Guides(functools.partial(Vocabulary, tokenizer, size or tokenizer.size, {EOS}))
+    return ConstraintCompiler(functools.partial(Vocabulary, tokenizer, size or tokenizer.size, {EOS}))
 
 
-def follow(guides, grammar):
-    return guides.guide([Form(grammar, StopReason.CONSTRAINT_COMPLETE)]).copy()
+def follow(compiler, grammar):
+    return compiler.constraint([Form(grammar, StopReason.CONSTRAINT_COMPLETE)]).copy()
 
 
 @pytest.mark.parametrize("text", ["the cat", " the cat", "é🦉</s>", "▁", "the cat " * 50])
 def test_sentencepiece_spells_forced_text_exactly(pieces, text):
-    guide, token_ids = follow(guides_for(pieces), from_choices([text])), []
-    while not guide.is_finished:
-        token_ids.append(int(guide.allowed_ids([EOS])[-1]))
-        guide.accept(token_ids[-1])
+    constraint, token_ids = follow(guides_for(pieces), from_choices([text])), []
+    while not constraint.is_finished:
+        token_ids.append(int(constraint.allowed_ids([EOS])[-1]))
+        constraint.accept(token_ids[-1])
     assert b"".join(map(pieces.token_bytes, token_ids)).decode() == text
     assert (pieces.token_id("▁cat") in token_ids) == ("cat" in text)
     assert EOS not in token_ids
@@ -48,9 +48,9 @@ def test_ids_that_only_pad_the_model_are_never_allowed(pieces):
 def test_a_grammar_is_compiled_once_and_the_cache_is_bounded(pieces, monkeypatch):
     compiled, matcher = [], llguidance.LLMatcher
     monkeypatch.setattr(llguidance, "LLMatcher", lambda *a, **k: compiled.append(a) or matcher(*a, **k))
-    guides = guides_for(pieces)
+    compiler = guides_for(pieces)
     for choice in ["a", "a", *map(str, range(100)), "99", "a"]:
-        follow(guides, from_choices([choice]))
+        follow(compiler, from_choices([choice]))
     assert len(compiled) == 102
 
 
