@@ -8,7 +8,9 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from lastword.text.calls.format import CallFormat, Hermes, Llama
+from lastword.text.calls.format import CallFormat
+from lastword.text.calls.formats import find_format
+from lastword.text.calls.formats.hermes import Hermes
 from lastword.text.chat_template import ChatTemplate
 from lastword.text.lossless import render_whole
 from lastword.text.markup import CALL, END_OF_CALL
@@ -89,11 +91,7 @@ def _results(messages: Sequence[Entry]) -> str:
 def _own_format(template: ChatTemplate) -> CallFormat | None:
     """None unless the template shows a tool, a call and a result, and writes the call in a way we know."""
     text = template.trial("tool")
-    if "probe_purpose" not in text or "probe_tool" not in text:
-        return None
-    if CALL in text and '"arguments": {"key": "k"}' in text:
-        return Hermes()
-    return Llama() if '{"name": "probe", "parameters": {"key": "k"}}' in text else None
+    return find_format(text) if "probe_purpose" in text and "probe_tool" in text else None
 
 
 def _json(value: Any) -> str:
