@@ -16,11 +16,10 @@ from aiohttp import web
 
 from lastword.core import limits
 from lastword.core.errors import Reason, Refusal, invalid
-from lastword.hosting.call import Call
 from lastword.http import body, ignored
 from lastword.http.fields import Fields
 from lastword.http.status import headers_of, status_of
-from lastword.repository.catalog import Catalog
+from lastword.service import Call, Catalog
 from lastword.service.calls import CallTracker
 from lastword.service.inference import Inference
 from lastword.service.models import Models

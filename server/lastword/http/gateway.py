@@ -21,7 +21,7 @@ from lastword.http.ollama import OLLAMA
 from lastword.http.openai import OPENAI
 from lastword.http.origins import Origins
 from lastword.http.status import HttpRefusal
-from lastword.repository.catalog import Catalog
+from lastword.service import Catalog
 from lastword.service.calls import CallTracker
 from lastword.service.inference import Inference
 from lastword.service.models import Models

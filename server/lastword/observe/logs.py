@@ -6,8 +6,8 @@ import re
 from datetime import UTC, datetime
 from typing import Any
 
-from lastword.hosting.call import Call
 from lastword.observe.stderr import StderrHandler
+from lastword.service import Call
 
 log = logging.getLogger(__name__)
 

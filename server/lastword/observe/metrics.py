@@ -6,10 +6,8 @@ import prometheus_client as prometheus
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from lastword.hosting.call import Call
-from lastword.hosting.load import Load
 from lastword.observe.stderr import StderrHandler
-from lastword.repository.catalog import Catalog, State
+from lastword.service import Call, Catalog, Load, State
 
 _SECONDS = (0.005, 0.01, 0.02, 0.04, 0.08, 0.16, 0.32, 0.64, 1.25, 2.5, 5, 10, 20, 40, 80, 160, 320)
 

@@ -14,7 +14,7 @@ from typing import Any
 import prometheus_client as prometheus
 
 from lastword.observe.metrics import Metrics
-from lastword.repository.catalog import Catalog
+from lastword.service import Catalog
 
 _PATIENCE_SECONDS = 10
 _PLAIN_TEXT = "text/plain; version=0.0.4; charset=utf-8"

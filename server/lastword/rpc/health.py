@@ -7,8 +7,8 @@ from grpc_health.v1 import health_pb2
 from grpc_health.v1.health_pb2 import HealthCheckResponse as Response
 
 from lastword.core.errors import quoted
-from lastword.repository.catalog import Catalog
 from lastword.rpc.status import Context
+from lastword.service import Catalog
 
 
 class Health:

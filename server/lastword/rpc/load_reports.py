@@ -4,9 +4,8 @@ import asyncio
 
 import grpc
 
-from lastword.hosting.load import Load
-from lastword.repository.catalog import Catalog
 from lastword.rpc.status import Context
+from lastword.service import Catalog, Load
 from lastword.v1.load_report_pb2 import LoadReport, LoadReportRequest
 
 _SHORTEST_INTERVAL = 0.1

@@ -7,7 +7,6 @@ import grpc
 from grpc_health.v1 import health_pb2_grpc
 
 from lastword.core import limits
-from lastword.repository.catalog import Catalog
 from lastword.rpc.health import Health
 from lastword.rpc.load_reports import LoadReports
 from lastword.rpc.reflection import add_reflection
@@ -16,6 +15,7 @@ from lastword.rpc.status import has_left
 from lastword.rpc.triton.protocol_pb2_grpc import add_GRPCInferenceServiceServicer_to_server
 from lastword.rpc.triton.service import TritonService
 from lastword.rpc.triton.statistics import Statistics
+from lastword.service import Catalog
 from lastword.service.calls import CallTracker
 from lastword.service.inference import Inference
 from lastword.service.models import Models

@@ -1,1 +1,12 @@
-"""The services."""
+"""What a front may call: the services, the keys, and the few names below that describe their state.
+
+A front converts to and from the messages of `lastword.v1`, and adds no behaviour of its own. Nothing here
+knows a transport.
+"""
+
+from lastword.hosting.call import Call
+from lastword.hosting.load import Load
+from lastword.hosting.version import Version
+from lastword.repository.catalog import Catalog, State
+
+__all__ = ["Call", "Catalog", "Load", "State", "Version"]

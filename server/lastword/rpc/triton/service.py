@@ -7,8 +7,6 @@ from contextlib import aclosing, contextmanager, suppress
 
 from lastword.core.errors import Refusal, invalid
 from lastword.core.requests import Task
-from lastword.hosting.version import Version
-from lastword.repository.catalog import Catalog
 from lastword.rpc.load_reports import LoadReports
 from lastword.rpc.services import answering
 from lastword.rpc.status import Context
@@ -18,6 +16,7 @@ from lastword.rpc.triton.jobs import Embedding, Generation, Responses, version_n
 from lastword.rpc.triton.protocol_pb2_grpc import GRPCInferenceServiceServicer
 from lastword.rpc.triton.statistics import Statistics
 from lastword.rpc.triton.streaming import answer_all
+from lastword.service import Catalog, Version
 from lastword.service.calls import CallTracker, Headers
 from lastword.service.inference import Inference
 from lastword.service.models import Models

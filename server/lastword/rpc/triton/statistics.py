@@ -4,8 +4,8 @@ import time
 from collections import defaultdict
 
 from lastword.core.requests import Task
-from lastword.hosting.call import Call
 from lastword.rpc.triton import protocol_pb2 as triton
+from lastword.service import Call
 
 _COUNTED = frozenset(task.name.title() for task in Task)
 
