@@ -12,7 +12,14 @@ from jsonschema import Draft202012Validator
 from lastword.core.constraint import ConstraintError
 from tests.interop.published import llama_cpp_folder, source_folder
 from tests.interop.tools import run, venv
-from tests.support.guided import babble, completes, grammar_guide, schema_guide, shuffled, strictly_parsed
+from tests.support.constrained import (
+    babble,
+    completes,
+    grammar_constraint,
+    schema_constraint,
+    shuffled,
+    strictly_parsed,
+)
 
 STRING = r'R"""\((?s:.*?)\)"""|R"\((?s:.*?)\)"|"(?:\\.|[^"\\])*"'
 FAVOURITES = [*'{}[],:"01a', '":', '",', '"}', "null"]
@@ -59,7 +66,7 @@ def test_llama_cpps_own_cases_pass_and_fail_as_they_do_there(llama_cpp):
     cases = [case for case in cases if "<[" not in case[0][0]]  # those ids are of a made-up vocabulary
     assert len(cases) > 15
     for [grammar], good, bad in cases:
-        constraint = grammar_guide(grammar)
+        constraint = grammar_constraint(grammar)
         assert [text for text in good + bad if completes(constraint, text)] == good, grammar
 
 
@@ -77,7 +84,7 @@ def test_llama_cpps_own_cases_pass_and_fail_as_they_do_there(llama_cpp):
     ],
 )
 def test_llama_cpps_example_grammars(llama_cpp, name, good, bad):
-    constraint = grammar_guide(llama_cpp[f"{name}.gbnf"])
+    constraint = grammar_constraint(llama_cpp[f"{name}.gbnf"])
     assert (completes(constraint, good), completes(constraint, bad)) == (True, False)
 
 
@@ -89,7 +96,7 @@ def test_nothing_that_the_json_schema_test_suite_calls_invalid_is_a_match():
     followed, missed = 0, []
     for group in (group for text in files.values() for group in json.loads(text)):
         try:
-            constraint = schema_guide(group["schema"])
+            constraint = schema_constraint(group["schema"])
         except ConstraintError:
             continue
         for case in group["tests"]:
@@ -131,7 +138,7 @@ def test_the_schemas_of_pydantic_and_of_mcp_servers_are_enforced_in_any_order():
     assert len(schemas) > 10
     rng = random.Random(0)
     for schema in schemas:
-        constraint = schema_guide(schema)
+        constraint = schema_constraint(schema)
         texts = list(filter(None, (babble(constraint, rng, FAVOURITES, 600) for _ in range(5))))
         assert texts, schema
         for value in map(strictly_parsed, texts):

@@ -6,7 +6,7 @@ import jsonschema
 import pytest
 
 from tests.support.chats import CLOCK, chat, hermes
-from tests.support.guided import strictly_parsed
+from tests.support.constrained import strictly_parsed
 from tests.support.schemas import SCHEMAS, SMALL, record
 from tests.support.server import finish
 from tests.support.smollm import APPLE, EOS, HELLO, IM_START, WORLD

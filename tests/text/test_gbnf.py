@@ -5,7 +5,7 @@ import random
 import pytest
 
 from lastword.core.constraint import ConstraintError
-from tests.support.guided import completes, grammar_guide
+from tests.support.constrained import completes, grammar_constraint
 from tests.support.smollm import EOS, HELLO, IM_START, WORLD
 
 NESTED = '\nroot ::= "(" root ")" | inner'
@@ -39,12 +39,12 @@ NESTED = '\nroot ::= "(" root ")" | inner'
     ids=lambda value: ascii(value)[:20],
 )
 def test_gbnf_means_what_it_does_to_llama_cpp(rules, good, bad, is_recursive):
-    constraint = grammar_guide(f"inner ::= {rules}{NESTED}" if is_recursive else f"root ::= {rules}")
+    constraint = grammar_constraint(f"inner ::= {rules}{NESTED}" if is_recursive else f"root ::= {rules}")
     assert [text for text in good + bad if completes(constraint, text)] == good
 
 
 def test_tokens_are_matched_by_name_by_id_and_by_exclusion():
-    constraint = grammar_guide(f'root ::= <|im_start|> !<[{HELLO}]>* <[{HELLO}]> "!"').copy()
+    constraint = grammar_constraint(f'root ::= <|im_start|> !<[{HELLO}]>* <[{HELLO}]> "!"').copy()
     assert constraint.allowed_ids([EOS]).tolist() == [IM_START]
     constraint.accept(IM_START)
     constraint.accept(WORLD)
@@ -72,7 +72,7 @@ def test_tokens_are_matched_by_name_by_id_and_by_exclusion():
 )
 def test_a_fault_is_named(text, reason):
     with pytest.raises(ConstraintError, match=reason):
-        grammar_guide(text)
+        grammar_constraint(text)
 
 
 TEXTS = ["".join(letters) for size in range(5) for letters in itertools.product("abc", repeat=size)]
@@ -124,7 +124,7 @@ def check_random_grammar(rng):
     known, grown = None, {name: set() for name in names}
     while known != grown:
         known, grown = grown, {name: texts(grown) | {"cc"} for name, (_, texts) in rules.items()}
-    constraint = grammar_guide(text)
+    constraint = grammar_constraint(text)
     assert {each for each in TEXTS if completes(constraint, each)} == known["root"], text
 
 

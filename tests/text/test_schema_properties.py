@@ -7,7 +7,7 @@ import pytest
 from jsonschema import Draft202012Validator
 
 from lastword.core.constraint import ConstraintError
-from tests.support.guided import babble, completes, schema_guide, shuffled, strictly_parsed
+from tests.support.constrained import babble, completes, schema_constraint, shuffled, strictly_parsed
 from tests.support.schemas import SCHEMAS
 
 NAMES = ["a", "ab", "b", "title", 'q"\n', "é"]
@@ -87,7 +87,7 @@ def merged(makers):
 
 def guide_or_refusal(schema):
     try:
-        return schema_guide(schema)
+        return schema_constraint(schema)
     except ConstraintError as error:
         return str(error)
 
@@ -119,7 +119,7 @@ def test_a_text_is_a_whole_match_just_if_it_is_valid_whatever_the_order_of_its_k
 
 @pytest.mark.parametrize("schema", SCHEMAS, ids=range(len(SCHEMAS)))
 def test_a_match_is_still_one_with_its_keys_in_another_order(schema):
-    rng, constraint = random.Random(0), schema_guide(schema)
+    rng, constraint = random.Random(0), schema_constraint(schema)
     texts = list(filter(None, (babble(constraint, rng, FAVOURITES) for _ in range(4))))
     assert texts
     for value in map(strictly_parsed, texts):

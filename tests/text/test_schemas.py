@@ -9,7 +9,7 @@ from jsonschema import Draft202012Validator
 
 from lastword.core.constraint import ConstraintError
 from lastword.text.grammar.schema.words import reworded
-from tests.support.guided import completes, schema_guide
+from tests.support.constrained import completes, schema_constraint
 from tests.support.schemas import SMALL, record
 
 EMAIL = r"^(?!\.)(?!.*\.\.)([A-Za-z0-9_'+\-\.]*)[A-Za-z0-9_+-]@([A-Za-z0-9][A-Za-z0-9\-]*\.)+[A-Za-z]{2,}$"
@@ -39,7 +39,7 @@ PET = {"oneOf": [{"$ref": f"#/$defs/{kind}"} for kind in PETS], "discriminator":
     ],
 )
 def test_what_pydantic_and_zod_write_is_enforced(schema, good, bad):
-    constraint = schema_guide(record(values={"type": "array", "items": schema}) | {"$defs": PETS})
+    constraint = schema_constraint(record(values={"type": "array", "items": schema}) | {"$defs": PETS})
     assert completes(constraint, json.dumps({"values": [good]}))
     assert not completes(constraint, json.dumps({"values": [bad]}))
 
@@ -53,7 +53,7 @@ def test_a_pattern_matches_the_same_without_its_lookahead(pattern, letters, end)
 
 def test_names_and_values_are_not_taken_for_keywords():
     value = {"not": {}, "Properties": {"format": "path"}}
-    constraint = schema_guide(record(uniqueItems={"const": value}, Required=TEXT))
+    constraint = schema_constraint(record(uniqueItems={"const": value}, Required=TEXT))
     assert completes(constraint, json.dumps({"Required": "a", "uniqueItems": value}))
 
 
@@ -88,7 +88,7 @@ def test_names_and_values_are_not_taken_for_keywords():
     ],
 )
 def test_only_valid_text_is_a_whole_match(schema, good, bad):
-    constraint = schema_guide(schema)
+    constraint = schema_constraint(schema)
     assert [text for text in good + bad if completes(constraint, str(text))] == good
 
 
@@ -105,14 +105,14 @@ def test_a_range_has_just_its_numbers():
         low, high = sorted(rng.sample(sorted({*map(Decimal, texts)}), 2))
         ends = rng.choice(["minimum", "exclusiveMinimum"]), rng.choice(["maximum", "exclusiveMaximum"])
         schema = dict(rng.sample([*zip(ends, map(float, (low, high)), strict=True)], rng.randint(1, 2)))
-        constraint, is_valid = schema_guide(schema), Draft202012Validator(schema).is_valid
+        constraint, is_valid = schema_constraint(schema), Draft202012Validator(schema).is_valid
         for text in rng.sample(texts, 30):
             assert completes(constraint, text) == is_valid(json.loads(text)), (schema, text)
 
 
 def test_hundreds_of_optional_properties_come_in_any_order():
     names = [f"field_{index}" for index in range(500)]
-    constraint = schema_guide({"properties": dict.fromkeys(names, SMALL), "additionalProperties": False})
+    constraint = schema_constraint({"properties": dict.fromkeys(names, SMALL), "additionalProperties": False})
     text = json.dumps(dict.fromkeys(random.Random(0).sample(names, 100), 1))
     assert completes(constraint, text)
     assert not completes(constraint, text[:-1] + ", " + text[1:].partition(",")[0] + "}")
@@ -137,4 +137,4 @@ def test_hundreds_of_optional_properties_come_in_any_order():
 )
 def test_a_mistaken_schema_is_refused_with_the_place(schema, reason):
     with pytest.raises(ConstraintError, match=reason):
-        schema_guide(schema)
+        schema_constraint(schema)

@@ -24,11 +24,11 @@ def _model():
     return tokenizer, ConstraintCompiler(lambda: vocabulary), dict(ids)
 
 
-def schema_guide(schema):
+def schema_constraint(schema):
     return _model()[1].constraint([Form(from_schema(schema), StopReason.CONSTRAINT_COMPLETE, json_after=())])
 
 
-def grammar_guide(text):
+def grammar_constraint(text):
     tokenizer, compiler, _ = _model()
     grammar = from_lark_or_gbnf(text, tokenizer.token_id, {EOS, VOCABULARY})
     return compiler.constraint([Form(grammar, StopReason.CONSTRAINT_COMPLETE)])
