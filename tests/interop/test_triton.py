@@ -1,7 +1,6 @@
 """Unmodified tritonclient. It has a venv of its own, since it registers the same descriptors as we do."""
 
 import json
-import re
 from pathlib import Path
 
 import pytest
@@ -9,10 +8,9 @@ from google.protobuf import descriptor_pb2, descriptor_pool
 
 from lastword.convert.pull import pull
 from lastword.rpc.triton import protocol_pb2
-from tests.interop.tools import run, venv
+from tests.interop.tools import run, tritonclient_python
 from tests.support.encoders import MINILM
 from tests.support.server import Server
-from tests.support.smollm import ROOT
 
 PROMPT, TEXTS = "Once upon a time", ["An owl \N{OWL}", "The river runs to the sea."]
 SETTINGS = {"temperature": "0.9", "top_p": 0.95, "seed": 7, "max_tokens": 24, "ignore_eos": True}
@@ -26,7 +24,7 @@ for module in (model_config_pb2, service_pb2):
 
 @pytest.fixture(scope="module")
 def python():
-    return venv("tritonclient", "tritonclient[grpc]~=2.75.0") / "bin/python"
+    return tritonclient_python()
 
 
 @pytest.fixture(scope="module")
@@ -124,12 +122,3 @@ def test_it_streams_the_text_that_generate_gives_for_the_seed(seen, server):
 
 def test_it_gets_the_vectors_that_embed_gives(seen, server):
     assert seen["vectors"] == [list(row.values) for row in server.embed(texts=TEXTS)[0]]
-
-
-@pytest.mark.usefixtures("seen")
-def test_the_documented_example_prints_an_answer(python, server):
-    example = re.search(r"```python\n(.*?)```", (ROOT / "docs/triton.md").read_text(), re.DOTALL)[1]
-    printed = run(
-        python, "-c", example.replace("127.0.0.1:8001", server.address).replace("smollm2", "smollm")
-    )
-    assert printed == server.generate(prompt=PROMPT, max_tokens=24, sampling={"temperature": 0}).text

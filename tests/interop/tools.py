@@ -60,6 +60,10 @@ def torch_python():
     return conda("originals", *TORCH, pip=(*originals, *builder)) / "bin/python"
 
 
+def tritonclient_python():
+    return venv("tritonclient", "tritonclient[grpc]~=2.75.0") / "bin/python"
+
+
 def grpc_tool(name):
     return conda("grpc-tools", "grpcurl=1.9", "buf=1.66") / "bin" / name
 
