@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest -q --numprocesses 2 --dist loadfile
-KERNELS := $(wildcard server/lastword/kernels/*.c)
+C_FILES := $(shell find server/lastword/kernels -name '*.[ch]')
+KERNELS := $(filter %.c,$(C_FILES))
 C_FLAGS := -std=c11 -O3 -ffp-contract=off -Werror -Wall -Wextra -Wconversion -Wshadow -Wvla \
            -Wno-unused-parameter -Wno-missing-field-initializers
 
@@ -46,7 +47,7 @@ $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
 # Installing also compiles the operators.
-.venv/installed: pyproject.toml setup.py $(KERNELS) $(wildcard server/lastword/kernels/*.h) | $(BIN)/python
+.venv/installed: pyproject.toml setup.py $(C_FILES) | $(BIN)/python
 	$(BIN)/pip install --quiet --editable .
 	touch $@
 

@@ -11,8 +11,8 @@ setup(
         # A plain shared library that ONNX Runtime loads: it needs no Python headers and suits any Python.
         Extension(
             "lastword.kernels._operators",
-            sources=sorted(path.as_posix() for path in KERNELS.glob("*.c")),
-            depends=sorted(path.as_posix() for path in KERNELS.glob("*.h")),
+            sources=sorted(path.as_posix() for path in KERNELS.rglob("*.c")),
+            depends=sorted(path.as_posix() for path in KERNELS.rglob("*.h")),
             extra_compile_args=[
                 "-std=c11",
                 "-O3",

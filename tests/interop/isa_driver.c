@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "isa.h"
+#include "isa/isa.h"
 
 enum { WIDTH = 768, ROWS = 17, HEAD = 144, PANEL_BYTES = 3 * WIDTH * PANEL };
 

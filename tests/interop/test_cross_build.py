@@ -22,7 +22,7 @@ def flags():
 
 
 def build_driver(compiler, program, *more):
-    sources = [DRIVER, KERNELS / "portable.c", *KERNELS.glob("avx*.c")]
+    sources = [DRIVER, *KERNELS.glob("isa/*.c")]
     run(compiler, *flags(), *more, "-I", KERNELS, *sources, "-lm", "-o", program)
     return program
 
@@ -46,12 +46,12 @@ def native_driver(tmp_path_factory):
 
 def test_the_whole_library_compiles_for_arm_without_a_warning(arm_tools, tmp_path):
     compiler, library = arm_tools / "aarch64-conda-linux-gnu-gcc", tmp_path / "operators.so"
-    run(compiler, *flags(), "-shared", "-fPIC", *KERNELS.glob("*.c"), "-lm", "-o", library)
+    run(compiler, *flags(), "-shared", "-fPIC", *KERNELS.rglob("*.c"), "-lm", "-o", library)
     assert int.from_bytes(library.read_bytes()[18:20], "little") == 183  # ELF's number for AArch64
 
 
 def test_the_driver_runs_every_function_of_the_table(arm_results):
-    declared = re.findall(r"\(\*(\w+)\)\(", (KERNELS / "isa.h").read_text())
+    declared = re.findall(r"\(\*(\w+)\)\(", (KERNELS / "isa/isa.h").read_text())
     assert {line.split()[0] for line in arm_results} == set(declared)
 
 

@@ -5,7 +5,7 @@ import re
 from tests.interop.tools import conda, run
 from tests.support.smollm import ROOT
 
-OURS = ROOT / "server/lastword/kernels/ort_api.h"
+OURS = ROOT / "server/lastword/kernels/ort/api.h"
 TYPES = ["FLOAT", "UINT8", "INT16", "INT32", "INT64"]
 CONSTANTS = ["ORT_INVALID_ARGUMENT", "INPUT_OUTPUT_REQUIRED", "INPUT_OUTPUT_OPTIONAL", "OrtMemTypeDefault"]
 

@@ -1,7 +1,7 @@
 /* Loads the operators in LIBRARY, with a table of ONNX Runtime's API whose ParallelFor fails. */
 #include <dlfcn.h>
 
-#include "ort_api.h"
+#include "ort/api.h"
 
 static const OrtApi *real;
 static OrtApi faulty;

@@ -14,12 +14,12 @@ BLOCK_TOKENS = 16
 
 
 def cache_slot_size(head_size: int) -> int:
-    """The int16s that one head of one token takes in a cache, as in attention.h."""
+    """The int16s that one head of one token takes in a cache, as in ops/attention.h."""
     return -(-head_size // 16) * 16 + 2
 
 
 class Activation(enum.IntEnum):
-    """Numbered as in isa.h."""
+    """Numbered as in isa/isa.h."""
 
     SILU = 0
     GELU_TANH = 1

@@ -5,7 +5,7 @@
  * Of two equal tokens the lower id counts as likelier. */
 #include <stdlib.h>
 
-#include "arithmetic.h"
+#include "isa/arithmetic.h"
 
 enum {
     GLANCE = 32,   /* logits that are passed over at once, if all are too small */

@@ -1,4 +1,4 @@
-"""Rearranges quantised weights into the panels that the operators read; isa.h has the layout."""
+"""Rearranges quantised weights into the panels that the operators read; isa/isa.h has the layout."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

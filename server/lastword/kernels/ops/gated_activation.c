@@ -1,6 +1,6 @@
 /* GatedActivation: x [rows, 2 * width], a gate and then what it lets through, gives
  * activation(gate) * up as [rows, width]. Linear does the same where it gives x itself. */
-#include "operator.h"
+#include "../ort/operator.h"
 
 enum { ROWS_PER_TASK = 4 };
 

@@ -13,7 +13,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "arithmetic.h"
+#include "../isa/arithmetic.h"
 #include "packed.h"
 
 enum { X, WEIGHTS, GAIN, BIAS, RESIDUAL };

@@ -7,8 +7,8 @@
 
 #include <stdbool.h>
 
-#include "isa.h"
-#include "ort_api.h"
+#include "../isa/isa.h"
+#include "api.h"
 
 typedef const char *Problem; /* NULL when there is none */
 

@@ -7,7 +7,7 @@
 
 #include <stdatomic.h>
 
-#include "operator.h"
+#include "../ort/operator.h"
 
 enum { MAX_HEAD_SIZE = 1024 };
 

@@ -2,7 +2,7 @@
  * bytes of a group], but has the layout that isa.h gives and packing.py writes. Padding has no weight. */
 #pragma once
 
-#include "operator.h"
+#include "../ort/operator.h"
 
 typedef struct {
     Format format;
