@@ -57,10 +57,11 @@ static Panel draw_panel(Format format, uint8_t data[PANEL_BYTES]) {
         fill_floats(scales, PANEL, 4), memcpy(group, scales, sizeof scales);
         for (size_t o = 0; format.bits == 4 && o < PANEL; o++) group[SCALE_BYTES + o] &= 15;
     }
-    return (Panel){data, data + groups * header_bytes(format), groups, groups * share_bytes(format), format};
+    const size_t plane_bytes = groups * group_plane_bytes(format);
+    return (Panel){data, data + groups * header_bytes(format), groups, plane_bytes, format};
 }
 
-static void check_couple(const Isa *isa, Format format, size_t row_count) {
+static void check_gemm(const Isa *isa, Format format, size_t row_count) {
     static _Alignas(4) uint8_t data[2][PANEL_BYTES];
     const Panel first = draw_panel(format, data[0]), second = draw_panel(format, data[1]);
     int16_t rows[ROWS * WIDTH];
@@ -68,8 +69,8 @@ static void check_couple(const Isa *isa, Format format, size_t row_count) {
     for (size_t i = 0; i < ROWS * WIDTH; i++) rows[i] = (int16_t)((int32_t)(draw() % 65535) - INT16_MAX);
     fill_floats(row_scales, ROWS, 4);
     Sums sums[2];
-    isa->multiply_couple((Panel[]){first, second, first, second}, (Rows){rows, row_scales, row_count}, sums);
-    for (size_t p = 0; p < 2; p++) show("multiply_couple", sums[p], row_count * sizeof **sums);
+    isa->gemm((Panel[]){first, second, first, second}, (Rows){rows, row_scales, row_count}, sums);
+    for (size_t p = 0; p < 2; p++) show("gemm", sums[p], row_count * sizeof **sums);
 }
 
 static float draw_vector(const Isa *isa, size_t width, int16_t *levels) {
@@ -117,10 +118,10 @@ int main(int argc, char **argv) {
     for (size_t count = 1; count <= WIDTH; count += 59) check_rows(isa, count);
     for (size_t group_size = 16; group_size <= 256; group_size *= 2)
         for (size_t rows = 1; rows <= ROWS; rows++) {
-            check_couple(isa, (Format){group_size, 16, false}, rows);
-            check_couple(isa, (Format){group_size, 8, false}, rows);
-            check_couple(isa, (Format){group_size, 8, true}, rows);
-            check_couple(isa, (Format){group_size, 4, true}, rows);
+            check_gemm(isa, (Format){group_size, 16, false}, rows);
+            check_gemm(isa, (Format){group_size, 8, false}, rows);
+            check_gemm(isa, (Format){group_size, 8, true}, rows);
+            check_gemm(isa, (Format){group_size, 4, true}, rows);
         }
     for (size_t queries = 1; queries <= QUERY_TILE; queries++)
         for (size_t head_size = 16; head_size <= HEAD; head_size += 16)

@@ -8,8 +8,8 @@
 #include "isa/arithmetic.h"
 
 enum {
-    GLANCE = 32,   /* logits that are passed over at once, if all are too small */
-    STRETCH = 256, /* weights that are summed together, so that a draw can skip them */
+    SCAN_WIDTH = 32, /* logits that are passed over at once, if all are too small */
+    BUCKET = 256,    /* weights that are summed together, so that a draw can skip them */
 };
 
 EXPORT int64_t lastword_draw(const float *logits, size_t count, size_t top_k, float temperature,
@@ -17,9 +17,9 @@ EXPORT int64_t lastword_draw(const float *logits, size_t count, size_t top_k, fl
 
 /* The first index from `i` on whose logit is at least `floor`, or `count`. */
 static size_t next_reaching(const float *logits, size_t count, size_t i, float floor) {
-    for (; i + GLANCE <= count; i += GLANCE) {
+    for (; i + SCAN_WIDTH <= count; i += SCAN_WIDTH) {
         int reaching = 0;
-        for (size_t j = 0; j < GLANCE; j++) reaching |= logits[i + j] >= floor;
+        for (size_t j = 0; j < SCAN_WIDTH; j++) reaching |= logits[i + j] >= floor;
         if (reaching) break;
     }
     while (i < count && !(logits[i] >= floor)) i++;
@@ -56,19 +56,19 @@ static size_t keep_top(const float *logits, size_t count, size_t k, float *kept,
 }
 
 typedef struct {
-    float *weights; /* [stretches, STRETCH], padded with zeros */
-    float *sums;    /* [stretches] */
-    size_t stretches;
-} Urn;
+    float *weights; /* [buckets, BUCKET], padded with zeros */
+    float *sums;    /* [buckets] */
+    size_t buckets;
+} Distribution;
 
-static double add_up(Urn urn) {
+static double add_up(Distribution d) {
     double total = 0;
-    for (size_t s = 0; s < urn.stretches; s++) {
-        const float *weights = urn.weights + s * STRETCH;
+    for (size_t b = 0; b < d.buckets; b++) {
+        const float *weights = d.weights + b * BUCKET;
         float lanes[SUM_LANES] = {0};
-        for (size_t i = 0; i < STRETCH; i += SUM_LANES)
+        for (size_t i = 0; i < BUCKET; i += SUM_LANES)
             EACH(lane, SUM_LANES) lanes[lane] += weights[i + lane];
-        total += urn.sums[s] = add_lanes(lanes);
+        total += d.sums[b] = add_lanes(lanes);
     }
     return total;
 }
@@ -84,11 +84,11 @@ static size_t locate(const float *weights, size_t count, double *point) {
     return last;
 }
 
-static void keep_likelier(Urn urn, size_t than) {
-    float *weights = urn.weights;
+static void keep_likelier(Distribution d, size_t than) {
+    float *weights = d.weights;
     const float bar = weights[than];
     for (size_t i = 0; i < than; i++) weights[i] = weights[i] >= bar ? weights[i] : 0;
-    for (size_t i = than; i < urn.stretches * STRETCH; i++) weights[i] = weights[i] > bar ? weights[i] : 0;
+    for (size_t i = than; i < d.buckets * BUCKET; i++) weights[i] = weights[i] > bar ? weights[i] : 0;
 }
 
 /* A number in [0, 1), by SplitMix64. */
@@ -100,16 +100,16 @@ static double next_uniform(uint64_t *state) {
 }
 
 /* The largest weight is 1. Returns -1 if the weights are not finite. */
-static int64_t draw_from(Urn urn, float top_p, float min_p, uint64_t key) {
-    const double total = add_up(urn);
+static int64_t draw_from(Distribution d, float top_p, float min_p, uint64_t key) {
+    const double total = add_up(d);
     for (double left = total; isfinite(total);) {
         double point = next_uniform(&key) * left;
-        const size_t first = locate(urn.sums, urn.stretches, &point) * STRETCH;
-        const size_t drawn = first + locate(urn.weights + first, STRETCH, &point);
-        const bool is_likely = urn.weights[drawn] >= min_p;
+        const size_t first = locate(d.sums, d.buckets, &point) * BUCKET;
+        const size_t drawn = first + locate(d.weights + first, BUCKET, &point);
+        const bool is_likely = d.weights[drawn] >= min_p;
         if (is_likely && top_p == 1) return (int64_t)drawn;
-        keep_likelier(urn, drawn);
-        left = add_up(urn);
+        keep_likelier(d, drawn);
+        left = add_up(d);
         if (left == 0 || (is_likely && left < top_p * total)) return (int64_t)drawn;
     }
     return -1;
@@ -120,20 +120,20 @@ static int64_t draw_from(Urn urn, float top_p, float min_p, uint64_t key) {
 int64_t lastword_draw(const float *logits, size_t count, size_t top_k, float temperature, float top_p,
                       float min_p, uint64_t key) {
     const size_t k = top_k < count ? top_k : 0;
-    Urn urn = {.stretches = divide_up((k ? k : count) + SUM_LANES, STRETCH)};
-    urn.weights = malloc(urn.stretches * (STRETCH + 1) * sizeof(float) + k * sizeof(uint32_t));
-    if (!urn.weights) return -1;
-    urn.sums = urn.weights + urn.stretches * STRETCH;
-    uint32_t *ids = (uint32_t *)(urn.sums + urn.stretches);
+    Distribution d = {.buckets = ceil_div((k ? k : count) + SUM_LANES, BUCKET)};
+    d.weights = malloc(d.buckets * (BUCKET + 1) * sizeof(float) + k * sizeof(uint32_t));
+    if (!d.weights) return -1;
+    d.sums = d.weights + d.buckets * BUCKET;
+    uint32_t *ids = (uint32_t *)(d.sums + d.buckets);
 
-    if (k) count = keep_top(logits, count, k, urn.weights, ids), logits = urn.weights;
-    const float coldness = 1 / temperature;
-    for (size_t i = 0; i < count; i++) urn.weights[i] = logits[i] * coldness;
-    isa_at(best_rank())->exponentiate(urn.weights, count);
-    memset(urn.weights + count, 0, (urn.stretches * STRETCH - count) * sizeof(float));
+    if (k) count = keep_top(logits, count, k, d.weights, ids), logits = d.weights;
+    const float inverse_temperature = 1 / temperature;
+    for (size_t i = 0; i < count; i++) d.weights[i] = logits[i] * inverse_temperature;
+    isa_at(best_rank())->exponentiate(d.weights, count);
+    memset(d.weights + count, 0, (d.buckets * BUCKET - count) * sizeof(float));
 
-    int64_t drawn = draw_from(urn, top_p, min_p, key);
+    int64_t drawn = draw_from(d, top_p, min_p, key);
     if (k && drawn >= 0) drawn = ids[drawn];
-    free(urn.weights);
+    free(d.weights);
     return drawn;
 }

@@ -87,6 +87,6 @@ static inline float scale_for(float norm) {
 }
 
 /* Below this the squares underflow, and their sum could be less than that of the largest alone. */
-static inline float length_from(float sum_of_squares) {
+static inline float l2_norm_from(float sum_of_squares) {
     return sum_of_squares < 1e-30f ? 0.0f : sqrtf(sum_of_squares);
 }

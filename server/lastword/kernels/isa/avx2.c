@@ -54,7 +54,7 @@ AVX2 float quantize_row(const float *row, size_t width, int16_t *quantized) {
 }
 
 AVX2 float quantize_vector(const float *vector, size_t width, int16_t *quantized) {
-    return to_levels(vector, width, length_of(vector, width), quantized);
+    return to_levels(vector, width, l2_norm(vector, width), quantized);
 }
 
 /* An int16 for each output of a panel and each input of a pair. */
@@ -72,7 +72,7 @@ AVX2_INLINE Pairs load_pairs(const void *levels) {
     return (Pairs){_mm256_loadu_si256(levels), _mm256_loadu_si256((const __m256i *)levels + 1)};
 }
 
-AVX2_INLINE Pairs load_steps(const uint8_t *levels, Format format, Pairs zero_points) {
+AVX2_INLINE Pairs load_weights(const uint8_t *levels, Format format, Pairs zero_points) {
     if (format.bits == 16) return load_pairs(levels);
     Pairs pairs;
     if (format.bits == 4) {
@@ -88,12 +88,12 @@ AVX2_INLINE Pairs load_steps(const uint8_t *levels, Format format, Pairs zero_po
 }
 
 /* exact[r] += one pair of row r's inputs times that pair's weights for all of a panel's outputs. */
-AVX2_INLINE void add_pair(Pairs steps, const int16_t *inputs, size_t width, size_t row_count,
+AVX2_INLINE void add_pair(Pairs weights, const int16_t *inputs, size_t width, size_t row_count,
                           __m256i (*exact)[2]) {
     EACH(r, row_count) {
         __m256i pairs = _mm256_set1_epi32(pair_from(inputs + r * width));
-        exact[r][0] = _mm256_add_epi32(exact[r][0], _mm256_madd_epi16(steps.low, pairs));
-        exact[r][1] = _mm256_add_epi32(exact[r][1], _mm256_madd_epi16(steps.high, pairs));
+        exact[r][0] = _mm256_add_epi32(exact[r][0], _mm256_madd_epi16(weights.low, pairs));
+        exact[r][1] = _mm256_add_epi32(exact[r][1], _mm256_madd_epi16(weights.high, pairs));
         /* Stops the compiler from regrouping these sums, which runs it out of registers. */
         __asm__("" : "+x"(exact[r][0]), "+x"(exact[r][1]));
     }
@@ -116,8 +116,8 @@ AVX2_INLINE void multiply_tile(Panel panel, const int16_t *inputs, const float *
         for (const int16_t *end = inputs + format.group_size; inputs < end;) {
             EACH(plane, PLANES) {
                 __builtin_prefetch((const void *)(prefetch->levels + plane * panel.plane_bytes));
-                const Pairs steps = load_steps(cursor + plane * panel.plane_bytes, format, zero_points);
-                add_pair(steps, inputs + 2 * plane, width, row_count, exact);
+                const Pairs weights = load_weights(cursor + plane * panel.plane_bytes, format, zero_points);
+                add_pair(weights, inputs + 2 * plane, width, row_count, exact);
             }
             inputs += 2 * PLANES, cursor += pair_bytes(format), prefetch->levels += prefetch->step;
         }
@@ -135,7 +135,7 @@ AVX2_INLINE void multiply_tile(Panel panel, const int16_t *inputs, const float *
 AVX2_INLINE void multiply_as(size_t bits, bool has_zero_points, Panel panel, Rows rows, Panel next,
                              Sums sums) {
     panel.format.bits = bits, panel.format.has_zero_points = has_zero_points; /* now constants */
-    Prefetch prefetch = prefetch_over(divide_up(rows.count, ROW_TILE), next);
+    Prefetch prefetch = prefetch_over(ceil_div(rows.count, ROW_TILE), next);
     for (size_t r = 0; r < rows.count; r += ROW_TILE) {
         const int16_t *inputs = rows.levels + r * panel.groups * panel.format.group_size;
         switch (rows.count - r) {
@@ -155,7 +155,7 @@ AVX2 void multiply_panel(Panel panel, Rows rows, Panel next, Sums sums) {
 }
 
 /* Sixteen registers hold the sums of only one panel. */
-static void multiply_couple(const Panel panels[4], Rows rows, Sums sums[2]) {
+static void gemm(const Panel panels[4], Rows rows, Sums sums[2]) {
     for (size_t p = 0; p < 2; p++) multiply_panel(panels[p], rows, panels[p + 1], sums[p]);
 }
 
@@ -317,7 +317,7 @@ const Isa *avx2_isa(void) {
     static const Isa isa = {
         .name = "avx2",
         .quantize_row = quantize_row,
-        .multiply_couple = multiply_couple,
+        .gemm = gemm,
         .quantize_vector = quantize_vector,
         .score_keys = score_keys,
         .exponentiate = exponentiate,

@@ -16,7 +16,7 @@ const Isa *avx512_isa(void) { return NULL; }
 enum {
     LANES = 16,
     TALL_TILE = 2 * ROW_TILE,
-    ABREAST = 4, /* blocks of keys, or slices of values, that are worked on at once */
+    UNROLL = 4, /* blocks of keys, or slices of values, that are worked on at once */
 };
 
 AVX512_INLINE __m512 splat(float value) { return _mm512_set1_ps(value); }
@@ -56,7 +56,7 @@ AVX512 float quantize_row(const float *row, size_t width, int16_t *quantized) {
 }
 
 AVX512 float quantize_vector(const float *vector, size_t width, int16_t *quantized) {
-    return to_levels(vector, width, length_of(vector, width), quantized);
+    return to_levels(vector, width, l2_norm(vector, width), quantized);
 }
 
 /* exact += each lane's pair of levels times `pair`. */
@@ -72,7 +72,7 @@ AVX512_INLINE __m512i load_zero_points(const uint8_t *header) {
     return _mm512_cvtepi8_epi16(twice);
 }
 
-AVX512_INLINE __m512i load_steps(const uint8_t *levels, Format format, __m512i zero_points) {
+AVX512_INLINE __m512i load_weights(const uint8_t *levels, Format format, __m512i zero_points) {
     if (format.bits == 16) return _mm512_loadu_si512(levels);
     __m512i pairs;
     if (format.bits == 4) {
@@ -90,7 +90,7 @@ AVX512_INLINE void add_scaled(float *sums, __m512i exact, __m512 scales) {
     _mm512_storeu_ps(sums, _mm512_fmadd_ps(_mm512_cvtepi32_ps(exact), scales, _mm512_loadu_ps(sums)));
 }
 
-/* Loading a pair of inputs costs as much as using it, so each is used for both panels of a couple. */
+/* Loading a pair of inputs costs as much as using it, so each is used for both panels. */
 AVX512_INLINE void multiply_tile(const Panel panels[2], Format format, Rows rows, size_t first, size_t count,
                                  Prefetch ahead[2], Sums sums[2]) {
     const size_t groups = panels[0].groups, width = groups * format.group_size;
@@ -107,14 +107,14 @@ AVX512_INLINE void multiply_tile(const Panel panels[2], Format format, Rows rows
         do {
             EACH(plane, PLANES) {
                 const size_t offset = plane * panels[0].plane_bytes;
-                __m512i steps[2];
+                __m512i weights[2];
                 EACH(p, 2) {
                     __builtin_prefetch((const void *)(ahead[p].levels + offset));
-                    steps[p] = load_steps(panels[p].levels + offset + cursor, format, zero_points[p]);
+                    weights[p] = load_weights(panels[p].levels + offset + cursor, format, zero_points[p]);
                 }
                 EACH(r, count) {
                     const __m512i pair = _mm512_set1_epi32(pair_from(inputs + r * width));
-                    EACH(p, 2) exact[p][r] = add_pair(exact[p][r], steps[p], pair);
+                    EACH(p, 2) exact[p][r] = add_pair(exact[p][r], weights[p], pair);
                 }
                 inputs += 2;
                 __asm__("" : "+r"(inputs)); /* or it keeps an offset for every row and plane, on the stack */
@@ -138,27 +138,27 @@ AVX512_INLINE void multiply_tile(const Panel panels[2], Format format, Rows rows
 AVX512_INLINE void multiply_as(size_t bits, bool has_zero_points, const Panel panels[4], Rows rows,
                                Sums sums[2]) {
     const Format format = {panels[0].format.group_size, bits, has_zero_points}; /* now with constants */
-    const size_t tiles = divide_up(rows.count, TALL_TILE);
-    const Panel couple[2] = {panels[0], panels[1]};
+    const size_t tiles = ceil_div(rows.count, TALL_TILE);
+    const Panel current[2] = {panels[0], panels[1]};
     Prefetch ahead[2] = {prefetch_over(tiles, panels[2]), prefetch_over(tiles, panels[3])};
     for (size_t r = 0; r < rows.count; r += TALL_TILE) {
         switch (rows.count - r) {
-        case 1: multiply_tile(couple, format, rows, r, 1, ahead, sums); break;
-        case 2: multiply_tile(couple, format, rows, r, 2, ahead, sums); break;
-        case 3: multiply_tile(couple, format, rows, r, 3, ahead, sums); break;
-        case 4: multiply_tile(couple, format, rows, r, 4, ahead, sums); break;
-        case 5: multiply_tile(couple, format, rows, r, 5, ahead, sums); break;
-        case 6: multiply_tile(couple, format, rows, r, 6, ahead, sums); break;
-        case 7: multiply_tile(couple, format, rows, r, 7, ahead, sums); break;
-        default: multiply_tile(couple, format, rows, r, 8, ahead, sums); break;
+        case 1: multiply_tile(current, format, rows, r, 1, ahead, sums); break;
+        case 2: multiply_tile(current, format, rows, r, 2, ahead, sums); break;
+        case 3: multiply_tile(current, format, rows, r, 3, ahead, sums); break;
+        case 4: multiply_tile(current, format, rows, r, 4, ahead, sums); break;
+        case 5: multiply_tile(current, format, rows, r, 5, ahead, sums); break;
+        case 6: multiply_tile(current, format, rows, r, 6, ahead, sums); break;
+        case 7: multiply_tile(current, format, rows, r, 7, ahead, sums); break;
+        default: multiply_tile(current, format, rows, r, 8, ahead, sums); break;
         }
     }
 }
 
-AVX512 void multiply_couple(const Panel panels[4], Rows rows, Sums sums[2]) {
+AVX512 void gemm(const Panel panels[4], Rows rows, Sums sums[2]) {
     const Format format = panels[0].format;
     /* So few rows only wait for memory, which is read faster a panel at a time. */
-    if (rows.count < ROW_TILE) avx2_isa()->multiply_couple(panels, rows, sums);
+    if (rows.count < ROW_TILE) avx2_isa()->gemm(panels, rows, sums);
     else if (format.bits == 4) multiply_as(4, true, panels, rows, sums);
     else if (format.bits == 16) multiply_as(16, false, panels, rows, sums);
     else if (format.has_zero_points) multiply_as(8, true, panels, rows, sums);
@@ -167,36 +167,36 @@ AVX512 void multiply_couple(const Panel panels[4], Rows rows, Sums sums[2]) {
 
 /* Both halves of attention are this product: exact[q][a] += SLICE of query q's factors times `levels[a]`.
  * Meanwhile it fetches as much as it reads, from `ahead[a]` on. */
-AVX512_INLINE void add_products(const int16_t *factors, size_t stride, size_t query_count, size_t abreast,
+AVX512_INLINE void add_products(const int16_t *factors, size_t stride, size_t query_count, size_t unroll,
                                 const int16_t *const *levels, const int16_t *const *ahead,
-                                __m512i exact[QUERY_TILE][ABREAST]) {
+                                __m512i exact[QUERY_TILE][UNROLL]) {
 #pragma GCC unroll 8
     for (size_t i = 0; i < SLICE; i += 2) {
-        __m512i steps[ABREAST];
-        EACH(a, abreast) {
+        __m512i loaded[UNROLL];
+        EACH(a, unroll) {
             __builtin_prefetch(ahead[a] + i * SLICE);
-            steps[a] = _mm512_loadu_si512(levels[a] + i * SLICE);
+            loaded[a] = _mm512_loadu_si512(levels[a] + i * SLICE);
         }
         EACH(q, query_count) {
             const __m512i pair = _mm512_set1_epi32(pair_from(factors + q * stride + i));
-            EACH(a, abreast) exact[q][a] = add_pair(exact[q][a], steps[a], pair);
+            EACH(a, unroll) exact[q][a] = add_pair(exact[q][a], loaded[a], pair);
         }
     }
 }
 
-AVX512_INLINE void score_blocks(Rows queries, size_t count, size_t width, Blocks keys, size_t abreast,
+AVX512_INLINE void score_blocks(Rows queries, size_t count, size_t width, Blocks keys, size_t unroll,
                                 float *scores, size_t stride) {
-    __m512i exact[QUERY_TILE][ABREAST];
-    EACH(q, count) { EACH(a, abreast) exact[q][a] = _mm512_setzero_si512(); }
-    EACH(a, abreast) __builtin_prefetch(keys[a + LOOKAHEAD]->scales);
+    __m512i exact[QUERY_TILE][UNROLL];
+    EACH(q, count) { EACH(a, unroll) exact[q][a] = _mm512_setzero_si512(); }
+    EACH(a, unroll) __builtin_prefetch(keys[a + LOOKAHEAD]->scales);
     for (size_t d = 0; d < width; d += SLICE) {
-        const int16_t *levels[ABREAST], *ahead[ABREAST];
-        EACH(a, abreast) levels[a] = keys[a]->levels + key_index(0, d);
-        EACH(a, abreast) ahead[a] = keys[a + LOOKAHEAD]->levels + key_index(0, d);
-        add_products(queries.levels + d, width, count, abreast, levels, ahead, exact);
+        const int16_t *levels[UNROLL], *ahead[UNROLL];
+        EACH(a, unroll) levels[a] = keys[a]->levels + key_index(0, d);
+        EACH(a, unroll) ahead[a] = keys[a + LOOKAHEAD]->levels + key_index(0, d);
+        add_products(queries.levels + d, width, count, unroll, levels, ahead, exact);
     }
     EACH(q, count) {
-        EACH(a, abreast) {
+        EACH(a, unroll) {
             __m512 score = _mm512_mul_ps(_mm512_cvtepi32_ps(exact[q][a]), _mm512_loadu_ps(keys[a]->scales));
             score = _mm512_mul_ps(score, splat(queries.scales[q]));
             _mm512_storeu_ps(scores + q * stride + a * BLOCK_TOKENS, score);
@@ -207,8 +207,8 @@ AVX512_INLINE void score_blocks(Rows queries, size_t count, size_t width, Blocks
 AVX512_INLINE void score_tile(Rows queries, size_t count, size_t width, Blocks keys, size_t block_count,
                               float *scores, size_t stride) {
     size_t b = 0;
-    for (; b + ABREAST <= block_count; b += ABREAST)
-        score_blocks(queries, count, width, keys + b, ABREAST, scores + b * BLOCK_TOKENS, stride);
+    for (; b + UNROLL <= block_count; b += UNROLL)
+        score_blocks(queries, count, width, keys + b, UNROLL, scores + b * BLOCK_TOKENS, stride);
     for (; b < block_count; b++)
         score_blocks(queries, count, width, keys + b, 1, scores + b * BLOCK_TOKENS, stride);
 }
@@ -259,29 +259,29 @@ AVX512_INLINE float scale_weights(const float *weights, Blocks values, size_t bl
     return add_vector(sums);
 }
 
-/* Mixes `abreast` slices, from dimension `d` on. */
+/* Mixes `unroll` slices, from dimension `d` on. */
 AVX512_INLINE void mix_slices(Rows weights, size_t count, Blocks values, size_t block_count, size_t width,
-                              size_t d, size_t abreast, float *mixed) {
-    __m512i exact[QUERY_TILE][ABREAST];
-    EACH(q, count) { EACH(a, abreast) exact[q][a] = _mm512_setzero_si512(); }
+                              size_t d, size_t unroll, float *mixed) {
+    __m512i exact[QUERY_TILE][UNROLL];
+    EACH(q, count) { EACH(a, unroll) exact[q][a] = _mm512_setzero_si512(); }
     for (size_t b = 0; b < block_count; b++) {
-        const int16_t *levels[ABREAST], *ahead[ABREAST];
-        EACH(a, abreast) {
+        const int16_t *levels[UNROLL], *ahead[UNROLL];
+        EACH(a, unroll) {
             const size_t slice = value_index(0, d) + value_index(0, a * SLICE);
             levels[a] = values[b]->levels + slice, ahead[a] = values[b + LOOKAHEAD]->levels + slice;
         }
-        add_products(weights.levels + b * BLOCK_TOKENS, RUN_TOKENS, count, abreast, levels, ahead, exact);
+        add_products(weights.levels + b * BLOCK_TOKENS, RUN_TOKENS, count, unroll, levels, ahead, exact);
     }
     EACH(q, count) {
-        EACH(a, abreast) add_scaled(mixed + q * width + d + a * SLICE, exact[q][a], splat(weights.scales[q]));
+        EACH(a, unroll) add_scaled(mixed + q * width + d + a * SLICE, exact[q][a], splat(weights.scales[q]));
     }
 }
 
 AVX512_INLINE void mix_tile(Rows weights, size_t count, Blocks values, size_t block_count, size_t width,
                             float *mixed) {
     size_t d = 0;
-    for (; d + ABREAST * SLICE <= width; d += ABREAST * SLICE)
-        mix_slices(weights, count, values, block_count, width, d, ABREAST, mixed);
+    for (; d + UNROLL * SLICE <= width; d += UNROLL * SLICE)
+        mix_slices(weights, count, values, block_count, width, d, UNROLL, mixed);
     for (; d < width; d += SLICE) mix_slices(weights, count, values, block_count, width, d, 1, mixed);
 }
 
@@ -338,7 +338,7 @@ const Isa *avx512_isa(void) {
     static const Isa isa = {
         .name = "avx512",
         .quantize_row = quantize_row,
-        .multiply_couple = multiply_couple,
+        .gemm = gemm,
         .quantize_vector = quantize_vector,
         .score_keys = score_keys,
         .exponentiate = exponentiate,

@@ -29,7 +29,7 @@ _Static_assert(BLOCK_TOKENS == PANEL && SLICE == PANEL, "attention uses the line
 
 static inline size_t smaller(size_t a, size_t b) { return a < b ? a : b; }
 static inline size_t larger(size_t a, size_t b) { return a > b ? a : b; }
-static inline size_t divide_up(size_t a, size_t b) { return (a + b - 1) / b; }
+static inline size_t ceil_div(size_t a, size_t b) { return (a + b - 1) / b; }
 
 /* A matrix is a header for each group of each panel, and then the levels:
  *
@@ -64,12 +64,12 @@ static inline size_t header_bytes(Format format) {
 static inline size_t pair_bytes(Format format) { return 2 * PANEL * format.bits / 8; }
 
 /* What one group has in one plane. */
-static inline size_t share_bytes(Format format) {
+static inline size_t group_plane_bytes(Format format) {
     return format.group_size / 2 / PLANES * pair_bytes(format);
 }
 
 static inline size_t group_bytes(Format format) {
-    return header_bytes(format) + PLANES * share_bytes(format);
+    return header_bytes(format) + PLANES * group_plane_bytes(format);
 }
 
 static inline const uint8_t *pair_at(Panel panel, size_t input) {
@@ -94,7 +94,7 @@ typedef float Sums[BLOCK_ROWS][PANEL];
  *     int16 keys[width / 2][BLOCK_TOKENS][2]
  *     int16 values[width / SLICE][BLOCK_TOKENS / 2][SLICE][2]
  *
- * The levels of a query, a key or a value have a Euclidean length of INT16_MAX, and those of a run
+ * The levels of a query, a key or a value have an L2 norm of INT16_MAX, and those of a run
  * of weights add up to it. So no sum of their products needs more than an int32. */
 typedef struct {
     float scales[BLOCK_TOKENS];
@@ -116,11 +116,11 @@ typedef struct {
     /* Fills `quantized` with row / scale and returns the scale, NaN if the row is not finite. */
     float (*quantize_row)(const float *row, size_t width, int16_t *quantized);
 
-    /* sums[p][r][o] = row r . the weights of output o of panels[p], for a couple of panels.
-     * It may prefetch the second couple. All four are of one matrix. */
-    void (*multiply_couple)(const Panel panels[4], Rows rows, Sums sums[2]);
+    /* sums[p][r][o] = row r . the weights of output o of panels[p], for p of 0 and 1.
+     * It may prefetch the other two panels. All four are of one matrix. */
+    void (*gemm)(const Panel panels[4], Rows rows, Sums sums[2]);
 
-    /* Like quantize_row, but it scales the vector's length, whose square must be finite.
+    /* Like quantize_row, but it scales the vector's L2 norm, whose square must be finite.
      * `width` is a multiple of SLICE. */
     float (*quantize_vector)(const float *vector, size_t width, int16_t *quantized);
 

@@ -20,7 +20,7 @@ static float quantize_vector(const float *vector, size_t width, int16_t *quantiz
     float lanes[SUM_LANES] = {0};
     for (size_t i = 0; i < width; i += SUM_LANES)
         EACH(lane, SUM_LANES) lanes[lane] = fmaf(vector[i + lane], vector[i + lane], lanes[lane]);
-    return to_levels(vector, width, length_from(add_lanes(lanes)), quantized);
+    return to_levels(vector, width, l2_norm_from(add_lanes(lanes)), quantized);
 }
 
 /* Each input of a pair has its own sums, in the order of the levels, so that compilers vectorise this.
@@ -82,7 +82,7 @@ static void multiply_panel(Panel panel, Rows rows, Sums sums) {
     }
 }
 
-static void multiply_couple(const Panel panels[4], Rows rows, Sums sums[2]) {
+static void gemm(const Panel panels[4], Rows rows, Sums sums[2]) {
     for (size_t p = 0; p < 2; p++) multiply_panel(panels[p], rows, sums[p]);
 }
 
@@ -153,7 +153,7 @@ static void apply_gate(Activation activation, const float *gate, const float *up
 const Isa PORTABLE_ISA = {
     .name = "portable",
     .quantize_row = quantize_row,
-    .multiply_couple = multiply_couple,
+    .gemm = gemm,
     .quantize_vector = quantize_vector,
     .score_keys = score_keys,
     .exponentiate = exponentiate,

@@ -14,11 +14,11 @@ AVX2_INLINE float add_vector(__m256 lanes) { /* in the order of add_lanes */
     return _mm_cvtss_f32(_mm_add_ss(two, _mm_movehdup_ps(two)));
 }
 
-AVX2_INLINE float length_of(const float *vector, size_t width) {
+AVX2_INLINE float l2_norm(const float *vector, size_t width) {
     __m256 sums = _mm256_setzero_ps();
     for (size_t i = 0; i < width; i += 8)
         sums = _mm256_fmadd_ps(_mm256_loadu_ps(vector + i), _mm256_loadu_ps(vector + i), sums);
-    return length_from(add_vector(sums));
+    return l2_norm_from(add_vector(sums));
 }
 
 /* Two neighbouring inputs, as one lane. */
@@ -38,5 +38,5 @@ typedef struct {
 } Prefetch;
 
 static inline Prefetch prefetch_over(size_t tiles, Panel next) {
-    return (Prefetch){next.headers, (uintptr_t)next.levels, divide_up(pair_bytes(next.format), tiles)};
+    return (Prefetch){next.headers, (uintptr_t)next.levels, ceil_div(pair_bytes(next.format), tiles)};
 }

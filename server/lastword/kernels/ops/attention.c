@@ -72,7 +72,7 @@ static void store_task(void *shared, size_t task) {
 }
 
 /* Turns query q's scores in blocks [first, end) into weights, which are 0 where it does not see. */
-static float weigh(const Attention *a, const Tile *tile, size_t q, size_t first, size_t end) {
+static float softmax(const Attention *a, const Tile *tile, size_t q, size_t first, size_t end) {
     float *weights = tile->weights + q * tile->stride;
     const float total = a->isa->exponentiate(weights + tile->begins[q], tile->ends[q] - tile->begins[q]);
     for (size_t t = first * BLOCK_TOKENS; t < tile->begins[q]; t++) weights[t] = 0;
@@ -82,11 +82,11 @@ static float weigh(const Attention *a, const Tile *tile, size_t q, size_t first,
 
 static void attend_tile(const Attention *a, const Tile *tile) {
     const size_t width = padded_head_size(a);
-    const size_t first = tile->begins[0] / BLOCK_TOKENS, end = divide_up(tile->ends[0], BLOCK_TOKENS);
+    const size_t first = tile->begins[0] / BLOCK_TOKENS, end = ceil_div(tile->ends[0], BLOCK_TOKENS);
     a->isa->score_keys((Rows){tile->queries, tile->scales, tile->count}, width, tile->keys + first,
                        end - first, tile->weights + first * BLOCK_TOKENS, tile->stride);
     float totals[QUERY_TILE];
-    for (size_t q = 0; q < tile->count; q++) totals[q] = weigh(a, tile, q, first, end);
+    for (size_t q = 0; q < tile->count; q++) totals[q] = softmax(a, tile, q, first, end);
 
     /* Runs end at fixed positions, so a query's weights are rounded alike in any tile. */
     memset(tile->mixed, 0, tile->count * width * sizeof(float));
@@ -135,7 +135,7 @@ static void attend_task(void *shared, size_t task) {
     Attention *a = shared;
     const Span *span = &a->spans[task % a->span_count];
     const size_t kv_head = task / a->span_count;
-    const size_t block_count = divide_up(larger(span->position + 1, span->text_length), BLOCK_TOKENS);
+    const size_t block_count = ceil_div(larger(span->position + 1, span->text_length), BLOCK_TOKENS);
 
     /* A row of weights runs to the end of the last block, with room for exponentiate's padding. */
     const size_t stride = (block_count + 1) * BLOCK_TOKENS;

@@ -40,7 +40,7 @@ typedef struct {
     atomic_bool out_of_memory;
 } Attention;
 
-static inline size_t padded_head_size(const Attention *a) { return divide_up(a->head_size, SLICE) * SLICE; }
+static inline size_t padded_head_size(const Attention *a) { return ceil_div(a->head_size, SLICE) * SLICE; }
 
 /* What one head of one token takes in a cache, in int16s: its levels and its scale. */
 static inline size_t slot_size(const Attention *a) {

@@ -47,7 +47,7 @@ static Problem read_tensors(const Call *call, Attention *a, size_t *block_count)
     size_t marked = 0;
     for (size_t text = 0; text < extent(mask, 0); text++) {
         const size_t length = text_length(mask, text);
-        marked += length, *block_count += divide_up(length, BLOCK_TOKENS);
+        marked += length, *block_count += ceil_div(length, BLOCK_TOKENS);
     }
     REQUIRE(marked == tokens && tokens <= INT32_MAX, "the mask must mark as many tokens as there are");
     REQUIRE(output_matrix(call, tokens, width, &a->output), "no memory for the output");

@@ -25,7 +25,7 @@ static Problem compute(const void *settings, const Call *call) {
     REQUIRE(x.rank == 2 && extent(x, 1) > 0 && extent(x, 1) % 2 == 0, "x must be [rows, 2 * width]");
     Gating g = {call->isa, *(const Activation *)settings, extent(x, 0), extent(x, 1) / 2, x.data};
     REQUIRE(output_matrix(call, g.rows, g.width, &g.y), "no memory for the output");
-    return run_tasks(call, gate_task, divide_up(g.rows, ROWS_PER_TASK), &g);
+    return run_tasks(call, gate_task, ceil_div(g.rows, ROWS_PER_TASK), &g);
 }
 
 static Problem configure(void *settings, const Node *node) { return read_activation(node, settings); }

@@ -36,12 +36,12 @@ typedef struct {
     const Settings *settings;
     const uint8_t *weights;
     const float *x, *gain, *bias, *residual;
-    size_t rows, padded_inputs, block_rows, couples_per_task, tasks_per_block;
+    size_t rows, padded_inputs, block_rows, pairs_per_task, tasks_per_block;
     float *row_scales;  /* [rows] */
     float *scratch;     /* [quantising tasks, inputs] */
     int16_t *quantized; /* [rows, padded_inputs] */
     float *y;
-} Product;
+} Gemm;
 
 static float mean_square(const float *row, size_t count) {
     float lanes[SUM_LANES] = {0};
@@ -53,7 +53,7 @@ static float mean_square(const float *row, size_t count) {
 }
 
 /* Dividing a row by its RMS changes only its scale. */
-static float quantize_normalized(const Product *p, const float *row, float *restrict gained,
+static float quantize_normalized(const Gemm *p, const float *row, float *restrict gained,
                                  int16_t *quantized) {
     const size_t inputs = p->settings->packing.inputs;
     for (size_t i = 0; i < inputs; i++) gained[i] = row[i] * p->gain[i];
@@ -62,7 +62,7 @@ static float quantize_normalized(const Product *p, const float *row, float *rest
 }
 
 static void quantize_task(void *shared, size_t task) {
-    const Product *p = shared;
+    const Gemm *p = shared;
     const size_t inputs = p->settings->packing.inputs;
     for (size_t r = task * ROWS_PER_TASK; r < smaller((task + 1) * ROWS_PER_TASK, p->rows); r++) {
         const float *row = p->x + r * inputs;
@@ -73,8 +73,8 @@ static void quantize_task(void *shared, size_t task) {
     }
 }
 
-/* Panels are multiplied in couples. A gated strip needs one from each half, and other strips one each. */
-static Panel nth_panel(const Product *p, size_t n) {
+/* Panels are multiplied in pairs. A gated strip needs one from each half, and other strips one each. */
+static Panel nth_panel(const Gemm *p, size_t n) {
     const Packing *packing = &p->settings->packing;
     const size_t index = p->settings->is_gated ? n / 2 + n % 2 * packing->panels / 2 : n;
     return panel_at(packing, p->weights, smaller(index, packing->panels - 1));
@@ -84,7 +84,7 @@ static inline void add_to(float *restrict sums, const float *restrict terms, siz
     for (size_t i = 0; i < count; i++) sums[i] += terms[i];
 }
 
-static inline void finish_strip(const Product *p, size_t first_row, size_t row_count, size_t column,
+static inline void finish_strip(const Gemm *p, size_t first_row, size_t row_count, size_t column,
                                 size_t columns, Sums sums) {
     const Settings *s = p->settings;
     for (size_t r = 0; p->bias && r < row_count; r++) add_to(sums[r], p->bias + column, columns);
@@ -97,12 +97,12 @@ static inline void finish_strip(const Product *p, size_t first_row, size_t row_c
     }
 }
 
-static void compute_couple(const Product *p, size_t first_row, size_t couple) {
+static void compute_panel_pair(const Gemm *p, size_t first_row, size_t pair) {
     const Settings *s = p->settings;
     const Rows rows = {p->quantized + first_row * p->padded_inputs, p->row_scales + first_row,
                        smaller(p->block_rows, p->rows - first_row)};
     const size_t span = s->is_gated ? PANEL : 2 * PANEL;
-    const size_t begin = couple * span, end = smaller(begin + span, s->width);
+    const size_t begin = pair * span, end = smaller(begin + span, s->width);
     for (size_t r = first_row; r < first_row + rows.count; r++) /* or each store would wait for memory */
         for (size_t column = begin; column < end; column += PANEL) {
             __builtin_prefetch(p->y + r * s->width + column, 1);
@@ -110,9 +110,9 @@ static void compute_couple(const Product *p, size_t first_row, size_t couple) {
         }
 
     Panel panels[4];
-    EACH(n, 4) panels[n] = nth_panel(p, 2 * couple + n);
+    EACH(n, 4) panels[n] = nth_panel(p, 2 * pair + n);
     _Alignas(64) Sums sums[2];
-    p->isa->multiply_couple(panels, rows, sums);
+    p->isa->gemm(panels, rows, sums);
     float *gate = (float *)sums[0], *up = (float *)sums[1];
     if (s->is_gated) p->isa->apply_gate(s->activation, gate, up, rows.count * PANEL, gate);
 
@@ -124,14 +124,14 @@ static void compute_couple(const Product *p, size_t first_row, size_t couple) {
 }
 
 static void multiply_task(void *shared, size_t task) {
-    const Product *p = shared;
-    const size_t first = task % p->tasks_per_block * p->couples_per_task;
-    const size_t end = smaller(first + p->couples_per_task, divide_up(p->settings->packing.panels, 2));
-    for (size_t couple = first; couple < end; couple++)
-        compute_couple(p, task / p->tasks_per_block * p->block_rows, couple);
+    const Gemm *p = shared;
+    const size_t first = task % p->tasks_per_block * p->pairs_per_task;
+    const size_t end = smaller(first + p->pairs_per_task, ceil_div(p->settings->packing.panels, 2));
+    for (size_t pair = first; pair < end; pair++)
+        compute_panel_pair(p, task / p->tasks_per_block * p->block_rows, pair);
 }
 
-static Problem read_tensors(const Call *call, Product *p) {
+static Problem read_tensors(const Call *call, Gemm *p) {
     const Settings *s = p->settings;
     const Tensor x = input(call, X), weights = input(call, WEIGHTS), gain = input(call, GAIN);
     const Tensor bias = input(call, BIAS), residual = input(call, RESIDUAL);
@@ -148,21 +148,21 @@ static Problem read_tensors(const Call *call, Product *p) {
 
 static Problem compute(const void *settings, const Call *call) {
     const Settings *s = settings;
-    Product p = {.isa = call->isa, .settings = s};
+    Gemm p = {.isa = call->isa, .settings = s};
     Problem problem = read_tensors(call, &p);
     if (problem || p.rows == 0) return problem;
 
     p.padded_inputs = s->packing.groups * s->packing.format.group_size;
-    p.block_rows = divide_up(p.rows, divide_up(p.rows, BLOCK_ROWS) * ROW_TILE) * ROW_TILE; /* equal blocks */
-    p.couples_per_task = divide_up(BYTES_PER_TASK, 2 * s->packing.panel_bytes);
-    p.tasks_per_block = divide_up(s->packing.panels, 2 * p.couples_per_task);
+    p.block_rows = ceil_div(p.rows, ceil_div(p.rows, BLOCK_ROWS) * ROW_TILE) * ROW_TILE; /* equal blocks */
+    p.pairs_per_task = ceil_div(BYTES_PER_TASK, 2 * s->packing.panel_bytes);
+    p.tasks_per_block = ceil_div(s->packing.panels, 2 * p.pairs_per_task);
 
-    const size_t quantizers = divide_up(p.rows, ROWS_PER_TASK);
+    const size_t quantizers = ceil_div(p.rows, ROWS_PER_TASK);
     const size_t floats = p.rows + quantizers * p.padded_inputs;
     p.row_scales = malloc(floats * sizeof(float) + p.rows * p.padded_inputs * sizeof(int16_t));
     REQUIRE(p.row_scales, "out of memory");
     p.scratch = p.row_scales + p.rows, p.quantized = (int16_t *)(p.row_scales + floats);
-    const size_t multipliers = divide_up(p.rows, p.block_rows) * p.tasks_per_block;
+    const size_t multipliers = ceil_div(p.rows, p.block_rows) * p.tasks_per_block;
     problem = run_tasks(call, quantize_task, quantizers, &p);
     if (!problem) problem = run_tasks(call, multiply_task, multipliers, &p);
     free(p.row_scales);

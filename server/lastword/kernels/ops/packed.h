@@ -33,17 +33,17 @@ static inline Problem configure_packing(void *settings, const Node *node) {
     if (problem) return problem;
     packing->inputs = (size_t)inputs;
     packing->outputs = (size_t)outputs;
-    packing->groups = divide_up(packing->inputs, packing->format.group_size);
-    packing->panels = divide_up(packing->outputs, PANEL);
+    packing->groups = ceil_div(packing->inputs, packing->format.group_size);
+    packing->panels = ceil_div(packing->outputs, PANEL);
     packing->panel_bytes = packing->groups * group_bytes(packing->format);
     return NULL;
 }
 
 static inline Panel panel_at(const Packing *packing, const uint8_t *weights, size_t index) {
     const size_t headers = packing->groups * header_bytes(packing->format);
-    const size_t shares = packing->groups * share_bytes(packing->format);
-    return (Panel){weights + index * headers, weights + packing->panels * headers + index * shares,
-                   packing->groups, packing->panels * shares, packing->format};
+    const size_t levels = packing->groups * group_plane_bytes(packing->format);
+    return (Panel){weights + index * headers, weights + packing->panels * headers + index * levels,
+                   packing->groups, packing->panels * levels, packing->format};
 }
 
 static inline bool is_packed(Tensor weights, const Packing *packing) {
