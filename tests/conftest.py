@@ -8,7 +8,7 @@ pytest.register_assert_rewrite("tests.support")
 from lastword.convert.pull import pull  # noqa: E402
 from lastword.kernels import Kernels, installed_kernels  # noqa: E402
 from lastword.text.tokenizer import Tokenizer  # noqa: E402
-from tests.support.smollm import SMOLLM, smollm_file  # noqa: E402
+from tests.support.smollm import ROOT, SMOLLM, smollm_file  # noqa: E402
 
 
 @pytest.fixture(scope="session")
@@ -20,7 +20,7 @@ def kernels():
     return installed_kernels()
 
 
-@pytest.fixture(params=["portable", "avx2", "avx512"])
+@pytest.fixture(params=sorted(path.stem for path in ROOT.glob("server/lastword/kernels/isa/*.c")))
 def each_set(kernels, request):
     """The kernels on each instruction set in turn."""
     if request.param not in kernels.instruction_sets:

@@ -1,5 +1,5 @@
 /* Runs every function of one Isa table on seeded inputs, and prints a hash of each result.
- * Usage: isa_driver portable|avx2|avx512 */
+ * Usage: isa_driver INSTRUCTION_SET */
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -111,9 +111,7 @@ static void check_attention(const Isa *isa, size_t query_count, size_t width) {
 }
 
 int main(int argc, char **argv) {
-    const Isa *isa = NULL;
-    for (int64_t rank = 0; argc == 2 && isa_at(rank); rank++)
-        if (!strcmp(argv[1], isa_at(rank)->name)) isa = isa_at(rank);
+    const Isa *isa = argc == 2 ? find_isa(argv[1]) : NULL;
     if (!isa) return fputs("this CPU has no such instruction set\n", stderr), 1;
     for (size_t count = 1; count <= WIDTH; count += 59) check_rows(isa, count);
     for (size_t group_size = 16; group_size <= 256; group_size *= 2)

@@ -34,5 +34,3 @@ OrtStatus *RegisterCustomOps(OrtSessionOptions *options, const OrtApiBase *base)
         dlsym(dlopen(LIBRARY, RTLD_NOW), "RegisterCustomOps");
     return register_ops(options, &(OrtApiBase){get_faulty});
 }
-
-const char *lastword_instruction_set(int rank) { return rank ? NULL : "portable"; }

@@ -1,5 +1,6 @@
 """An operator whose tasks could not be run must fail, since its output is unwritten."""
 
+import ctypes
 import shutil
 import subprocess
 from pathlib import Path
@@ -29,7 +30,8 @@ def failing(kernels, tmp_path_factory):
     flags = ("-shared", "-fPIC", f'-DLIBRARY="{copy}"', "-I", ROOT / "server/lastword/kernels")
     source = Path(__file__).with_name("failing_threads.c")
     subprocess.run(["cc", *flags, source, "-ldl", "-o", folder / "shim.so"], check=True)
-    return Kernels(folder / "shim.so")
+    ctypes.CDLL(folder / "shim.so")  # or it is unloaded with its first session, while the copy points into it
+    return Kernels(folder / "shim.so", "portable")
 
 
 @pytest.mark.parametrize("name", OPERATORS)

@@ -4,9 +4,9 @@ from pathlib import Path
 import pytest
 
 NEEDS = {
-    "portable": set(),
-    "avx2": {"avx2", "fma"},
     "avx512": {"avx2", "fma", "avx512bw", "avx512dq", "avx512vl", "avx512_vnni"},
+    "avx2": {"avx2", "fma"},
+    "portable": set(),
 }
 
 
@@ -14,4 +14,4 @@ NEEDS = {
 def test_the_fastest_that_the_cpu_has_is_used(kernels):
     flags = set(Path("/proc/cpuinfo").read_text().split())
     present = [name for name, needs in NEEDS.items() if needs <= flags]
-    assert (kernels.instruction_sets, kernels.instruction_set) == (present, present[-1])
+    assert (kernels.instruction_sets, kernels.instruction_set) == (present, present[0])

@@ -25,9 +25,8 @@ def operator_session(kernels, op_type, inputs, output_types, /, *, threads=2, **
         ir.val(f"out{index}", ir.DataType.from_numpy(np.dtype(kind)))
         for index, kind in enumerate(output_types)
     ]
-    node = ir.node(
-        op_type, values, {"instruction_set": kernels.rank} | attributes, domain="lastword", outputs=outputs
-    )
+    attributes = {"instruction_set": kernels.instruction_set} | attributes
+    node = ir.node(op_type, values, attributes, domain="lastword", outputs=outputs)
     graph = ir.Graph(
         [*filter(None, values)], outputs, nodes=[node], name="test", opset_imports={"": 21, "lastword": 1}
     )

@@ -1,11 +1,12 @@
 """The C operators: where the compiled library is, and the weight layout that it reads.
 
-The library is built when the package is installed. It is missing where there was no compiler.
+ops/ has a file for each operator, isa/ one for each instruction set's inner loops, and ort/ presents the
+operators to ONNX Runtime. The library is built when the package is installed. It is missing where there
+was no compiler.
 """
 
 import ctypes
 import enum
-import itertools
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -34,19 +35,15 @@ class Kernels:
 
     @property
     def instruction_sets(self) -> list[str]:
-        """Those that this CPU has, from the slowest on."""
-        name_at = ctypes.CDLL(str(self.library)).lastword_instruction_set
-        name_at.restype = ctypes.c_char_p
-        return [name.decode() for name in itertools.takewhile(bool, map(name_at, itertools.count()))]
+        """Those that this CPU has, the fastest first. isa/isa.h lists them all."""
+        library = ctypes.CDLL(str(self.library))
+        names, cpu_has = library.lastword_instruction_sets, library.lastword_cpu_has
+        names.restype, cpu_has.restype = ctypes.c_char_p, ctypes.c_bool
+        return [name.decode() for name in names().split() if cpu_has(name)]
 
     @property
     def instruction_set(self) -> str:
-        return self.chosen or self.instruction_sets[-1]
-
-    @property
-    def rank(self) -> int:
-        """The operators' attribute `instruction_set`."""
-        return self.instruction_sets.index(self.instruction_set)
+        return self.chosen or self.instruction_sets[0]
 
 
 def installed_kernels() -> Kernels | None:

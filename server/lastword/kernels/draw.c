@@ -129,7 +129,7 @@ int64_t lastword_draw(const float *logits, size_t count, size_t top_k, float tem
     if (k) count = keep_top(logits, count, k, d.weights, ids), logits = d.weights;
     const float inverse_temperature = 1 / temperature;
     for (size_t i = 0; i < count; i++) d.weights[i] = logits[i] * inverse_temperature;
-    isa_at(best_rank())->exponentiate(d.weights, count);
+    find_isa("")->exponentiate(d.weights, count);
     memset(d.weights + count, 0, (d.buckets * BUCKET - count) * sizeof(float));
 
     int64_t drawn = draw_from(d, top_p, min_p, key);

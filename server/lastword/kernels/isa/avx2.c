@@ -315,7 +315,6 @@ AVX2 void apply_gate(Activation activation, const float *gate, const float *up, 
 
 const Isa *avx2_isa(void) {
     static const Isa isa = {
-        .name = "avx2",
         .quantize_row = quantize_row,
         .gemm = gemm,
         .quantize_vector = quantize_vector,

@@ -336,7 +336,6 @@ AVX512 void apply_gate(Activation activation, const float *gate, const float *up
 
 const Isa *avx512_isa(void) {
     static const Isa isa = {
-        .name = "avx512",
         .quantize_row = quantize_row,
         .gemm = gemm,
         .quantize_vector = quantize_vector,

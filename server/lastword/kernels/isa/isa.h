@@ -8,6 +8,11 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <string.h>
+
+/* Every instruction set, the fastest first. To add one, name it here and write NAME.c in this folder,
+ * whose NAME_isa() gives its Isa, or NULL where the CPU lacks it. */
+#define INSTRUCTION_SETS(X) X(avx512) X(avx2) X(portable)
 
 #define EXPORT __attribute__((visibility("default")))
 
@@ -111,8 +116,6 @@ static inline size_t value_index(size_t slot, size_t d) {
 typedef const Block *const *Blocks;
 
 typedef struct {
-    const char *name;
-
     /* Fills `quantized` with row / scale and returns the scale, NaN if the row is not finite. */
     float (*quantize_row)(const float *row, size_t width, int16_t *quantized);
 
@@ -143,17 +146,12 @@ typedef struct {
                        float *gated);
 } Isa;
 
-extern const Isa PORTABLE_ISA;
-const Isa *avx2_isa(void);   /* NULL where the CPU lacks AVX2 or FMA */
-const Isa *avx512_isa(void); /* NULL where it lacks those, AVX-512 or VNNI */
+#define DECLARE_ISA(name) const Isa *name##_isa(void);
+INSTRUCTION_SETS(DECLARE_ISA)
 
-/* What this CPU has, from the slowest on, and then NULL. */
-static inline const Isa *isa_at(int64_t rank) {
-    return rank == 0 ? &PORTABLE_ISA : rank == 1 ? avx2_isa() : rank == 2 ? avx512_isa() : NULL;
-}
-
-static inline int64_t best_rank(void) {
-    int64_t rank = 0;
-    while (isa_at(rank + 1)) rank++;
-    return rank;
+/* The one called `name`, or the fastest if `name` is empty. NULL if this CPU has no such one. */
+static inline const Isa *find_isa(const char *name) {
+#define TRY_ISA(each) if ((!*name || !strcmp(name, #each)) && each##_isa()) return each##_isa();
+    INSTRUCTION_SETS(TRY_ISA)
+    return NULL;
 }

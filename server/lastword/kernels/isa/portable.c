@@ -150,13 +150,15 @@ static void apply_gate(Activation activation, const float *gate, const float *up
     else gate_as(GELU, gate, up, count, gated);
 }
 
-const Isa PORTABLE_ISA = {
-    .name = "portable",
-    .quantize_row = quantize_row,
-    .gemm = gemm,
-    .quantize_vector = quantize_vector,
-    .score_keys = score_keys,
-    .exponentiate = exponentiate,
-    .mix_values = mix_values,
-    .apply_gate = apply_gate,
-};
+const Isa *portable_isa(void) {
+    static const Isa isa = {
+        .quantize_row = quantize_row,
+        .gemm = gemm,
+        .quantize_vector = quantize_vector,
+        .score_keys = score_keys,
+        .exponentiate = exponentiate,
+        .mix_values = mix_values,
+        .apply_gate = apply_gate,
+    };
+    return &isa;
+}

@@ -33,7 +33,8 @@ typedef struct {
     UNUSED_SLOTS(52, 84);
     OrtStatus *(*KernelInfoGetAttribute_float)(const OrtKernelInfo *, const char *, float *);
     OrtStatus *(*KernelInfoGetAttribute_int64)(const OrtKernelInfo *, const char *, int64_t *);
-    UNUSED_SLOTS(87, 89);
+    OrtStatus *(*KernelInfoGetAttribute_string)(const OrtKernelInfo *, const char *, char *, size_t *);
+    UNUSED_SLOTS(88, 89);
     OrtStatus *(*KernelContext_GetInput)(const OrtKernelContext *, size_t, const OrtValue **);
     OrtStatus *(*KernelContext_GetOutput)(OrtKernelContext *, size_t, const int64_t *shape,
                                           size_t rank, OrtValue **);

@@ -4,7 +4,8 @@
 
 #include "operator.h"
 
-EXPORT const char *lastword_instruction_set(int rank);
+EXPORT const char *lastword_instruction_sets(void);
+EXPORT bool lastword_cpu_has(const char *instruction_set);
 EXPORT OrtStatus *RegisterCustomOps(OrtSessionOptions *options, const OrtApiBase *base);
 
 /* One node of one session. */
@@ -50,7 +51,9 @@ static OrtStatus *create_kernel(const OrtCustomOp *op, const OrtApi *api, const 
                                 void **created) {
     const Operator *operator = operator_of(op);
     const Node node = {api, info};
-    const Isa *isa = isa_at(int_attribute(&node, "instruction_set", best_rank()));
+    char wanted[32] = "";
+    const bool fits = string_attribute(&node, "instruction_set", wanted, sizeof wanted);
+    const Isa *isa = fits ? find_isa(wanted) : NULL;
     if (!isa) return status_of(api, "this CPU has no such instruction set");
     Kernel *kernel = calloc(1, sizeof(Kernel) + operator->settings_size);
     if (!kernel) return status_of(api, "out of memory");
@@ -119,4 +122,6 @@ OrtStatus *RegisterCustomOps(OrtSessionOptions *options, const OrtApiBase *base)
     return status ? status : api->AddCustomOpDomain(options, domain);
 }
 
-const char *lastword_instruction_set(int rank) { return isa_at(rank) ? isa_at(rank)->name : NULL; }
+#define NAME_AND_SPACE(name) #name " "
+const char *lastword_instruction_sets(void) { return INSTRUCTION_SETS(NAME_AND_SPACE); }
+bool lastword_cpu_has(const char *instruction_set) { return find_isa(instruction_set); }

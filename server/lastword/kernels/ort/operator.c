@@ -18,6 +18,12 @@ float float_attribute(const Node *node, const char *name, float otherwise) {
     return succeeded(node->api, status) ? value : otherwise;
 }
 
+bool string_attribute(const Node *node, const char *name, char *value, size_t size) {
+    size_t needed = size;
+    OrtStatus *status = node->api->KernelInfoGetAttribute_string(node->info, name, value, &needed);
+    return succeeded(node->api, status) || needed <= size;
+}
+
 Problem read_activation(const Node *node, Activation *activation) {
     const int64_t number = int_attribute(node, "activation", SILU);
     REQUIRE(number >= 0 && number < ACTIVATION_COUNT, "there is no such activation");

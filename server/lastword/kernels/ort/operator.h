@@ -53,6 +53,8 @@ extern const Operator LINEAR, EMBEDDING, PAGED_ATTENTION, ENCODER_ATTENTION, GAT
 
 int64_t int_attribute(const Node *node, const char *name, int64_t otherwise);
 float float_attribute(const Node *node, const char *name, float otherwise);
+/* Leaves `value` alone if the attribute is unset. Returns false if it does not fit into `size` bytes. */
+bool string_attribute(const Node *node, const char *name, char *value, size_t size);
 /* The attribute `activation`, which is SILU if it is unset. */
 Problem read_activation(const Node *node, Activation *activation);
 

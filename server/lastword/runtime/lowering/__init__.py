@@ -79,7 +79,7 @@ def _lower_linears(model: ir.Model, kernels: Kernels) -> list[PackedMatrix]:
     matrices = replace_linears(model.graph)
     fuse_into_linears(model.graph)
     _remove_unused(model)
-    instruction_set = ir.AttrInt64("instruction_set", kernels.rank)
+    instruction_set = ir.AttrString("instruction_set", kernels.instruction_set)
     for node in model.graph:
         if node.domain == DOMAIN:
             node.attributes.add(instruction_set)
