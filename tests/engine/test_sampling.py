@@ -80,17 +80,30 @@ def test_draws_follow_the_distribution(choose, sampling, expected, spacing):
     np.testing.assert_allclose(shares, np.divide(expected, sum(expected)), atol=0.025)
 
 
-@pytest.mark.parametrize(
-    ("choose", "expected"),
-    [("numpy", [321, 742, 321, 666, 833, 666]), ("c", [650, 741, 650, 200, 419, 200])],
-    indirect=["choose"],
-)
-def test_a_draw_depends_on_the_seed_and_the_index_alone(choose, expected):
-    """These values are part of what a seed means, so they should outlive a release."""
+def test_a_draw_depends_on_the_seed_and_the_index_alone(choose):
     draws = [
         choose(np.zeros(1000), answered=index, seed=seed) for seed in (0, 2**64 - 1) for index in (0, 1, 0)
     ]
-    assert draws == expected
+    assert draws == [650, 741, 650, 200, 419, 200]
+
+
+@pytest.mark.parametrize(
+    ("sampling", "expected"),
+    [
+        ({"temperature": 0.7}, [416, 695, 2763, 4523, 416, 2698]),
+        ({"temperature": 1e300}, [413, 674, 2771, 4509, 406, 2695]),
+        ({"top_k": 40}, [529, 743, 2758, 4571, 529, 2657]),
+        ({"top_p": 0.3}, [416, 3186, 2508, 4143, 416, 4357]),
+        ({"min_p": 0.5}, [416, 1224, 1753, 4143, 416, 2698]),
+        ({"top_k": 900, "top_p": 0.8, "min_p": 0.6}, [416, 695, 1753, 4523, 416, 4357]),
+        ({"typical_p": 0.5}, [3530, 570, 3232, 570, 1741, 4148]),
+        ({"top_k": 900, "top_p": 0.8, "min_p": 0.3, "typical_p": 0.5}, [3554, 582, 3251, 582, 1753, 4172]),
+    ],
+)
+def test_a_seed_draws_the_released_tokens(choose, sampling, expected):
+    """These are what 949af48 drew with its operators. A resume across an upgrade relies on them."""
+    logits = np.arange(5000) * 7919 % 4999 / 500
+    assert [choose(logits, answered=index, seed=7, **sampling) for index in range(6)] == expected
 
 
 def test_greedy_ties_go_to_the_lowest_id(choose):
@@ -132,6 +145,11 @@ def test_no_finite_setting_overflows_or_draws_a_banned_token(choose):
             logits, [1, 2, 2], 2, {0, 5}, seed=seed, top_k=top_k, logit_bias=((0, 1e30),), **sampling
         )
         assert token in (1, 2, 3, 4)
+
+
+def test_logits_that_overflow_under_the_temperature_still_share_the_draws(choose):
+    for logits in ([1, 3e38, 3e38], [-np.inf, -3e38, -3e38]):
+        assert {choose(logits, answered=index, temperature=0.1) for index in range(30)} == {1, 2}
 
 
 def test_logprobs_are_normalised_and_ranked():

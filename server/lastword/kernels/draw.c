@@ -1,8 +1,4 @@
-/* Draws a token from logits, under temperature, top-k, top-p and min-p. It is called from Python.
- *
- * Nothing is sorted. A token is drawn from all that top-k keeps, and stands if the tokens likelier than
- * it weigh less than top-p. If not, it and all less likely ones are dropped, and the draw is repeated.
- * Of two equal tokens the lower id counts as likelier. */
+/* The draw that engine/generate/draw.py defines and explains, bit for bit. It is called from Python. */
 #include <stdlib.h>
 
 #include "isa/arithmetic.h"

@@ -14,7 +14,7 @@ from lastword.core.events import Admitted, Ended, Event
 from lastword.core.requests import Request
 from lastword.engine.faults import together_or_alone
 from lastword.engine.generate.decoder import Chunk, Decoder, Logits
-from lastword.engine.generate.sampling import FastDraw
+from lastword.engine.generate.draw import FastDraw
 from lastword.engine.generate.scheduler import Limits, Plan, Scheduler
 from lastword.engine.generate.sequence import Sequence
 

@@ -1,4 +1,4 @@
-"""The sampling filters. Each takes tokens' weights and returns the indices of those that it keeps.
+"""The sampling filters as lists of the tokens that they keep. Only `typical_p` needs more than top-k's.
 
 Weights are in the order of the ids and need not sum to one. Kept indices stay in that order, at least one
 is always kept, and a tie goes to the lowest. Filters look for a threshold among the values and never rank
@@ -8,10 +8,33 @@ the ids, since `argsort` is slow on a whole vocabulary and its order of ties dep
 import numpy as np
 from numpy.typing import NDArray
 
+from lastword.core.requests import Sampling
+from lastword.engine.generate.decoder import Logits
+
 Weights = NDArray[np.float32]
 Indices = NDArray[np.intp]
 
 _ROWS = 64
+
+
+def typical_set(logits: Logits, sampling: Sampling) -> Indices:
+    """What is left after all four filters, each of which picks from the survivors of the one before."""
+    survivors = []
+    if sampling.top_k:
+        survivors.append(top_k(logits, sampling.top_k))
+        logits = logits[survivors[-1]]
+    with np.errstate(over="ignore"):
+        weights = logits - logits.max()
+        weights *= 1 / sampling.temperature
+    np.exp(weights, out=weights)
+    for keep, p, neutral in ((top_p, sampling.top_p, 1), (min_p, sampling.min_p, 0)):
+        if p != neutral:
+            survivors.append(keep(weights, p))
+            weights = weights[survivors[-1]]
+    ids = typical_p(weights, sampling.typical_p)
+    for among in reversed(survivors):
+        ids = among[ids]
+    return ids
 
 
 def top_k(weights: Weights, k: int) -> Indices:

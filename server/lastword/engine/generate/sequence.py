@@ -14,7 +14,8 @@ from lastword.core.requests import Request
 from lastword.engine.cache.pool import Lease
 from lastword.engine.generate.decoder import Logits
 from lastword.engine.generate.drafts import Drafter
-from lastword.engine.generate.sampling import FastDraw, Sampler, logprobs
+from lastword.engine.generate.draw import FastDraw
+from lastword.engine.generate.sampling import Sampler, logprobs
 from lastword.text.answer import AnswerText
 
 
