@@ -14,11 +14,11 @@ from benchmarks.servers import Lastword, Peer, Process
 from lastword.bench.figures import Figures
 from lastword.bench.loads import LOADS, WARM_UP, context_needed
 from lastword.bench.timing import Ask
-from lastword.engine.generate.scheduler import Limits
+from lastword.runtime.step_costs import SHARED_STEP_TOKENS
 
 MEMORY_LOAD = "8-streams"
 # Any server can shorten its gaps by reading prompts more slowly, so the peers get lastword's size of step.
-INTERRUPTED_STEP_TOKENS = Limits.shared_step_tokens
+INTERRUPTED_STEP_TOKENS = SHARED_STEP_TOKENS
 
 _LLAMA_FLAGS = {
     "1-stream": "--flash-attn off",

@@ -9,7 +9,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from lastword import cli
-from lastword.engine.generate.decoder import Chunk, Logits
+from lastword.engine.generate.decoder import Chunk
+from lastword.engine.generate.logprobs import HostRow
 from lastword.runtime.paged_decoder import PagedDecoder
 
 
@@ -17,11 +18,11 @@ def main() -> None:
     run = PagedDecoder.run
     with Path(sys.argv.pop(1)).open("ab", buffering=0) as log:
 
-        def timed_run(decoder: PagedDecoder, batch: Sequence[Chunk]) -> Logits:
+        def timed_run(decoder: PagedDecoder, batch: Sequence[Chunk]) -> list[HostRow]:
             began = time.monotonic()
-            logits = run(decoder, batch)
+            rows = run(decoder, batch)
             log.write(b"%f %f %d\n" % (began, time.monotonic(), len(batch)))
-            return logits
+            return rows
 
         PagedDecoder.run = timed_run
         cli.main()

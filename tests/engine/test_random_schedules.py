@@ -10,6 +10,7 @@ from lastword.core.endings import StopReason
 from lastword.core.events import Admitted, Ended, Token
 from lastword.core.requests import Request, Sampling
 from lastword.engine.generate.engine import Engine
+from lastword.engine.generate.logprobs import HostRow
 from lastword.engine.generate.sampling import Sampler
 from lastword.engine.generate.scheduler import Limits
 from tests.support.decoders import of, run_to_end, step
@@ -25,7 +26,8 @@ def logits_after(history):
 
 class FlakyDecoder(FakeDecoder):
     def __init__(self, rng):
-        super().__init__(logits_after, rng.randint(6, 20), block_tokens=rng.choice([2, 3, 4]))
+        costs = {"step_tokens": rng.randint(1, 12), "shared_step_tokens": rng.randint(1, 6)}
+        super().__init__(logits_after, rng.randint(6, 20), block_tokens=rng.choice([2, 3, 4]), **costs)
         self._rng = rng
 
     def run(self, batch):
@@ -36,7 +38,7 @@ class FlakyDecoder(FakeDecoder):
         rows = super().run(batch)
         if self._rng.random() < 0.02:
             raise RuntimeError("injected")
-        return [row * np.nan if self._rng.random() < 0.01 else row for row in rows]
+        return [HostRow(row.whole() * np.nan) if self._rng.random() < 0.01 else row for row in rows]
 
 
 def plain_loop(request, context_length):
@@ -56,8 +58,7 @@ def test_each_request_gets_one_ending_and_its_own_answer_and_every_block_returns
     rng = random.Random(seed)
     decoder = FlakyDecoder(rng)
     context = decoder.cache.token_capacity
-    budgets = rng.randint(1, 12), rng.randint(1, 6), rng.choice([0, 2, 9])
-    engine = Engine(decoder, lambda _: b"x", Limits(context, rng.randint(1, 6), *budgets))
+    engine = Engine(decoder, lambda _: b"x", Limits(context, rng.randint(1, 6), rng.choice([0, 2, 9])))
     requests, events, cancelled_at = [], [], {}
 
     for _ in range(250):

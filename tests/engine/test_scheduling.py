@@ -19,9 +19,9 @@ def hashed(history):
     return logits * np.nan if history[-1] == POISON else logits
 
 
-def engine_with(blocks=64, max_sequences=4, **limits):
-    decoder = FakeDecoder(hashed, blocks, block_tokens=4)
-    return Engine(decoder, lambda token_id: b"x", Limits(blocks * 4, max_sequences, **limits)), decoder
+def engine_with(blocks=64, max_sequences=4, **costs):
+    decoder = FakeDecoder(hashed, blocks, block_tokens=4, **costs)
+    return Engine(decoder, lambda token_id: b"x", Limits(blocks * 4, max_sequences)), decoder
 
 
 def request(prompt, max_tokens=3, **fields):

@@ -16,8 +16,9 @@ from lastword.runtime.paged_decoder import PagedDecoder, batch_feeds
 from lastword.runtime.plain_decoder import PlainDecoder
 from lastword.runtime.session import open_session
 from lastword.runtime.stored_graph import read_graph, read_signature
-from tests.support.decoders import TOKENS, build, edit_graph, first, load, stock_logits
+from tests.support.decoders import TOKENS, build, edit_graph, first, load, logits_of, stock_logits
 from tests.support.operators import installed_schema
+from tests.support.scripted import COSTS
 from tests.support.tiny import FAMILIES
 
 MODELS = [("llama", "fp16"), ("mistral", "int4"), ("qwen2", "fp32"), ("phi3", "fp16"), ("gemma3", "int8")]
@@ -61,13 +62,13 @@ def use_our_attention(lowered):
 def assert_follows_the_stored_graph(decoder, folder):
     expected, blocks = stock_logits(folder, LONG_TEXT), decoder.cache.blocks_for(len(LONG_TEXT))
     ours, theirs = range(2 * blocks - 1, blocks - 1, -1), range(blocks)
-    assert decoder.run([Chunk("ours", 0, LONG_TEXT[:250], ours, 0)]).shape == (0, 301)
+    assert decoder.run([Chunk("ours", 0, LONG_TEXT[:250], ours, 0)]) == []
     for start, end in ((250, 270), (270, 271), (271, 300)):
         batch = [
             Chunk(end, 0, LONG_TEXT[:9], theirs, 1),
             Chunk("ours", start, LONG_TEXT[start:end], ours, 1),
         ]
-        np.testing.assert_allclose(decoder.run(batch), expected[[8, end - 1]], atol=3e-2)
+        np.testing.assert_allclose(logits_of(decoder, *batch), expected[[8, end - 1]], atol=3e-2)
 
 
 @pytest.mark.parametrize(("family", "precision"), MODELS)
@@ -120,7 +121,7 @@ def test_the_paged_graph_and_its_feeds_are_right_on_our_operator(tmp_path, kerne
     signature = use_our_attention(lowered)
     expose_hidden_states(lowered.model.graph)
     session = open_session(lowered.model, folder, threads=1, library=kernels.library)
-    decoder = PagedDecoder(session, signature, CacheLayout(4, lowered.block_tokens, True), {})
+    decoder = PagedDecoder(session, signature, CacheLayout(4, lowered.block_tokens, True), COSTS, {})
     assert_follows_the_stored_graph(decoder, folder)
 
     [expected] = load(folder, None, hidden_states=True).encoder.run([TOKENS])
@@ -139,7 +140,9 @@ def test_the_plain_graph_attends_in_halves(tmp_path, family, precision):
     use_halves(model.graph)
     signature = read_signature(model)
     assert (signature.positions, {cache.dtype for cache in signature.caches}) == (512, {np.dtype(np.float16)})
-    decoder = PlainDecoder(open_session(model, folder, threads=1), signature, CacheLayout(64, 16, False))
+    decoder = PlainDecoder(
+        open_session(model, folder, threads=1), signature, CacheLayout(64, 16, False), COSTS
+    )
     assert_follows_the_stored_graph(decoder, folder)
 
 

@@ -15,6 +15,7 @@ from tests.support.decoders import (
     edit_graph,
     load,
     logits_after,
+    logits_of,
     stock_logits,
 )
 from tests.support.tiny import FAMILIES, LLAMA, llama_tensors
@@ -49,7 +50,7 @@ def test_embedding_on_another_thread_leaves_an_answer_and_the_weights_alone(tmp_
     loaded.decoder.run([Chunk("answer", 0, TOKENS[:20], range(4), 0)])
     with ThreadPoolExecutor(1) as thread:
         thread.submit(loaded.encoder.run, [TOKENS[::-1]]).result()
-    logits = loaded.decoder.run([Chunk("answer", 20, TOKENS[20:], range(4), 1)])
+    logits = logits_of(loaded.decoder, Chunk("answer", 20, TOKENS[20:], range(4), 1))
     np.testing.assert_allclose(logits, logits_after(without.decoder, TOKENS, [20, 50])[1:], atol=1e-5)
 
 

@@ -19,6 +19,7 @@ from tests.support.decoders import (
     first,
     load,
     logits_after,
+    logits_of,
     stock_logits,
 )
 from tests.support.operators import portable
@@ -69,7 +70,7 @@ def test_no_familys_bits_depend_on_chunks_neighbours_or_threads(tmp_path, kernel
     decoder = load(folder, kernels, threads=3).decoder
     for start, end in itertools.pairwise([0, *ENDS]):
         neighbour = Chunk("neighbour", 0, TOKENS[start:], range(4, 8), 1)
-        logits = decoder.run([neighbour, Chunk("ours", start, TOKENS[start:end], range(4), 1)])
+        logits = logits_of(decoder, neighbour, Chunk("ours", start, TOKENS[start:end], range(4), 1))
         assert_same_bits(logits[1], expected[end - 1])
 
 
@@ -115,10 +116,10 @@ def test_a_layer_is_four_linears_and_attention(tmp_path, kernels, precision):
 @pytest.mark.parametrize("native", [True, False])
 def test_only_the_chunks_that_want_logits_get_them(tmp_path, kernels, native):
     decoder = load(build(tmp_path), kernels if native else None).decoder
-    assert decoder.run([Chunk("a", 0, TOKENS[:5], [0], 0)]).shape == (0, 301)
+    assert decoder.run([Chunk("a", 0, TOKENS[:5], [0], 0)]) == []
     batch = [Chunk("b", 0, TOKENS[9:12], [1], 0), Chunk("a", 5, TOKENS[5:9], [0], 1)]
     np.testing.assert_array_equal(
-        decoder.run(batch), logits_after(decoder, TOKENS, [5, 9], first_block=2)[1:]
+        logits_of(decoder, *batch), logits_after(decoder, TOKENS, [5, 9], first_block=2)[1:]
     )
 
 

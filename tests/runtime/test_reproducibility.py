@@ -19,8 +19,9 @@ ANSWER = 14
 class Recorder:
     """Passes batches to a real decoder, and keeps each request's logits and where its chunks began."""
 
-    def __init__(self, decoder, blocks):
+    def __init__(self, decoder, blocks, **costs):
         self.cache = dataclasses.replace(decoder.cache, block_count=blocks)
+        self.costs = dataclasses.replace(decoder.costs, **costs)
         self.logits, self.starts, self.largest_batch = defaultdict(list), defaultdict(list), 0
         self.forget, self._decoder = decoder.forget, decoder
         for pool in decoder.pools:
@@ -34,7 +35,7 @@ class Recorder:
             self.starts[chunk.sequence.request].append(chunk.start)
         owners = [chunk for chunk in batch for _ in range(chunk.logit_count)]
         for chunk, row in zip(owners, rows, strict=True):
-            self.logits[chunk.sequence.request].append(row)
+            self.logits[chunk.sequence.request].append(row.whole())
         return rows
 
 
@@ -52,13 +53,13 @@ def request_for(prompt, max_tokens=ANSWER):
     return Request(prompt, max_tokens, sampling=Sampling(temperature=0.9, seed=7))
 
 
-def engine_on(decoder, blocks=64, **limits):
-    recorder = Recorder(decoder, blocks)
-    return Engine(recorder, lambda token_id: b"", Limits(blocks * 16, 8, **limits)), recorder
+def engine_on(decoder, blocks=64, draft_tokens=0, **costs):
+    recorder = Recorder(decoder, blocks, **costs)
+    return Engine(recorder, lambda token_id: b"", Limits(blocks * 16, 8, draft_tokens)), recorder
 
 
-def logits_alone(decoder, prompt, **limits):
-    (engine, recorder), request = engine_on(decoder, **limits), request_for(prompt)
+def logits_alone(decoder, prompt, **costs):
+    (engine, recorder), request = engine_on(decoder, **costs), request_for(prompt)
     run_to_end(engine, request)
     assert len(recorder.logits[request]) == ANSWER
     return recorder.logits[request]

@@ -34,11 +34,16 @@ def first(graph, op_type):
     return next(node for node in graph if node.op_type == op_type)
 
 
+def logits_of(decoder, *batch):
+    """[rows, vocabulary] from one step."""
+    return np.array([row.whole() for row in decoder.run(batch)])
+
+
 def logits_after(decoder, token_ids, ends, first_block=0):
     """Runs one sequence in chunks that end at `ends`, and gives the logits at the end of each."""
     blocks = list(range(first_block, first_block + decoder.cache.blocks_for(len(token_ids))))
     chunks = (Chunk("only", a, token_ids[a:b], blocks, 1) for a, b in zip([0, *ends], ends, strict=False))
-    return np.concatenate([decoder.run([chunk]) for chunk in chunks])
+    return np.concatenate([logits_of(decoder, chunk) for chunk in chunks])
 
 
 def stock_logits(folder, token_ids):

@@ -1,5 +1,6 @@
 """Models that do what a test tells them to."""
 
+import dataclasses
 import threading
 import time
 from contextlib import contextmanager
@@ -7,14 +8,20 @@ from contextlib import contextmanager
 import numpy as np
 
 from lastword.engine.cache.pool import CacheLayout
+from lastword.engine.generate.logprobs import HostRow
+from lastword.runtime.step_costs import step_costs
+from lastword.runtime.stored_graph import Signature
 from tests.support.smollm import HELLO, VOCABULARY
+
+COSTS = step_costs(Signature(VOCABULARY, (), None), weight_bytes=0)
 
 
 class FakeDecoder:
     """Keeps token ids where a real model keeps keys and values, so a wrong block gives a wrong history."""
 
-    def __init__(self, logits_after, blocks=256, block_tokens=16):
+    def __init__(self, logits_after, blocks=256, block_tokens=16, **costs):
         self.cache = CacheLayout(blocks, block_tokens, is_paged=True)
+        self.costs = dataclasses.replace(COSTS, **costs)
         self.batches = []
         self._logits_after = logits_after
         self._slots = np.full((blocks, block_tokens), -1)
@@ -25,7 +32,7 @@ class FakeDecoder:
             blocks, slots = divmod(np.arange(chunk.start, chunk.end), self.cache.block_tokens)
             self._slots[np.array(chunk.blocks)[blocks], slots] = chunk.token_ids
         return [
-            self._logits_after(self._slots[chunk.blocks].ravel()[: last + 1])
+            HostRow(self._logits_after(self._slots[chunk.blocks].ravel()[: last + 1]))
             for chunk in batch
             for last in range(chunk.end - chunk.logit_count, chunk.end)
         ]
@@ -99,7 +106,7 @@ class ScriptedDecoder(FakeDecoder):
             time.sleep(0.01)
         time.sleep(self._step_seconds)
         rows = super().run(batch)
-        self._is_broken |= any(row is None for row in rows)
+        self._is_broken |= any(row.whole() is None for row in rows)
         return rows
 
     def forget(self, sequence):

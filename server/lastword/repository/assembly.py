@@ -108,12 +108,8 @@ class _VersionAssembler:
 
         context_length = self._usable_context(budget.context_length, loaded)
         model = self._generator(loaded, generation, tokenizer, chat_template, context_length)
-        limits = Limits(
-            context_length,
-            config.capacity.max_running,
-            draft_tokens=MAX_DRAFT_TOKENS if config.speculation and loaded.can_speculate else 0,
-            doubling_depth=loaded.doubling_depth,
-        )
+        draft_tokens = MAX_DRAFT_TOKENS if config.speculation and loaded.can_speculate else 0
+        limits = Limits(context_length, config.capacity.max_running, draft_tokens)
         fast_draw = CompiledDraw(self._kernels) if self._kernels else None
         engine = Engine(loaded.decoder, tokenizer.token_bytes, limits, fast_draw)
         _warm_up(engine, Request(prompt=(0,), max_tokens=2))

@@ -1,7 +1,6 @@
 """Chooses how to run a version's graph, and sizes its cache."""
 
 import logging
-import math
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -23,6 +22,7 @@ from lastword.runtime.paged_decoder import PagedDecoder
 from lastword.runtime.plain_decoder import PlainDecoder
 from lastword.runtime.rotary import fix_rotary_tables
 from lastword.runtime.session import open_session
+from lastword.runtime.step_costs import step_costs
 from lastword.runtime.stored_graph import Signature, data_files, read_graph, read_signature, weight_bytes
 
 log = logging.getLogger(__name__)
@@ -62,11 +62,6 @@ class LoadedDecoder:
     """As packed or as stored. Stock kernels may keep more, such as fp16 weights that they widen."""
     cache_bytes_per_token: int = 0
     encoder: DecoderEncoder | None = None
-
-    @property
-    def doubling_depth(self) -> float:
-        """Roughly where attention costs what the weights do. A cached byte serves about three queries."""
-        return self.weight_bytes / (3 * self.cache_bytes_per_token) if self.weight_bytes else math.inf
 
 
 class GraphFile:
@@ -125,8 +120,9 @@ class _DecoderOpener:
         session, packed = self._open(model, library=library), pack_all(lowered.matrices)
         weights = weight_bytes(model) + sum(array.nbytes for array in packed.values())
         cache = self._within_memory(cache, token_bytes, weights)
+        costs = step_costs(signature, weights)
         decoder = PagedDecoder(
-            session, signature, cache, packed, device=self.device, device_id=self.device_id
+            session, signature, cache, costs, packed, device=self.device, device_id=self.device_id
         )
         return LoadedDecoder(
             decoder,
@@ -150,7 +146,8 @@ class _DecoderOpener:
         cache = self._within_memory(cache, token_bytes, weight_bytes(model))
         # Each step's caches are a little larger than the last's, so an arena could never reuse their memory.
         session = self._open(model, arena=False)
-        decoder = PlainDecoder(session, signature, cache, device=self.device, device_id=self.device_id)
+        costs = step_costs(signature, weight_bytes(model))
+        decoder = PlainDecoder(session, signature, cache, costs, device=self.device, device_id=self.device_id)
         return LoadedDecoder(
             decoder,
             signature,

@@ -10,7 +10,8 @@ import onnxruntime as ort
 from numpy.typing import NDArray
 
 from lastword.engine.cache.pool import CacheLayout
-from lastword.engine.generate.decoder import Chunk, Logits
+from lastword.engine.generate.decoder import Chunk, StepCosts
+from lastword.engine.generate.logprobs import HostRow
 from lastword.runtime.hidden_states import States, Texts
 from lastword.runtime.memory import allocate
 from lastword.runtime.stored_graph import Signature
@@ -24,12 +25,13 @@ class PagedDecoder:
         session: ort.InferenceSession,
         signature: Signature,
         cache: CacheLayout,
+        costs: StepCosts,
         weights: Mapping[str, NDArray[np.uint8]],
         *,
         device: str = "cpu",
         device_id: int = 0,
     ) -> None:
-        self.cache = cache
+        self.cache, self.costs = cache, costs
         self._session = session
         self._signature = signature
         self._device = device, device_id
@@ -44,7 +46,7 @@ class PagedDecoder:
         ]
         self._binding = self._bind(self.pools)
 
-    def run(self, batch: Sequence[Chunk]) -> Logits:
+    def run(self, batch: Sequence[Chunk]) -> list[HostRow]:
         feeds = batch_feeds(batch)
         wanted = len(feeds["logit_rows"])
         if not wanted:
@@ -53,7 +55,7 @@ class PagedDecoder:
         logits = np.empty((len(feeds["logit_rows"]), self._signature.vocabulary), np.float32)
         self._binding.bind_output("logits", "cpu", 0, np.float32, logits.shape, logits.ctypes.data)
         self._run(self._binding, feeds)
-        return logits[:wanted]
+        return [HostRow(logits[index]) for index in range(wanted)]
 
     def forget(self, sequence: Hashable) -> None:
         """A sequence has nothing but its blocks."""

@@ -7,7 +7,8 @@ import onnxruntime as ort
 
 from lastword.core.errors import ModelError
 from lastword.engine.cache.pool import CacheLayout
-from lastword.engine.generate.decoder import Chunk, Logits
+from lastword.engine.generate.decoder import Chunk, StepCosts
+from lastword.engine.generate.logprobs import HostRow
 from lastword.runtime.hidden_states import States, Texts
 from lastword.runtime.stored_graph import Signature
 
@@ -20,11 +21,12 @@ class PlainDecoder:
         session: ort.InferenceSession,
         signature: Signature,
         cache: CacheLayout,
+        costs: StepCosts,
         *,
         device: str = "cpu",
         device_id: int = 0,
     ) -> None:
-        self.cache = cache
+        self.cache, self.costs = cache, costs
         self._session = session
         self._signature = signature
         self._device = device, device_id
@@ -38,9 +40,8 @@ class PlainDecoder:
         ]
         self._pasts: dict[Hashable, list[ort.OrtValue]] = {}
 
-    def run(self, batch: Sequence[Chunk]) -> Logits:
-        rows = np.stack([self._run_chunk(chunk) for chunk in batch])
-        return rows[[chunk.logit_count > 0 for chunk in batch]]
+    def run(self, batch: Sequence[Chunk]) -> list[HostRow]:
+        return [row for chunk in batch for row in self._run_chunk(chunk)]
 
     def forget(self, sequence: Hashable) -> None:
         self._pasts.pop(sequence, None)
@@ -49,11 +50,11 @@ class PlainDecoder:
         outputs = (self._run("hidden_states", Chunk(None, 0, text, (), 0), self._empty) for text in texts)
         return [states.numpy()[0].copy() for states, *_ in outputs]
 
-    def _run_chunk(self, chunk: Chunk) -> Logits:
+    def _run_chunk(self, chunk: Chunk) -> list[HostRow]:
         pasts = self._pasts[chunk.sequence] if chunk.start else self._empty
         logits, *self._pasts[chunk.sequence] = self._run("logits", chunk, pasts)
-        last: Logits = logits.numpy()[0, -1].astype(np.float32)
-        return last
+        rows = logits.numpy()[0]
+        return [HostRow(row.astype(np.float32)) for row in rows[len(rows) - chunk.logit_count :]]
 
     def _run(self, output: str, chunk: Chunk, pasts: Sequence[ort.OrtValue]) -> list[ort.OrtValue]:
         """Gives `output` on the CPU, then the caches, which stay on the device as the next step's inputs."""
@@ -62,7 +63,7 @@ class PlainDecoder:
             "input_ids": np.array([chunk.token_ids], np.int64),
             "attention_mask": np.ones((1, chunk.end), np.int64),
             "position_ids": np.arange(chunk.start, chunk.end, dtype=np.int64)[None],
-            "head_rows": np.array([len(chunk.token_ids) - 1], np.int64),
+            "head_rows": np.arange(len(chunk.token_ids), dtype=np.int64)[-max(chunk.logit_count, 1) :],
         }
         for name in self._inputs:
             binding.bind_cpu_input(name, feeds[name])

@@ -21,19 +21,55 @@ class Chunk:
     token_ids: Sequence[int]
     blocks: Sequence[int]
     logit_count: int
-    """How many of the last tokens need logits. Only a paged decoder is asked for more than one."""
+    """How many of the last tokens need a Row."""
 
     @property
     def end(self) -> int:
         return self.start + len(self.token_ids)
 
 
+class Row(Protocol):
+    """The logits after one token. Only `whole` needs all of them to leave the device that made them."""
+
+    def is_finite(self) -> bool: ...
+
+    def log_total(self) -> float:
+        """The log of the sum of their exponentials."""
+
+    def top(self, count: int) -> list[tuple[int, float]]:
+        """Ids and their logits, the largest first. A tie goes to the lowest id."""
+
+    def logit(self, token_id: int) -> float: ...
+
+    def whole(self) -> Logits:
+        """[vocabulary]"""
+
+
+@dataclass(frozen=True)
+class StepCosts:
+    """Sizes and costs are in tokens, as those at the start of a prompt cost."""
+
+    step_tokens: int
+    """The prompt tokens in a step while no answer is in progress."""
+    shared_step_tokens: int
+    """The same while answers are in progress, whose next tokens wait for the step to end."""
+    fixed_cost: float
+    """What a step takes whatever is in it, to read the weights."""
+    doubling_depth: float
+    """How far into a sequence attention has doubled the cost of a token, and so its share of a step."""
+    dearest_token: float
+    """No deeper token counts for more, so that no step is too small to be worth its fixed cost."""
+
+
 class Decoder(Protocol):
     @property
     def cache(self) -> CacheLayout: ...
 
-    def run(self, batch: Sequence[Chunk]) -> Logits:
-        """Gives [the chunks' logit counts in all, vocabulary], in order."""
+    @property
+    def costs(self) -> StepCosts: ...
+
+    def run(self, batch: Sequence[Chunk]) -> Sequence[Row]:
+        """Gives the rows that the chunks want, in order."""
 
     def forget(self, sequence: Hashable) -> None:
         """Frees whatever the decoder holds for a sequence outside the blocks."""

@@ -13,7 +13,7 @@ from lastword.core.endings import Ending, StopReason, ending_for
 from lastword.core.events import Admitted, Ended, Event
 from lastword.core.requests import Request
 from lastword.engine.faults import together_or_alone
-from lastword.engine.generate.decoder import Chunk, Decoder, Logits
+from lastword.engine.generate.decoder import Chunk, Decoder, Row
 from lastword.engine.generate.draw import FastDraw
 from lastword.engine.generate.scheduler import Limits, Plan, Scheduler
 from lastword.engine.generate.sequence import Sequence
@@ -31,7 +31,7 @@ class Engine:
         self._token_bytes = token_bytes
         self._limits = limits
         self._fast_draw = fast_draw
-        self._scheduler = Scheduler(decoder.cache, limits)
+        self._scheduler = Scheduler(decoder.cache, decoder.costs, limits)
         self._sequences: dict[Request, Sequence] = {}
 
     @property
@@ -72,7 +72,7 @@ class Engine:
         ]
 
     def run(self, plan: Plan) -> list[Event]:
-        def compute(sequences: Collection[Sequence]) -> list[list[Logits]]:
+        def compute(sequences: Collection[Sequence]) -> list[list[Row]]:
             batch = [_chunk_of(sequence, plan) for sequence in sequences]
             rows = iter(self._decoder.run(batch))
             return [list(itertools.islice(rows, chunk.logit_count)) for chunk in batch]
@@ -95,11 +95,11 @@ class Engine:
                 events.append(self._end(sequence, ending_for(error)))
         return events
 
-    def _advance(self, sequence: Sequence, rows: list[Logits], draft: list[int]) -> Iterator[Event]:
+    def _advance(self, sequence: Sequence, rows: list[Row], draft: list[int]) -> Iterator[Event]:
         """Draws a token from each row, for as long as the draft guessed the one before."""
         shifted_before = sequence.shifted_count
-        for logits, guess in zip(rows, [*draft, None], strict=False):
-            token, ending = sequence.advance(logits)
+        for row, guess in zip(rows, [*draft, None], strict=False):
+            token, ending = sequence.advance(row)
             if token:
                 sequence.drafter.add(token.token_id)
                 yield token

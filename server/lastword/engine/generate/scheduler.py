@@ -14,24 +14,16 @@ from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 from lastword.engine.cache.pool import BlockPool, CacheLayout, Lease
+from lastword.engine.generate.decoder import StepCosts
 from lastword.engine.generate.sequence import Sequence
-
-_FIXED_COST_ROWS = 3  # reading the weights takes a step about as long as computing this many rows
-_DEAREST_TOKEN = 4  # so that no step is too small to be worth its fixed cost
 
 
 @dataclass(frozen=True)
 class Limits:
     context_length: int
     max_sequences: int
-    step_tokens: int = 256
-    """The prompt tokens in a step while no answer is in progress."""
-    shared_step_tokens: int = 64
-    """The same while answers are in progress, whose next tokens wait for the step to end."""
     draft_tokens: int = 0
     """The most for one sequence in one step."""
-    doubling_depth: float = math.inf
-    """How far into a sequence attention has doubled the cost of a token, and so its share of a step."""
 
 
 @dataclass(frozen=True)
@@ -44,12 +36,13 @@ class Plan:
 
 
 class Scheduler:
-    def __init__(self, cache: CacheLayout, limits: Limits) -> None:
+    def __init__(self, cache: CacheLayout, costs: StepCosts, limits: Limits) -> None:
         assert limits.context_length <= cache.token_capacity, "one sequence must always fit"
         self.pool = BlockPool(cache.block_count, cache.block_tokens)
         self.waiting: FairQueue[Sequence] = FairQueue()
         self.running: list[Sequence] = []  # the oldest first
         self._cache = cache
+        self._costs = costs
         self._limits = limits
 
     def add(self, sequence: Sequence) -> None:
@@ -60,10 +53,10 @@ class Scheduler:
         faults: dict[Sequence, Exception] = {}
         counts = {sequence: 1 for sequence in self.running if sequence.gap == 1}
         answering = len(counts)
-        budget = self._limits.shared_step_tokens if answering else self._limits.step_tokens
+        budget = self._costs.shared_step_tokens if answering else self._costs.step_tokens
         prompts = (sequence for sequence in self.running[:] if sequence.gap > 1)
         while budget > 0 and (sequence := next(prompts, None) or self._admit(faults)):
-            cost = min(1 + sequence.computed / self._limits.doubling_depth, _DEAREST_TOKEN)
+            cost = min(1 + sequence.computed / self._costs.doubling_depth, self._costs.dearest_token)
             counts[sequence] = min(sequence.gap, math.ceil(budget / cost))
             budget -= math.ceil(counts[sequence] * cost)
         drafts = {}
@@ -96,7 +89,7 @@ class Scheduler:
 
     def _draft(self, sequence: Sequence, answering: int) -> list[int]:
         """A guess costs one row. If it stands, it saves its sequence's share of a whole step."""
-        break_even = answering / (answering + _FIXED_COST_ROWS)
+        break_even = answering / (answering + self._costs.fixed_cost)
         draft = sequence.drafter.draft(min(self._limits.draft_tokens, sequence.room - 1), break_even)
         blocks = self._cache.blocks_for(len(sequence.tokens) + len(draft))
         return draft if self.pool.extend(sequence.lease, blocks) else []

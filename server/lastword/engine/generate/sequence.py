@@ -4,7 +4,6 @@ There are no prefill and decode phases. A step narrows the gap between those two
 gap is closed the logits give one more known token.
 """
 
-import math
 from collections.abc import Callable, Collection
 
 from lastword.core.constraint import ConstraintError
@@ -12,10 +11,11 @@ from lastword.core.endings import Ending, StopReason
 from lastword.core.events import Logprobs, Token
 from lastword.core.requests import Request
 from lastword.engine.cache.pool import Lease
-from lastword.engine.generate.decoder import Logits
+from lastword.engine.generate.decoder import Row
 from lastword.engine.generate.drafts import Drafter
 from lastword.engine.generate.draw import FastDraw
-from lastword.engine.generate.sampling import Sampler, logprobs
+from lastword.engine.generate.logprobs import logprobs
+from lastword.engine.generate.sampling import Sampler
 from lastword.text.answer import AnswerText
 
 
@@ -74,12 +74,12 @@ class Sequence:
         self._extend(resumed)
         self._shift()
 
-    def advance(self, logits: Logits) -> tuple[Token | None, Ending | None]:
-        """Draws the next token from `logits` [vocabulary]."""
-        if not (math.isfinite(logits.min()) and math.isfinite(logits.max())):
+    def advance(self, row: Row) -> tuple[Token | None, Ending | None]:
+        """Draws the next token."""
+        if not row.is_finite():
             return None, Ending(StopReason.ERROR, error="the model's output is not finite")
         try:
-            return self._draw(logits)
+            return self._draw(row)
         except ConstraintError as error:
             return None, Ending(StopReason.ERROR, error=f"the constraint failed: {error}")
 
@@ -105,8 +105,8 @@ class Sequence:
             banned |= self.request.suppressed_first_ids
         return banned if self._may_stop else banned | self.stops
 
-    def _draw(self, logits: Logits) -> tuple[Token | None, Ending | None]:
-        request, stops, banned = self.request, self.stops, self._banned
+    def _draw(self, row: Row) -> tuple[Token | None, Ending | None]:
+        request, stops, banned, logits = self.request, self.stops, self._banned, row.whole()
         allowed = self.constraint.allowed_ids(stops) if self.constraint else None
         if allowed is not None and not len(allowed):
             return None, self._stopped_by(None)
@@ -122,9 +122,9 @@ class Sequence:
             # The clock ended it, or else a model that is not reproducible drew otherwise the first time.
             if request.time_limit:
                 return None, Ending(StopReason.TIME_LIMIT)
-            return None, self._stopped_by(max(sorted(stops), key=lambda stop: logits[stop], default=None))
+            return None, self._stopped_by(max(sorted(stops), key=row.logit, default=None))
         return self.accept(
-            token_id, None if request.logprobs is None else logprobs(logits, token_id, request.logprobs)
+            token_id, None if request.logprobs is None else logprobs(row, token_id, request.logprobs)
         )
 
     def _stopped_by(self, token_id: int | None) -> Ending:
