@@ -31,9 +31,10 @@ type answer struct {
 	show    func(*lastwordv1.GenerateResponse) (wantsMore bool)
 	began   time.Time
 
-	started  *lastwordv1.Started
-	text     strings.Builder
-	tokenIDs []int32
+	started    *lastwordv1.Started
+	text       strings.Builder
+	tokenIDs   []int32
+	scoreCount int
 }
 
 func newAnswer(request *lastwordv1.GenerateRequest, show func(*lastwordv1.GenerateResponse) bool) *answer {
@@ -94,6 +95,7 @@ func (a *answer) record(response *lastwordv1.GenerateResponse) (isNew bool) {
 	case *lastwordv1.GenerateResponse_Delta:
 		a.text.WriteString(event.Delta.GetText())
 		a.tokenIDs = append(a.tokenIDs, event.Delta.GetTokenIds()...)
+		a.scoreCount += len(event.Delta.GetPromptLogprobs())
 	}
 	return true
 }
@@ -125,9 +127,10 @@ func (a *answer) remainder() *lastwordv1.GenerateRequest {
 	})
 	earlier := a.request.GetResume()
 	request.Resume = &lastwordv1.Resume{
-		TokenIds:      slices.Concat(earlier.GetTokenIds(), a.tokenIDs),
-		TextByteCount: earlier.GetTextByteCount() + int32(a.text.Len()),
-		Fingerprint:   a.started.GetFingerprint(),
+		TokenIds:           slices.Concat(earlier.GetTokenIds(), a.tokenIDs),
+		TextByteCount:      earlier.GetTextByteCount() + int32(a.text.Len()),
+		PromptLogprobCount: earlier.GetPromptLogprobCount() + int32(a.scoreCount),
+		Fingerprint:        a.started.GetFingerprint(),
 	}
 	if limit := request.GetTimeLimit(); limit != nil {
 		request.TimeLimit = durationpb.New(max(limit.AsDuration()-time.Since(a.began), minTimeLimit))

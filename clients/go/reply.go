@@ -16,6 +16,8 @@ type Reply struct {
 	Prose string
 	// Reasoning is the model's thoughts before it answered.
 	Reasoning string
+	// PromptLogprobs is the scores of the prompt's tokens after the first, if the request asked for them.
+	PromptLogprobs []*lastwordv1.TokenLogprob
 }
 
 // ToolCalls gives the calls that the model made, in order.
@@ -32,6 +34,7 @@ func (r *Reply) Message() *lastwordv1.Message {
 // or if the sequence is only part of an answer.
 func Collect(responses iter.Seq2[*lastwordv1.GenerateResponse, error]) (*Reply, error) {
 	var text, prose, reasoning strings.Builder
+	var scores []*lastwordv1.TokenLogprob
 	var done *lastwordv1.Done
 	for response, err := range responses {
 		if err != nil {
@@ -39,6 +42,7 @@ func Collect(responses iter.Seq2[*lastwordv1.GenerateResponse, error]) (*Reply, 
 		}
 		delta := response.GetDelta()
 		text.WriteString(delta.GetText())
+		scores = append(scores, delta.GetPromptLogprobs()...)
 		switch delta.GetKind() {
 		// An older server sends no kinds.
 		case lastwordv1.TextKind_TEXT_KIND_PROSE, lastwordv1.TextKind_TEXT_KIND_UNSPECIFIED:
@@ -51,5 +55,5 @@ func Collect(responses iter.Seq2[*lastwordv1.GenerateResponse, error]) (*Reply, 
 	if done == nil || text.String() != done.GetText() {
 		return nil, errors.New("lastword: these responses are not a whole answer: collect every Delta, and Done")
 	}
-	return &Reply{Done: done, Prose: prose.String(), Reasoning: reasoning.String()}, nil
+	return &Reply{Done: done, Prose: prose.String(), Reasoning: reasoning.String(), PromptLogprobs: scores}, nil
 }

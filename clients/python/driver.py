@@ -34,6 +34,7 @@ def emit_reply(reply: Reply) -> None:
             "done": MessageToDict(reply.done),
             "prose": reply.prose,
             "reasoning": reply.reasoning,
+            "prompt_logprobs": [MessageToDict(score) for score in reply.prompt_logprobs],
             "tool_calls": [MessageToDict(call) for call in reply.tool_calls],
             "message": MessageToDict(reply.message),
         }

@@ -22,3 +22,4 @@ def test_the_top_is_that_of_a_full_sort_with_ties_to_the_lowest_id(vocabulary, d
     row, ranked = HostRow(logits), sorted(enumerate(logits.tolist()), key=lambda pair: -pair[1])
     for count in (0, 1, 5, 20):
         assert row.top(count) == ranked[:count]
+    assert [row.rank(token_id) for token_id, _ in ranked] == list(range(1, vocabulary + 1))

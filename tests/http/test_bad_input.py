@@ -77,7 +77,7 @@ IMAGE = {"type": "image_url", "image_url": {"url": "data:,"}}
         (CHAT, {"tools": [{"type": "web_search"}]}, "tools[0].type must be function"),
         (CHAT, {"functions": [{"name": "f"}]}, "functions is not supported: use tools"),
         (CHAT, {"logit_bias": {"49152": 1}}, "logit_bias[0] holds the id 49152"),
-        ("/v1/completions", {"echo": True, "logprobs": 1}, "echo works only"),
+        ("/v1/completions", {"echo": True, "logprobs": 21}, "logprobs must be from 0 to 20"),
         ("/v1/completions", {"prompt": ["a"] * 65, "n": 2}, "prompt comes to 130 answers"),
         ("/v1/responses", {"previous_response_id": "resp_1"}, "previous_response_id is not supported"),
         ("/v1/responses", {"input": [{"type": "item_reference"}]}, "input[0].type cannot be item_reference"),

@@ -40,7 +40,7 @@ REFUSED = [
     ([CHAT], "parse_tool_calls", False, True),
     ([CHAT], "generation_prompt", "<think>", ""),
     ([INFILL], "input_extra", [{"filename": "a.py", "text": "b"}]),
-    (VLLM, "prompt_logprobs", 0),
+    ([RESPONSES, COMPLETION], "prompt_logprobs", 0),
     (VLLM, "logprob_token_ids", [1], []),
     (VLLM, "use_beam_search", True, False),
     (VLLM, "allowed_token_ids", [1], []),

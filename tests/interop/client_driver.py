@@ -43,6 +43,7 @@ class Reply:
     reasoning: str
     tool_calls: list
     message: pb.Message
+    prompt_logprobs: list
 
 
 class Driver:
@@ -106,7 +107,8 @@ def reply_in(lines):
     assert "done" in line, line
     calls = [ParseDict(call, pb.ToolCall()) for call in line["tool_calls"]]
     done, message = ParseDict(line["done"], pb.Done()), ParseDict(line["message"], pb.Message())
-    return Reply(done, line["prose"], line["reasoning"], calls, message)
+    scores = [ParseDict(score, pb.TokenLogprob()) for score in line["prompt_logprobs"]]
+    return Reply(done, line["prose"], line["reasoning"], calls, message, scores)
 
 
 def failure_in(lines):

@@ -13,5 +13,6 @@ from tests.interop.scenarios.embeddings import *
 from tests.interop.scenarios.credentials import *
 from tests.interop.scenarios.balancing import *
 from tests.interop.scenarios.replies import *
+from tests.interop.scenarios.scores import *
 from tests.interop.scenarios.real_model import *
 from tests.interop.scenarios.packages import *

@@ -5,7 +5,7 @@ from collections import defaultdict
 
 import pytest
 
-from lastword.core.events import Admitted, Token
+from lastword.core.events import Admitted, Scored, Token
 from lastword.core.requests import Request, Sampling
 from lastword.engine.generate.engine import Engine
 from lastword.engine.generate.scheduler import Limits
@@ -121,6 +121,26 @@ def test_drafted_and_not(decoder, prose):
         steps.append(len(recorder.starts[request]))
     assert answers[0] == answers[1]
     assert steps[1] < steps[0] == 40
+
+
+@pytest.mark.parametrize("setting", ["cold", "cached", "chunked", "batched", "preempted"])
+def test_a_prompts_scores_are_those_that_generating_it_gave(decoder, prose, setting):
+    engine, _ = engine_on(decoder)
+    first = dataclasses.replace(request_for(prose[:25]), logprobs=3)
+    generated = [(token.token_id, token.logprobs) for token in of(first, Token, run_to_end(engine, first))]
+    request = Request(first.prompt + tuple(each for each, _ in generated), 0, prompt_logprobs=3)
+
+    others = []
+    if setting == "preempted":
+        engine, recorder = engine_on(decoder, blocks=5, prompt_rows=3)
+        others = [request_for(prose[100:125])]
+    elif setting != "cached":
+        engine, recorder = engine_on(decoder, **({"prompt_rows": 7} if setting == "chunked" else {}))
+        others = [request_for(prose[50:53]), dataclasses.replace(request)] if setting == "batched" else []
+    events = of(request, Scored, run_to_end(engine, *others, request))
+    assert [score for event in events for score in event.scores][24:] == generated
+    if setting == "preempted":
+        assert recorder.starts[request] != sorted(recorder.starts[request])
 
 
 def test_on_one_thread_and_two(smollm_int8, kernels, prose, alone):

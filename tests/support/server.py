@@ -82,6 +82,10 @@ class Answer:
     def logprobs(self):
         return [record for delta in self.deltas for record in delta.logprobs]
 
+    @property
+    def prompt_logprobs(self):
+        return [record for delta in self.deltas for record in delta.prompt_logprobs]
+
 
 def _read_to_end(call, already_read):
     responses = list(already_read)
@@ -117,6 +121,8 @@ def finish(call, *already_read, ids=(), text=""):
     assert [*ids, *(token_id for delta in answer.deltas for token_id in delta.token_ids)] == answer.ids
     assert all(0 < delta.ByteSize() < 1 << 20 for delta in answer.deltas)
     assert all(bool(delta.kind) == bool(delta.text) for delta in answer.deltas)
+    of_the_answer = itertools.dropwhile(lambda delta: not (delta.token_ids or delta.text), answer.deltas)
+    assert not any(delta.prompt_logprobs for delta in of_the_answer)
     assert answer.done.usage.completion_token_count == len(answer.ids)
     return answer
 

@@ -253,6 +253,7 @@ type GenerateRequest struct {
 	// Further variables for the chat template.
 	ChatTemplateKwargs *structpb.Struct `protobuf:"bytes,9,opt,name=chat_template_kwargs,json=chatTemplateKwargs,proto3" json:"chat_template_kwargs,omitempty"`
 	// The most tokens to generate, 1 to 65,536. Unset means the model's `default_max_tokens`.
+	// With `prompt_logprobs` it may be 0, and the prompt may then fill the context.
 	MaxTokens *int32 `protobuf:"varint,10,opt,name=max_tokens,json=maxTokens,proto3,oneof" json:"max_tokens,omitempty"`
 	// This many tokens come before any EOS, stop token or stop string can end the answer.
 	MinTokens int32 `protobuf:"varint,11,opt,name=min_tokens,json=minTokens,proto3" json:"min_tokens,omitempty"`
@@ -313,8 +314,10 @@ type GenerateRequest struct {
 	// Control tokens add nothing to the text, but for those that a stop string spells, the tags of a
 	// thought, and those that a constraint or a tool call needs.
 	SkipSpecialTokens bool `protobuf:"varint,34,opt,name=skip_special_tokens,json=skipSpecialTokens,proto3" json:"skip_special_tokens,omitempty"`
-	unknownFields     protoimpl.UnknownFields
-	sizeCache         protoimpl.SizeCache
+	// When set, each token of the prompt but the first is scored, with this many alternatives, 0 to 20.
+	PromptLogprobs *int32 `protobuf:"varint,35,opt,name=prompt_logprobs,json=promptLogprobs,proto3,oneof" json:"prompt_logprobs,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *GenerateRequest) Reset() {
@@ -585,6 +588,13 @@ func (x *GenerateRequest) GetSkipSpecialTokens() bool {
 	return false
 }
 
+func (x *GenerateRequest) GetPromptLogprobs() int32 {
+	if x != nil && x.PromptLogprobs != nil {
+		return *x.PromptLogprobs
+	}
+	return 0
+}
+
 // The texts that an answer may be.
 type Choices struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -770,9 +780,11 @@ type Resume struct {
 	// The length of their texts, joined, in bytes of UTF-8.
 	TextByteCount int32 `protobuf:"varint,2,opt,name=text_byte_count,json=textByteCount,proto3" json:"text_byte_count,omitempty"`
 	// From `started`. A model with another fingerprint refuses.
-	Fingerprint   string `protobuf:"bytes,3,opt,name=fingerprint,proto3" json:"fingerprint,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Fingerprint string `protobuf:"bytes,3,opt,name=fingerprint,proto3" json:"fingerprint,omitempty"`
+	// How many `prompt_logprobs` the deltas so far had. With any `token_ids`, all of them have come.
+	PromptLogprobCount int32 `protobuf:"varint,4,opt,name=prompt_logprob_count,json=promptLogprobCount,proto3" json:"prompt_logprob_count,omitempty"`
+	unknownFields      protoimpl.UnknownFields
+	sizeCache          protoimpl.SizeCache
 }
 
 func (x *Resume) Reset() {
@@ -824,6 +836,13 @@ func (x *Resume) GetFingerprint() string {
 		return x.Fingerprint
 	}
 	return ""
+}
+
+func (x *Resume) GetPromptLogprobCount() int32 {
+	if x != nil {
+		return x.PromptLogprobCount
+	}
+	return 0
 }
 
 // One turn of a conversation.
@@ -1350,9 +1369,11 @@ type Started struct {
 	// seed and the fingerprint.
 	Reproducible bool `protobuf:"varint,5,opt,name=reproducible,proto3" json:"reproducible,omitempty"`
 	// Opaque. Covers the weights, tokenizer, template, sampling defaults and context length.
-	Fingerprint   string `protobuf:"bytes,6,opt,name=fingerprint,proto3" json:"fingerprint,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Fingerprint string `protobuf:"bytes,6,opt,name=fingerprint,proto3" json:"fingerprint,omitempty"`
+	// With `prompt_logprobs`, the prompt's first token. Nothing comes before it, so it has no score.
+	FirstPromptToken *UnscoredToken `protobuf:"bytes,7,opt,name=first_prompt_token,json=firstPromptToken,proto3" json:"first_prompt_token,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *Started) Reset() {
@@ -1427,6 +1448,68 @@ func (x *Started) GetFingerprint() string {
 	return ""
 }
 
+func (x *Started) GetFirstPromptToken() *UnscoredToken {
+	if x != nil {
+		return x.FirstPromptToken
+	}
+	return nil
+}
+
+// A token that has no log-probability.
+type UnscoredToken struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The token.
+	TokenId int32 `protobuf:"varint,1,opt,name=token_id,json=tokenId,proto3" json:"token_id,omitempty"`
+	// What it spells, which may be part of a character.
+	TokenBytes    []byte `protobuf:"bytes,2,opt,name=token_bytes,json=tokenBytes,proto3" json:"token_bytes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *UnscoredToken) Reset() {
+	*x = UnscoredToken{}
+	mi := &file_lastword_v1_inference_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *UnscoredToken) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*UnscoredToken) ProtoMessage() {}
+
+func (x *UnscoredToken) ProtoReflect() protoreflect.Message {
+	mi := &file_lastword_v1_inference_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use UnscoredToken.ProtoReflect.Descriptor instead.
+func (*UnscoredToken) Descriptor() ([]byte, []int) {
+	return file_lastword_v1_inference_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *UnscoredToken) GetTokenId() int32 {
+	if x != nil {
+		return x.TokenId
+	}
+	return 0
+}
+
+func (x *UnscoredToken) GetTokenBytes() []byte {
+	if x != nil {
+		return x.TokenBytes
+	}
+	return nil
+}
+
 // The next part of an answer, always under 1 MiB. Several tokens may come in one.
 type Delta struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1438,14 +1521,17 @@ type Delta struct {
 	// One for each id, if the request set `logprobs`.
 	Logprobs []*TokenLogprob `protobuf:"bytes,3,rep,name=logprobs,proto3" json:"logprobs,omitempty"`
 	// What all of `text` is. A new delta begins wherever that changes.
-	Kind          TextKind `protobuf:"varint,4,opt,name=kind,proto3,enum=lastword.v1.TextKind" json:"kind,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Kind TextKind `protobuf:"varint,4,opt,name=kind,proto3,enum=lastword.v1.TextKind" json:"kind,omitempty"`
+	// The next scores of the prompt, as `overflow` left it, if the request set `prompt_logprobs`.
+	// They all come before the answer, in deltas that hold nothing else.
+	PromptLogprobs []*TokenLogprob `protobuf:"bytes,5,rep,name=prompt_logprobs,json=promptLogprobs,proto3" json:"prompt_logprobs,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *Delta) Reset() {
 	*x = Delta{}
-	mi := &file_lastword_v1_inference_proto_msgTypes[11]
+	mi := &file_lastword_v1_inference_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1457,7 +1543,7 @@ func (x *Delta) String() string {
 func (*Delta) ProtoMessage() {}
 
 func (x *Delta) ProtoReflect() protoreflect.Message {
-	mi := &file_lastword_v1_inference_proto_msgTypes[11]
+	mi := &file_lastword_v1_inference_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1470,7 +1556,7 @@ func (x *Delta) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Delta.ProtoReflect.Descriptor instead.
 func (*Delta) Descriptor() ([]byte, []int) {
-	return file_lastword_v1_inference_proto_rawDescGZIP(), []int{11}
+	return file_lastword_v1_inference_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Delta) GetText() string {
@@ -1501,24 +1587,34 @@ func (x *Delta) GetKind() TextKind {
 	return TextKind_TEXT_KIND_UNSPECIFIED
 }
 
-// A generated token's log-probability under the model, before any penalty, bias or filter.
+func (x *Delta) GetPromptLogprobs() []*TokenLogprob {
+	if x != nil {
+		return x.PromptLogprobs
+	}
+	return nil
+}
+
+// A token's log-probability under the model, before any penalty, bias or filter.
 type TokenLogprob struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The token.
 	TokenId int32 `protobuf:"varint,1,opt,name=token_id,json=tokenId,proto3" json:"token_id,omitempty"`
-	// What it spells, which may be part of a character. Empty if `skip_special_tokens` hides it.
+	// What it spells, which may be part of a character. Empty if `skip_special_tokens` hides it
+	// in an answer.
 	TokenBytes []byte `protobuf:"bytes,2,opt,name=token_bytes,json=tokenBytes,proto3" json:"token_bytes,omitempty"`
 	// A natural logarithm, always finite.
 	Logprob float32 `protobuf:"fixed32,3,opt,name=logprob,proto3" json:"logprob,omitempty"`
 	// The likeliest tokens at this place, likeliest first.
-	Top           []*TopLogprob `protobuf:"bytes,4,rep,name=top,proto3" json:"top,omitempty"`
+	Top []*TopLogprob `protobuf:"bytes,4,rep,name=top,proto3" json:"top,omitempty"`
+	// Its place among all tokens, from 1 for the likeliest. Ties go to the lowest id.
+	Rank          int32 `protobuf:"varint,5,opt,name=rank,proto3" json:"rank,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *TokenLogprob) Reset() {
 	*x = TokenLogprob{}
-	mi := &file_lastword_v1_inference_proto_msgTypes[12]
+	mi := &file_lastword_v1_inference_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1530,7 +1626,7 @@ func (x *TokenLogprob) String() string {
 func (*TokenLogprob) ProtoMessage() {}
 
 func (x *TokenLogprob) ProtoReflect() protoreflect.Message {
-	mi := &file_lastword_v1_inference_proto_msgTypes[12]
+	mi := &file_lastword_v1_inference_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1543,7 +1639,7 @@ func (x *TokenLogprob) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TokenLogprob.ProtoReflect.Descriptor instead.
 func (*TokenLogprob) Descriptor() ([]byte, []int) {
-	return file_lastword_v1_inference_proto_rawDescGZIP(), []int{12}
+	return file_lastword_v1_inference_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *TokenLogprob) GetTokenId() int32 {
@@ -1574,6 +1670,13 @@ func (x *TokenLogprob) GetTop() []*TopLogprob {
 	return nil
 }
 
+func (x *TokenLogprob) GetRank() int32 {
+	if x != nil {
+		return x.Rank
+	}
+	return 0
+}
+
 // A token that the model found likely.
 type TopLogprob struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1589,7 +1692,7 @@ type TopLogprob struct {
 
 func (x *TopLogprob) Reset() {
 	*x = TopLogprob{}
-	mi := &file_lastword_v1_inference_proto_msgTypes[13]
+	mi := &file_lastword_v1_inference_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1601,7 +1704,7 @@ func (x *TopLogprob) String() string {
 func (*TopLogprob) ProtoMessage() {}
 
 func (x *TopLogprob) ProtoReflect() protoreflect.Message {
-	mi := &file_lastword_v1_inference_proto_msgTypes[13]
+	mi := &file_lastword_v1_inference_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1614,7 +1717,7 @@ func (x *TopLogprob) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TopLogprob.ProtoReflect.Descriptor instead.
 func (*TopLogprob) Descriptor() ([]byte, []int) {
-	return file_lastword_v1_inference_proto_rawDescGZIP(), []int{13}
+	return file_lastword_v1_inference_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *TopLogprob) GetTokenId() int32 {
@@ -1667,14 +1770,16 @@ type Done struct {
 	// What failed, with STOP_REASON_ERROR.
 	Error string `protobuf:"bytes,11,opt,name=error,proto3" json:"error,omitempty"`
 	// The whole calls in `text`, in order. One that was cut short is left out.
-	ToolCalls     []*ToolCall `protobuf:"bytes,12,rep,name=tool_calls,json=toolCalls,proto3" json:"tool_calls,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	ToolCalls []*ToolCall `protobuf:"bytes,12,rep,name=tool_calls,json=toolCalls,proto3" json:"tool_calls,omitempty"`
+	// That of `stop_token_id`, if the request set `logprobs`.
+	StopTokenLogprob *TokenLogprob `protobuf:"bytes,13,opt,name=stop_token_logprob,json=stopTokenLogprob,proto3" json:"stop_token_logprob,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *Done) Reset() {
 	*x = Done{}
-	mi := &file_lastword_v1_inference_proto_msgTypes[14]
+	mi := &file_lastword_v1_inference_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1686,7 +1791,7 @@ func (x *Done) String() string {
 func (*Done) ProtoMessage() {}
 
 func (x *Done) ProtoReflect() protoreflect.Message {
-	mi := &file_lastword_v1_inference_proto_msgTypes[14]
+	mi := &file_lastword_v1_inference_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1699,7 +1804,7 @@ func (x *Done) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Done.ProtoReflect.Descriptor instead.
 func (*Done) Descriptor() ([]byte, []int) {
-	return file_lastword_v1_inference_proto_rawDescGZIP(), []int{14}
+	return file_lastword_v1_inference_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Done) GetStopReason() StopReason {
@@ -1797,6 +1902,13 @@ func (x *Done) GetToolCalls() []*ToolCall {
 	return nil
 }
 
+func (x *Done) GetStopTokenLogprob() *TokenLogprob {
+	if x != nil {
+		return x.StopTokenLogprob
+	}
+	return nil
+}
+
 type isDone_Stop interface {
 	isDone_Stop()
 }
@@ -1835,7 +1947,7 @@ type Usage struct {
 
 func (x *Usage) Reset() {
 	*x = Usage{}
-	mi := &file_lastword_v1_inference_proto_msgTypes[15]
+	mi := &file_lastword_v1_inference_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1847,7 +1959,7 @@ func (x *Usage) String() string {
 func (*Usage) ProtoMessage() {}
 
 func (x *Usage) ProtoReflect() protoreflect.Message {
-	mi := &file_lastword_v1_inference_proto_msgTypes[15]
+	mi := &file_lastword_v1_inference_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1860,7 +1972,7 @@ func (x *Usage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Usage.ProtoReflect.Descriptor instead.
 func (*Usage) Descriptor() ([]byte, []int) {
-	return file_lastword_v1_inference_proto_rawDescGZIP(), []int{15}
+	return file_lastword_v1_inference_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Usage) GetPromptTokenCount() int32 {
@@ -1915,7 +2027,7 @@ type Timings struct {
 
 func (x *Timings) Reset() {
 	*x = Timings{}
-	mi := &file_lastword_v1_inference_proto_msgTypes[16]
+	mi := &file_lastword_v1_inference_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1927,7 +2039,7 @@ func (x *Timings) String() string {
 func (*Timings) ProtoMessage() {}
 
 func (x *Timings) ProtoReflect() protoreflect.Message {
-	mi := &file_lastword_v1_inference_proto_msgTypes[16]
+	mi := &file_lastword_v1_inference_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1940,7 +2052,7 @@ func (x *Timings) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Timings.ProtoReflect.Descriptor instead.
 func (*Timings) Descriptor() ([]byte, []int) {
-	return file_lastword_v1_inference_proto_rawDescGZIP(), []int{16}
+	return file_lastword_v1_inference_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Timings) GetQueue() *durationpb.Duration {
@@ -2002,7 +2114,7 @@ type EmbedRequest struct {
 
 func (x *EmbedRequest) Reset() {
 	*x = EmbedRequest{}
-	mi := &file_lastword_v1_inference_proto_msgTypes[17]
+	mi := &file_lastword_v1_inference_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2014,7 +2126,7 @@ func (x *EmbedRequest) String() string {
 func (*EmbedRequest) ProtoMessage() {}
 
 func (x *EmbedRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lastword_v1_inference_proto_msgTypes[17]
+	mi := &file_lastword_v1_inference_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2027,7 +2139,7 @@ func (x *EmbedRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EmbedRequest.ProtoReflect.Descriptor instead.
 func (*EmbedRequest) Descriptor() ([]byte, []int) {
-	return file_lastword_v1_inference_proto_rawDescGZIP(), []int{17}
+	return file_lastword_v1_inference_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *EmbedRequest) GetModel() string {
@@ -2123,7 +2235,7 @@ type EmbedResponse struct {
 
 func (x *EmbedResponse) Reset() {
 	*x = EmbedResponse{}
-	mi := &file_lastword_v1_inference_proto_msgTypes[18]
+	mi := &file_lastword_v1_inference_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2135,7 +2247,7 @@ func (x *EmbedResponse) String() string {
 func (*EmbedResponse) ProtoMessage() {}
 
 func (x *EmbedResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lastword_v1_inference_proto_msgTypes[18]
+	mi := &file_lastword_v1_inference_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2148,7 +2260,7 @@ func (x *EmbedResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EmbedResponse.ProtoReflect.Descriptor instead.
 func (*EmbedResponse) Descriptor() ([]byte, []int) {
-	return file_lastword_v1_inference_proto_rawDescGZIP(), []int{18}
+	return file_lastword_v1_inference_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *EmbedResponse) GetEvent() isEmbedResponse_Event {
@@ -2205,7 +2317,7 @@ type EmbeddingBatch struct {
 
 func (x *EmbeddingBatch) Reset() {
 	*x = EmbeddingBatch{}
-	mi := &file_lastword_v1_inference_proto_msgTypes[19]
+	mi := &file_lastword_v1_inference_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2217,7 +2329,7 @@ func (x *EmbeddingBatch) String() string {
 func (*EmbeddingBatch) ProtoMessage() {}
 
 func (x *EmbeddingBatch) ProtoReflect() protoreflect.Message {
-	mi := &file_lastword_v1_inference_proto_msgTypes[19]
+	mi := &file_lastword_v1_inference_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2230,7 +2342,7 @@ func (x *EmbeddingBatch) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EmbeddingBatch.ProtoReflect.Descriptor instead.
 func (*EmbeddingBatch) Descriptor() ([]byte, []int) {
-	return file_lastword_v1_inference_proto_rawDescGZIP(), []int{19}
+	return file_lastword_v1_inference_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *EmbeddingBatch) GetEmbeddings() []*Embedding {
@@ -2257,7 +2369,7 @@ type Embedding struct {
 
 func (x *Embedding) Reset() {
 	*x = Embedding{}
-	mi := &file_lastword_v1_inference_proto_msgTypes[20]
+	mi := &file_lastword_v1_inference_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2269,7 +2381,7 @@ func (x *Embedding) String() string {
 func (*Embedding) ProtoMessage() {}
 
 func (x *Embedding) ProtoReflect() protoreflect.Message {
-	mi := &file_lastword_v1_inference_proto_msgTypes[20]
+	mi := &file_lastword_v1_inference_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2282,7 +2394,7 @@ func (x *Embedding) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Embedding.ProtoReflect.Descriptor instead.
 func (*Embedding) Descriptor() ([]byte, []int) {
-	return file_lastword_v1_inference_proto_rawDescGZIP(), []int{20}
+	return file_lastword_v1_inference_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Embedding) GetIndex() int32 {
@@ -2336,7 +2448,7 @@ type EmbedDone struct {
 
 func (x *EmbedDone) Reset() {
 	*x = EmbedDone{}
-	mi := &file_lastword_v1_inference_proto_msgTypes[21]
+	mi := &file_lastword_v1_inference_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2348,7 +2460,7 @@ func (x *EmbedDone) String() string {
 func (*EmbedDone) ProtoMessage() {}
 
 func (x *EmbedDone) ProtoReflect() protoreflect.Message {
-	mi := &file_lastword_v1_inference_proto_msgTypes[21]
+	mi := &file_lastword_v1_inference_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2361,7 +2473,7 @@ func (x *EmbedDone) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EmbedDone.ProtoReflect.Descriptor instead.
 func (*EmbedDone) Descriptor() ([]byte, []int) {
-	return file_lastword_v1_inference_proto_rawDescGZIP(), []int{21}
+	return file_lastword_v1_inference_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *EmbedDone) GetStopReason() StopReason {
@@ -2442,7 +2554,7 @@ type RerankRequest struct {
 
 func (x *RerankRequest) Reset() {
 	*x = RerankRequest{}
-	mi := &file_lastword_v1_inference_proto_msgTypes[22]
+	mi := &file_lastword_v1_inference_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2454,7 +2566,7 @@ func (x *RerankRequest) String() string {
 func (*RerankRequest) ProtoMessage() {}
 
 func (x *RerankRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lastword_v1_inference_proto_msgTypes[22]
+	mi := &file_lastword_v1_inference_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2467,7 +2579,7 @@ func (x *RerankRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RerankRequest.ProtoReflect.Descriptor instead.
 func (*RerankRequest) Descriptor() ([]byte, []int) {
-	return file_lastword_v1_inference_proto_rawDescGZIP(), []int{22}
+	return file_lastword_v1_inference_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *RerankRequest) GetModel() string {
@@ -2557,7 +2669,7 @@ type RerankResponse struct {
 
 func (x *RerankResponse) Reset() {
 	*x = RerankResponse{}
-	mi := &file_lastword_v1_inference_proto_msgTypes[23]
+	mi := &file_lastword_v1_inference_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2569,7 +2681,7 @@ func (x *RerankResponse) String() string {
 func (*RerankResponse) ProtoMessage() {}
 
 func (x *RerankResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lastword_v1_inference_proto_msgTypes[23]
+	mi := &file_lastword_v1_inference_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2582,7 +2694,7 @@ func (x *RerankResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RerankResponse.ProtoReflect.Descriptor instead.
 func (*RerankResponse) Descriptor() ([]byte, []int) {
-	return file_lastword_v1_inference_proto_rawDescGZIP(), []int{23}
+	return file_lastword_v1_inference_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *RerankResponse) GetResults() []*RerankResult {
@@ -2626,7 +2738,7 @@ type RerankResult struct {
 
 func (x *RerankResult) Reset() {
 	*x = RerankResult{}
-	mi := &file_lastword_v1_inference_proto_msgTypes[24]
+	mi := &file_lastword_v1_inference_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2638,7 +2750,7 @@ func (x *RerankResult) String() string {
 func (*RerankResult) ProtoMessage() {}
 
 func (x *RerankResult) ProtoReflect() protoreflect.Message {
-	mi := &file_lastword_v1_inference_proto_msgTypes[24]
+	mi := &file_lastword_v1_inference_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2651,7 +2763,7 @@ func (x *RerankResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RerankResult.ProtoReflect.Descriptor instead.
 func (*RerankResult) Descriptor() ([]byte, []int) {
-	return file_lastword_v1_inference_proto_rawDescGZIP(), []int{24}
+	return file_lastword_v1_inference_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *RerankResult) GetIndex() int32 {
@@ -2695,7 +2807,7 @@ type TokenizeRequest struct {
 
 func (x *TokenizeRequest) Reset() {
 	*x = TokenizeRequest{}
-	mi := &file_lastword_v1_inference_proto_msgTypes[25]
+	mi := &file_lastword_v1_inference_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2707,7 +2819,7 @@ func (x *TokenizeRequest) String() string {
 func (*TokenizeRequest) ProtoMessage() {}
 
 func (x *TokenizeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lastword_v1_inference_proto_msgTypes[25]
+	mi := &file_lastword_v1_inference_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2720,7 +2832,7 @@ func (x *TokenizeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TokenizeRequest.ProtoReflect.Descriptor instead.
 func (*TokenizeRequest) Descriptor() ([]byte, []int) {
-	return file_lastword_v1_inference_proto_rawDescGZIP(), []int{25}
+	return file_lastword_v1_inference_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *TokenizeRequest) GetModel() string {
@@ -2799,7 +2911,7 @@ type TokenizeResponse struct {
 
 func (x *TokenizeResponse) Reset() {
 	*x = TokenizeResponse{}
-	mi := &file_lastword_v1_inference_proto_msgTypes[26]
+	mi := &file_lastword_v1_inference_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2811,7 +2923,7 @@ func (x *TokenizeResponse) String() string {
 func (*TokenizeResponse) ProtoMessage() {}
 
 func (x *TokenizeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lastword_v1_inference_proto_msgTypes[26]
+	mi := &file_lastword_v1_inference_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2824,7 +2936,7 @@ func (x *TokenizeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TokenizeResponse.ProtoReflect.Descriptor instead.
 func (*TokenizeResponse) Descriptor() ([]byte, []int) {
-	return file_lastword_v1_inference_proto_rawDescGZIP(), []int{26}
+	return file_lastword_v1_inference_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *TokenizeResponse) GetTokenIds() []int32 {
@@ -2854,7 +2966,7 @@ type ByteRange struct {
 
 func (x *ByteRange) Reset() {
 	*x = ByteRange{}
-	mi := &file_lastword_v1_inference_proto_msgTypes[27]
+	mi := &file_lastword_v1_inference_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2866,7 +2978,7 @@ func (x *ByteRange) String() string {
 func (*ByteRange) ProtoMessage() {}
 
 func (x *ByteRange) ProtoReflect() protoreflect.Message {
-	mi := &file_lastword_v1_inference_proto_msgTypes[27]
+	mi := &file_lastword_v1_inference_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2879,7 +2991,7 @@ func (x *ByteRange) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ByteRange.ProtoReflect.Descriptor instead.
 func (*ByteRange) Descriptor() ([]byte, []int) {
-	return file_lastword_v1_inference_proto_rawDescGZIP(), []int{27}
+	return file_lastword_v1_inference_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *ByteRange) GetStart() int32 {
@@ -2913,7 +3025,7 @@ type DetokenizeRequest struct {
 
 func (x *DetokenizeRequest) Reset() {
 	*x = DetokenizeRequest{}
-	mi := &file_lastword_v1_inference_proto_msgTypes[28]
+	mi := &file_lastword_v1_inference_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2925,7 +3037,7 @@ func (x *DetokenizeRequest) String() string {
 func (*DetokenizeRequest) ProtoMessage() {}
 
 func (x *DetokenizeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lastword_v1_inference_proto_msgTypes[28]
+	mi := &file_lastword_v1_inference_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2938,7 +3050,7 @@ func (x *DetokenizeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DetokenizeRequest.ProtoReflect.Descriptor instead.
 func (*DetokenizeRequest) Descriptor() ([]byte, []int) {
-	return file_lastword_v1_inference_proto_rawDescGZIP(), []int{28}
+	return file_lastword_v1_inference_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *DetokenizeRequest) GetModel() string {
@@ -2980,7 +3092,7 @@ type DetokenizeResponse struct {
 
 func (x *DetokenizeResponse) Reset() {
 	*x = DetokenizeResponse{}
-	mi := &file_lastword_v1_inference_proto_msgTypes[29]
+	mi := &file_lastword_v1_inference_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2992,7 +3104,7 @@ func (x *DetokenizeResponse) String() string {
 func (*DetokenizeResponse) ProtoMessage() {}
 
 func (x *DetokenizeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lastword_v1_inference_proto_msgTypes[29]
+	mi := &file_lastword_v1_inference_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3005,7 +3117,7 @@ func (x *DetokenizeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DetokenizeResponse.ProtoReflect.Descriptor instead.
 func (*DetokenizeResponse) Descriptor() ([]byte, []int) {
-	return file_lastword_v1_inference_proto_rawDescGZIP(), []int{29}
+	return file_lastword_v1_inference_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *DetokenizeResponse) GetText() string {
@@ -3019,7 +3131,7 @@ var File_lastword_v1_inference_proto protoreflect.FileDescriptor
 
 const file_lastword_v1_inference_proto_rawDesc = "" +
 	"\n" +
-	"\x1blastword/v1/inference.proto\x12\vlastword.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1cgoogle/protobuf/struct.proto\"\xbe\v\n" +
+	"\x1blastword/v1/inference.proto\x12\vlastword.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1cgoogle/protobuf/struct.proto\"\x80\f\n" +
 	"\x0fGenerateRequest\x12\x14\n" +
 	"\x05model\x18\x01 \x01(\tR\x05model\x12(\n" +
 	"\rmodel_version\x18\x02 \x01(\x03H\x00R\fmodelVersion\x88\x01\x01\x12\x1d\n" +
@@ -3064,14 +3176,16 @@ const file_lastword_v1_inference_proto_rawDesc = "" +
 	"\x19chat_template_kwargs_json\x18\x1f \x01(\tR\x16chatTemplateKwargsJson\x12)\n" +
 	"\x10reasoning_effort\x18  \x01(\tR\x0freasoningEffort\x12!\n" +
 	"\fsuppress_eos\x18! \x01(\bR\vsuppressEos\x12.\n" +
-	"\x13skip_special_tokens\x18\" \x01(\bR\x11skipSpecialTokensB\x10\n" +
+	"\x13skip_special_tokens\x18\" \x01(\bR\x11skipSpecialTokens\x12,\n" +
+	"\x0fprompt_logprobs\x18# \x01(\x05H\aR\x0epromptLogprobs\x88\x01\x01B\x10\n" +
 	"\x0e_model_versionB\r\n" +
 	"\v_max_tokensB\v\n" +
 	"\t_logprobsB\x16\n" +
 	"\x14_parallel_tool_callsB\x0e\n" +
 	"\f_keep_tokensB\t\n" +
 	"\a_suffixB\x13\n" +
-	"\x11_max_input_tokens\"!\n" +
+	"\x11_max_input_tokensB\x12\n" +
+	"\x10_prompt_logprobs\"!\n" +
 	"\aChoices\x12\x16\n" +
 	"\x06values\x18\x01 \x03(\tR\x06values\"\\\n" +
 	"\x04Tool\x12\x12\n" +
@@ -3083,11 +3197,12 @@ const file_lastword_v1_inference_proto_rawDesc = "" +
 	"\bToolCall\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x1c\n" +
-	"\targuments\x18\x03 \x01(\tR\targuments\"o\n" +
+	"\targuments\x18\x03 \x01(\tR\targuments\"\xa1\x01\n" +
 	"\x06Resume\x12\x1b\n" +
 	"\ttoken_ids\x18\x01 \x03(\x05R\btokenIds\x12&\n" +
 	"\x0ftext_byte_count\x18\x02 \x01(\x05R\rtextByteCount\x12 \n" +
-	"\vfingerprint\x18\x03 \x01(\tR\vfingerprint\"\xa3\x01\n" +
+	"\vfingerprint\x18\x03 \x01(\tR\vfingerprint\x120\n" +
+	"\x14prompt_logprob_count\x18\x04 \x01(\x05R\x12promptLogprobCount\"\xa3\x01\n" +
 	"\aMessage\x12\x12\n" +
 	"\x04role\x18\x01 \x01(\tR\x04role\x12\x18\n" +
 	"\acontent\x18\x02 \x01(\tR\acontent\x124\n" +
@@ -3134,7 +3249,7 @@ const file_lastword_v1_inference_proto_rawDesc = "" +
 	"\astarted\x18\x01 \x01(\v2\x14.lastword.v1.StartedH\x00R\astarted\x12*\n" +
 	"\x05delta\x18\x02 \x01(\v2\x12.lastword.v1.DeltaH\x00R\x05delta\x12'\n" +
 	"\x04done\x18\x03 \x01(\v2\x11.lastword.v1.DoneH\x00R\x04doneB\a\n" +
-	"\x05event\"\xbd\x01\n" +
+	"\x05event\"\x87\x02\n" +
 	"\aStarted\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x01 \x01(\tR\trequestId\x12\x14\n" +
@@ -3142,24 +3257,31 @@ const file_lastword_v1_inference_proto_rawDesc = "" +
 	"\rmodel_version\x18\x03 \x01(\x03R\fmodelVersion\x12\x12\n" +
 	"\x04seed\x18\x04 \x01(\x04R\x04seed\x12\"\n" +
 	"\freproducible\x18\x05 \x01(\bR\freproducible\x12 \n" +
-	"\vfingerprint\x18\x06 \x01(\tR\vfingerprint\"\x9a\x01\n" +
+	"\vfingerprint\x18\x06 \x01(\tR\vfingerprint\x12H\n" +
+	"\x12first_prompt_token\x18\a \x01(\v2\x1a.lastword.v1.UnscoredTokenR\x10firstPromptToken\"K\n" +
+	"\rUnscoredToken\x12\x19\n" +
+	"\btoken_id\x18\x01 \x01(\x05R\atokenId\x12\x1f\n" +
+	"\vtoken_bytes\x18\x02 \x01(\fR\n" +
+	"tokenBytes\"\xde\x01\n" +
 	"\x05Delta\x12\x12\n" +
 	"\x04text\x18\x01 \x01(\tR\x04text\x12\x1b\n" +
 	"\ttoken_ids\x18\x02 \x03(\x05R\btokenIds\x125\n" +
 	"\blogprobs\x18\x03 \x03(\v2\x19.lastword.v1.TokenLogprobR\blogprobs\x12)\n" +
-	"\x04kind\x18\x04 \x01(\x0e2\x15.lastword.v1.TextKindR\x04kind\"\x8f\x01\n" +
+	"\x04kind\x18\x04 \x01(\x0e2\x15.lastword.v1.TextKindR\x04kind\x12B\n" +
+	"\x0fprompt_logprobs\x18\x05 \x03(\v2\x19.lastword.v1.TokenLogprobR\x0epromptLogprobs\"\xa3\x01\n" +
 	"\fTokenLogprob\x12\x19\n" +
 	"\btoken_id\x18\x01 \x01(\x05R\atokenId\x12\x1f\n" +
 	"\vtoken_bytes\x18\x02 \x01(\fR\n" +
 	"tokenBytes\x12\x18\n" +
 	"\alogprob\x18\x03 \x01(\x02R\alogprob\x12)\n" +
-	"\x03top\x18\x04 \x03(\v2\x17.lastword.v1.TopLogprobR\x03top\"b\n" +
+	"\x03top\x18\x04 \x03(\v2\x17.lastword.v1.TopLogprobR\x03top\x12\x12\n" +
+	"\x04rank\x18\x05 \x01(\x05R\x04rank\"b\n" +
 	"\n" +
 	"TopLogprob\x12\x19\n" +
 	"\btoken_id\x18\x01 \x01(\x05R\atokenId\x12\x1f\n" +
 	"\vtoken_bytes\x18\x02 \x01(\fR\n" +
 	"tokenBytes\x12\x18\n" +
-	"\alogprob\x18\x03 \x01(\x02R\alogprob\"\xb7\x03\n" +
+	"\alogprob\x18\x03 \x01(\x02R\alogprob\"\x80\x04\n" +
 	"\x04Done\x128\n" +
 	"\vstop_reason\x18\x01 \x01(\x0e2\x17.lastword.v1.StopReasonR\n" +
 	"stopReason\x12!\n" +
@@ -3176,7 +3298,8 @@ const file_lastword_v1_inference_proto_rawDesc = "" +
 	" \x01(\x03R\fmodelVersion\x12\x14\n" +
 	"\x05error\x18\v \x01(\tR\x05error\x124\n" +
 	"\n" +
-	"tool_calls\x18\f \x03(\v2\x15.lastword.v1.ToolCallR\ttoolCallsB\x06\n" +
+	"tool_calls\x18\f \x03(\v2\x15.lastword.v1.ToolCallR\ttoolCalls\x12G\n" +
+	"\x12stop_token_logprob\x18\r \x01(\v2\x19.lastword.v1.TokenLogprobR\x10stopTokenLogprobB\x06\n" +
 	"\x04stop\"\x81\x02\n" +
 	"\x05Usage\x12,\n" +
 	"\x12prompt_token_count\x18\x01 \x01(\x05R\x10promptTokenCount\x12,\n" +
@@ -3334,7 +3457,7 @@ func file_lastword_v1_inference_proto_rawDescGZIP() []byte {
 }
 
 var file_lastword_v1_inference_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_lastword_v1_inference_proto_msgTypes = make([]protoimpl.MessageInfo, 30)
+var file_lastword_v1_inference_proto_msgTypes = make([]protoimpl.MessageInfo, 31)
 var file_lastword_v1_inference_proto_goTypes = []any{
 	(Overflow)(0),               // 0: lastword.v1.Overflow
 	(TextKind)(0),               // 1: lastword.v1.TextKind
@@ -3350,33 +3473,34 @@ var file_lastword_v1_inference_proto_goTypes = []any{
 	(*LogitBias)(nil),           // 11: lastword.v1.LogitBias
 	(*GenerateResponse)(nil),    // 12: lastword.v1.GenerateResponse
 	(*Started)(nil),             // 13: lastword.v1.Started
-	(*Delta)(nil),               // 14: lastword.v1.Delta
-	(*TokenLogprob)(nil),        // 15: lastword.v1.TokenLogprob
-	(*TopLogprob)(nil),          // 16: lastword.v1.TopLogprob
-	(*Done)(nil),                // 17: lastword.v1.Done
-	(*Usage)(nil),               // 18: lastword.v1.Usage
-	(*Timings)(nil),             // 19: lastword.v1.Timings
-	(*EmbedRequest)(nil),        // 20: lastword.v1.EmbedRequest
-	(*EmbedResponse)(nil),       // 21: lastword.v1.EmbedResponse
-	(*EmbeddingBatch)(nil),      // 22: lastword.v1.EmbeddingBatch
-	(*Embedding)(nil),           // 23: lastword.v1.Embedding
-	(*EmbedDone)(nil),           // 24: lastword.v1.EmbedDone
-	(*RerankRequest)(nil),       // 25: lastword.v1.RerankRequest
-	(*RerankResponse)(nil),      // 26: lastword.v1.RerankResponse
-	(*RerankResult)(nil),        // 27: lastword.v1.RerankResult
-	(*TokenizeRequest)(nil),     // 28: lastword.v1.TokenizeRequest
-	(*TokenizeResponse)(nil),    // 29: lastword.v1.TokenizeResponse
-	(*ByteRange)(nil),           // 30: lastword.v1.ByteRange
-	(*DetokenizeRequest)(nil),   // 31: lastword.v1.DetokenizeRequest
-	(*DetokenizeResponse)(nil),  // 32: lastword.v1.DetokenizeResponse
-	(*structpb.Struct)(nil),     // 33: google.protobuf.Struct
-	(*durationpb.Duration)(nil), // 34: google.protobuf.Duration
+	(*UnscoredToken)(nil),       // 14: lastword.v1.UnscoredToken
+	(*Delta)(nil),               // 15: lastword.v1.Delta
+	(*TokenLogprob)(nil),        // 16: lastword.v1.TokenLogprob
+	(*TopLogprob)(nil),          // 17: lastword.v1.TopLogprob
+	(*Done)(nil),                // 18: lastword.v1.Done
+	(*Usage)(nil),               // 19: lastword.v1.Usage
+	(*Timings)(nil),             // 20: lastword.v1.Timings
+	(*EmbedRequest)(nil),        // 21: lastword.v1.EmbedRequest
+	(*EmbedResponse)(nil),       // 22: lastword.v1.EmbedResponse
+	(*EmbeddingBatch)(nil),      // 23: lastword.v1.EmbeddingBatch
+	(*Embedding)(nil),           // 24: lastword.v1.Embedding
+	(*EmbedDone)(nil),           // 25: lastword.v1.EmbedDone
+	(*RerankRequest)(nil),       // 26: lastword.v1.RerankRequest
+	(*RerankResponse)(nil),      // 27: lastword.v1.RerankResponse
+	(*RerankResult)(nil),        // 28: lastword.v1.RerankResult
+	(*TokenizeRequest)(nil),     // 29: lastword.v1.TokenizeRequest
+	(*TokenizeResponse)(nil),    // 30: lastword.v1.TokenizeResponse
+	(*ByteRange)(nil),           // 31: lastword.v1.ByteRange
+	(*DetokenizeRequest)(nil),   // 32: lastword.v1.DetokenizeRequest
+	(*DetokenizeResponse)(nil),  // 33: lastword.v1.DetokenizeResponse
+	(*structpb.Struct)(nil),     // 34: google.protobuf.Struct
+	(*durationpb.Duration)(nil), // 35: google.protobuf.Duration
 }
 var file_lastword_v1_inference_proto_depIdxs = []int32{
 	8,  // 0: lastword.v1.GenerateRequest.messages:type_name -> lastword.v1.Message
 	9,  // 1: lastword.v1.GenerateRequest.parts:type_name -> lastword.v1.Part
-	33, // 2: lastword.v1.GenerateRequest.chat_template_kwargs:type_name -> google.protobuf.Struct
-	34, // 3: lastword.v1.GenerateRequest.time_limit:type_name -> google.protobuf.Duration
+	34, // 2: lastword.v1.GenerateRequest.chat_template_kwargs:type_name -> google.protobuf.Struct
+	35, // 3: lastword.v1.GenerateRequest.time_limit:type_name -> google.protobuf.Duration
 	10, // 4: lastword.v1.GenerateRequest.sampling:type_name -> lastword.v1.Sampling
 	7,  // 5: lastword.v1.GenerateRequest.resume:type_name -> lastword.v1.Resume
 	4,  // 6: lastword.v1.GenerateRequest.choices:type_name -> lastword.v1.Choices
@@ -3385,46 +3509,49 @@ var file_lastword_v1_inference_proto_depIdxs = []int32{
 	6,  // 9: lastword.v1.Message.tool_calls:type_name -> lastword.v1.ToolCall
 	11, // 10: lastword.v1.Sampling.logit_bias:type_name -> lastword.v1.LogitBias
 	13, // 11: lastword.v1.GenerateResponse.started:type_name -> lastword.v1.Started
-	14, // 12: lastword.v1.GenerateResponse.delta:type_name -> lastword.v1.Delta
-	17, // 13: lastword.v1.GenerateResponse.done:type_name -> lastword.v1.Done
-	15, // 14: lastword.v1.Delta.logprobs:type_name -> lastword.v1.TokenLogprob
-	1,  // 15: lastword.v1.Delta.kind:type_name -> lastword.v1.TextKind
-	16, // 16: lastword.v1.TokenLogprob.top:type_name -> lastword.v1.TopLogprob
-	2,  // 17: lastword.v1.Done.stop_reason:type_name -> lastword.v1.StopReason
-	18, // 18: lastword.v1.Done.usage:type_name -> lastword.v1.Usage
-	19, // 19: lastword.v1.Done.timings:type_name -> lastword.v1.Timings
-	6,  // 20: lastword.v1.Done.tool_calls:type_name -> lastword.v1.ToolCall
-	34, // 21: lastword.v1.Timings.queue:type_name -> google.protobuf.Duration
-	34, // 22: lastword.v1.Timings.prefill:type_name -> google.protobuf.Duration
-	34, // 23: lastword.v1.Timings.decode:type_name -> google.protobuf.Duration
-	34, // 24: lastword.v1.Timings.total:type_name -> google.protobuf.Duration
-	22, // 25: lastword.v1.EmbedResponse.batch:type_name -> lastword.v1.EmbeddingBatch
-	24, // 26: lastword.v1.EmbedResponse.done:type_name -> lastword.v1.EmbedDone
-	23, // 27: lastword.v1.EmbeddingBatch.embeddings:type_name -> lastword.v1.Embedding
-	2,  // 28: lastword.v1.EmbedDone.stop_reason:type_name -> lastword.v1.StopReason
-	18, // 29: lastword.v1.EmbedDone.usage:type_name -> lastword.v1.Usage
-	19, // 30: lastword.v1.EmbedDone.timings:type_name -> lastword.v1.Timings
-	27, // 31: lastword.v1.RerankResponse.results:type_name -> lastword.v1.RerankResult
-	18, // 32: lastword.v1.RerankResponse.usage:type_name -> lastword.v1.Usage
-	8,  // 33: lastword.v1.TokenizeRequest.messages:type_name -> lastword.v1.Message
-	33, // 34: lastword.v1.TokenizeRequest.chat_template_kwargs:type_name -> google.protobuf.Struct
-	5,  // 35: lastword.v1.TokenizeRequest.tools:type_name -> lastword.v1.Tool
-	30, // 36: lastword.v1.TokenizeResponse.offsets:type_name -> lastword.v1.ByteRange
-	3,  // 37: lastword.v1.InferenceService.Generate:input_type -> lastword.v1.GenerateRequest
-	20, // 38: lastword.v1.InferenceService.Embed:input_type -> lastword.v1.EmbedRequest
-	25, // 39: lastword.v1.InferenceService.Rerank:input_type -> lastword.v1.RerankRequest
-	28, // 40: lastword.v1.InferenceService.Tokenize:input_type -> lastword.v1.TokenizeRequest
-	31, // 41: lastword.v1.InferenceService.Detokenize:input_type -> lastword.v1.DetokenizeRequest
-	12, // 42: lastword.v1.InferenceService.Generate:output_type -> lastword.v1.GenerateResponse
-	21, // 43: lastword.v1.InferenceService.Embed:output_type -> lastword.v1.EmbedResponse
-	26, // 44: lastword.v1.InferenceService.Rerank:output_type -> lastword.v1.RerankResponse
-	29, // 45: lastword.v1.InferenceService.Tokenize:output_type -> lastword.v1.TokenizeResponse
-	32, // 46: lastword.v1.InferenceService.Detokenize:output_type -> lastword.v1.DetokenizeResponse
-	42, // [42:47] is the sub-list for method output_type
-	37, // [37:42] is the sub-list for method input_type
-	37, // [37:37] is the sub-list for extension type_name
-	37, // [37:37] is the sub-list for extension extendee
-	0,  // [0:37] is the sub-list for field type_name
+	15, // 12: lastword.v1.GenerateResponse.delta:type_name -> lastword.v1.Delta
+	18, // 13: lastword.v1.GenerateResponse.done:type_name -> lastword.v1.Done
+	14, // 14: lastword.v1.Started.first_prompt_token:type_name -> lastword.v1.UnscoredToken
+	16, // 15: lastword.v1.Delta.logprobs:type_name -> lastword.v1.TokenLogprob
+	1,  // 16: lastword.v1.Delta.kind:type_name -> lastword.v1.TextKind
+	16, // 17: lastword.v1.Delta.prompt_logprobs:type_name -> lastword.v1.TokenLogprob
+	17, // 18: lastword.v1.TokenLogprob.top:type_name -> lastword.v1.TopLogprob
+	2,  // 19: lastword.v1.Done.stop_reason:type_name -> lastword.v1.StopReason
+	19, // 20: lastword.v1.Done.usage:type_name -> lastword.v1.Usage
+	20, // 21: lastword.v1.Done.timings:type_name -> lastword.v1.Timings
+	6,  // 22: lastword.v1.Done.tool_calls:type_name -> lastword.v1.ToolCall
+	16, // 23: lastword.v1.Done.stop_token_logprob:type_name -> lastword.v1.TokenLogprob
+	35, // 24: lastword.v1.Timings.queue:type_name -> google.protobuf.Duration
+	35, // 25: lastword.v1.Timings.prefill:type_name -> google.protobuf.Duration
+	35, // 26: lastword.v1.Timings.decode:type_name -> google.protobuf.Duration
+	35, // 27: lastword.v1.Timings.total:type_name -> google.protobuf.Duration
+	23, // 28: lastword.v1.EmbedResponse.batch:type_name -> lastword.v1.EmbeddingBatch
+	25, // 29: lastword.v1.EmbedResponse.done:type_name -> lastword.v1.EmbedDone
+	24, // 30: lastword.v1.EmbeddingBatch.embeddings:type_name -> lastword.v1.Embedding
+	2,  // 31: lastword.v1.EmbedDone.stop_reason:type_name -> lastword.v1.StopReason
+	19, // 32: lastword.v1.EmbedDone.usage:type_name -> lastword.v1.Usage
+	20, // 33: lastword.v1.EmbedDone.timings:type_name -> lastword.v1.Timings
+	28, // 34: lastword.v1.RerankResponse.results:type_name -> lastword.v1.RerankResult
+	19, // 35: lastword.v1.RerankResponse.usage:type_name -> lastword.v1.Usage
+	8,  // 36: lastword.v1.TokenizeRequest.messages:type_name -> lastword.v1.Message
+	34, // 37: lastword.v1.TokenizeRequest.chat_template_kwargs:type_name -> google.protobuf.Struct
+	5,  // 38: lastword.v1.TokenizeRequest.tools:type_name -> lastword.v1.Tool
+	31, // 39: lastword.v1.TokenizeResponse.offsets:type_name -> lastword.v1.ByteRange
+	3,  // 40: lastword.v1.InferenceService.Generate:input_type -> lastword.v1.GenerateRequest
+	21, // 41: lastword.v1.InferenceService.Embed:input_type -> lastword.v1.EmbedRequest
+	26, // 42: lastword.v1.InferenceService.Rerank:input_type -> lastword.v1.RerankRequest
+	29, // 43: lastword.v1.InferenceService.Tokenize:input_type -> lastword.v1.TokenizeRequest
+	32, // 44: lastword.v1.InferenceService.Detokenize:input_type -> lastword.v1.DetokenizeRequest
+	12, // 45: lastword.v1.InferenceService.Generate:output_type -> lastword.v1.GenerateResponse
+	22, // 46: lastword.v1.InferenceService.Embed:output_type -> lastword.v1.EmbedResponse
+	27, // 47: lastword.v1.InferenceService.Rerank:output_type -> lastword.v1.RerankResponse
+	30, // 48: lastword.v1.InferenceService.Tokenize:output_type -> lastword.v1.TokenizeResponse
+	33, // 49: lastword.v1.InferenceService.Detokenize:output_type -> lastword.v1.DetokenizeResponse
+	45, // [45:50] is the sub-list for method output_type
+	40, // [40:45] is the sub-list for method input_type
+	40, // [40:40] is the sub-list for extension type_name
+	40, // [40:40] is the sub-list for extension extendee
+	0,  // [0:40] is the sub-list for field type_name
 }
 
 func init() { file_lastword_v1_inference_proto_init() }
@@ -3447,25 +3574,25 @@ func file_lastword_v1_inference_proto_init() {
 		(*GenerateResponse_Delta)(nil),
 		(*GenerateResponse_Done)(nil),
 	}
-	file_lastword_v1_inference_proto_msgTypes[14].OneofWrappers = []any{
+	file_lastword_v1_inference_proto_msgTypes[15].OneofWrappers = []any{
 		(*Done_StopString)(nil),
 		(*Done_StopTokenId)(nil),
 	}
-	file_lastword_v1_inference_proto_msgTypes[17].OneofWrappers = []any{}
-	file_lastword_v1_inference_proto_msgTypes[18].OneofWrappers = []any{
+	file_lastword_v1_inference_proto_msgTypes[18].OneofWrappers = []any{}
+	file_lastword_v1_inference_proto_msgTypes[19].OneofWrappers = []any{
 		(*EmbedResponse_Batch)(nil),
 		(*EmbedResponse_Done)(nil),
 	}
-	file_lastword_v1_inference_proto_msgTypes[22].OneofWrappers = []any{}
-	file_lastword_v1_inference_proto_msgTypes[25].OneofWrappers = []any{}
-	file_lastword_v1_inference_proto_msgTypes[28].OneofWrappers = []any{}
+	file_lastword_v1_inference_proto_msgTypes[23].OneofWrappers = []any{}
+	file_lastword_v1_inference_proto_msgTypes[26].OneofWrappers = []any{}
+	file_lastword_v1_inference_proto_msgTypes[29].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_lastword_v1_inference_proto_rawDesc), len(file_lastword_v1_inference_proto_rawDesc)),
 			NumEnums:      3,
-			NumMessages:   30,
+			NumMessages:   31,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -27,6 +27,7 @@ export class Answer {
   readonly #beganAt = performance.now();
   readonly #tokenIds: number[] = [];
   #text = "";
+  #scoreCount = 0;
   #started: Started | undefined;
 
   constructor(
@@ -65,6 +66,7 @@ export class Answer {
         } else if (event.case === "delta") {
           this.#text += event.value.text;
           for (const id of event.value.tokenIds) this.#tokenIds.push(id);
+          this.#scoreCount += event.value.promptLogprobs.length;
         } else if (event.case === "done") {
           done = event.value;
           if (!isWhole(done)) continue;
@@ -95,6 +97,7 @@ export class Answer {
         tokenIds: [...(earlier?.tokenIds ?? []), ...this.#tokenIds],
         // `length` would count units of UTF-16.
         textByteCount: (earlier?.textByteCount ?? 0) + Buffer.byteLength(this.#text),
+        promptLogprobCount: (earlier?.promptLogprobCount ?? 0) + this.#scoreCount,
         fingerprint,
       }),
     };

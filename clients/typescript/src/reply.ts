@@ -8,6 +8,8 @@ export interface Reply {
   prose: string;
   /** The model's thoughts before it answered. */
   reasoning: string;
+  /** The scores of the prompt's tokens after the first, if the request asked for them. */
+  promptLogprobs: pb.TokenLogprob[];
   toolCalls: pb.ToolCall[];
   /** The assistant's turn, to append to the conversation. It has the prose and the calls. */
   message: pb.Message;
@@ -18,12 +20,14 @@ export async function collect(
   responses: AsyncIterable<pb.GenerateResponse> | Iterable<pb.GenerateResponse>,
 ): Promise<Reply> {
   let [text, prose, reasoning] = ["", "", ""];
+  const promptLogprobs: pb.TokenLogprob[] = [];
   let done: pb.Done | undefined;
   for await (const { event } of responses) {
     if (event.case === "done") done = event.value;
     if (event.case !== "delta") continue;
     const delta = event.value;
     text += delta.text;
+    for (const score of delta.promptLogprobs) promptLogprobs.push(score);
     // An older server sends no kinds.
     if (delta.kind === pb.TextKind.PROSE || delta.kind === pb.TextKind.UNSPECIFIED) prose += delta.text;
     if (delta.kind === pb.TextKind.REASONING) reasoning += delta.text;
@@ -33,5 +37,5 @@ export async function collect(
   }
   const { toolCalls } = done;
   const message = create(pb.MessageSchema, { role: "assistant", content: prose, toolCalls });
-  return { done, prose, reasoning, toolCalls, message };
+  return { done, prose, reasoning, promptLogprobs, toolCalls, message };
 }

@@ -48,6 +48,7 @@ async function call(client: lastword.Client, scenario: Scenario): Promise<void> 
       done: toJson(lastword.DoneSchema, reply.done),
       prose: reply.prose,
       reasoning: reply.reasoning,
+      prompt_logprobs: reply.promptLogprobs.map((score) => toJson(lastword.TokenLogprobSchema, score)),
       tool_calls: reply.toolCalls.map((toolCall) => toJson(lastword.ToolCallSchema, toolCall)),
       message: toJson(lastword.MessageSchema, reply.message),
     });

@@ -1,4 +1,4 @@
-"""What the engine reports about a request: Admitted, then Tokens or Embedded, then Ended."""
+"""What the engine reports about a request: Admitted, then Scored and Tokens or else Embedded, then Ended."""
 
 from dataclasses import dataclass
 
@@ -13,12 +13,20 @@ from lastword.core.requests import EmbeddingRequest, Request
 class Logprobs:
     chosen: float
     top: tuple[tuple[int, float], ...]
+    rank: int = 0
 
 
 @dataclass(frozen=True)
 class Admitted:
     request: Request | EmbeddingRequest
     cached_token_count: int
+
+
+@dataclass(frozen=True)
+class Scored:
+    request: Request
+    scores: tuple[tuple[int, Logprobs], ...]
+    """The next of the prompt's ids. Each event starts where the request's last one stopped."""
 
 
 @dataclass(frozen=True)
@@ -49,6 +57,7 @@ class Embedded:
 class Ended:
     request: Request | EmbeddingRequest
     ending: Ending
+    stop_logprobs: Logprobs | None = None
 
 
-Event = Admitted | Token | Embedded | Ended
+Event = Admitted | Scored | Token | Embedded | Ended

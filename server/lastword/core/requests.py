@@ -62,6 +62,7 @@ class Request:
     """These add nothing to the answer's text."""
     sampling: Sampling = Sampling()
     logprobs: int | None = None
+    prompt_logprobs: int | None = None
     priority: int = 0
     cache_scope: Hashable = ""
     """Requests share cached prefixes only within one scope."""
@@ -75,8 +76,15 @@ class Request:
     dropped_message_count: int = 0
     resumed: tuple[int, ...] = ()
     """The start of the answer, which the caller already has."""
+    resumed_score_count: int = 0
+    """How many of the prompt's scores the caller already has."""
     had_ended: bool = False
     """Whether the caller also has the text held after those ids, and so lacks only the reason."""
+
+    @property
+    def score_count(self) -> int:
+        """Nothing comes before a prompt's first token, so that has no score."""
+        return 0 if self.prompt_logprobs is None else len(self.prompt) - 1
 
     def spelling(self, token_bytes: Callable[[int], bytes]) -> Callable[[int], bytes]:
         """From what tokens spell to what they add to this answer."""

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from lastword.core.endings import Ending, StopReason
-from lastword.core.events import Event, Logprobs, Token
+from lastword.core.events import Ended, Event, Logprobs, Scored, Token
 from lastword.core.requests import Request
 from lastword.hosting.call import Call
 from lastword.hosting.stream import Stream, fill_in_error, stop_reason
@@ -41,7 +41,14 @@ class AnswerStream(Stream[pb.GenerateResponse]):
             reproducible=model.reproducible,
             fingerprint=model.fingerprint,
         )
+        if request.prompt_logprobs is not None:
+            first = self._started.first_prompt_token
+            first.token_id, first.token_bytes = (
+                request.prompt[0],
+                model.tokenizer.token_bytes(request.prompt[0]),
+            )
         self._has_sent_started = False
+        self._stop_logprobs: Logprobs | None = None
         self._deltas = DeltaBuffer(model.tokenizer.token_bytes, request)
         self._splitter = Splitter(request.markup)
         self._texts = [so_far.text[: so_far.received]]
@@ -53,7 +60,15 @@ class AnswerStream(Stream[pb.GenerateResponse]):
         self._record_gap = record_gap
         self._last_token_at = 0.0
 
+    def receive(self, event: Event, at: float) -> None:
+        if isinstance(event, Ended):
+            self._stop_logprobs = event.stop_logprobs
+        super().receive(event, at)
+
     def _add(self, event: Event, at: float) -> None:
+        if isinstance(event, Scored):
+            self._deltas.put_scores(event.scores)
+            return
         assert isinstance(event, Token)
         if self.call.first_result_at:
             self._record_gap(at - self._last_token_at)
@@ -108,6 +123,10 @@ class AnswerStream(Stream[pb.GenerateResponse]):
             done.stop_string = ending.stop_string
         if ending.stop_token_id is not None:
             done.stop_token_id = ending.stop_token_id
+            if self._stop_logprobs:
+                done.stop_token_logprob.CopyFrom(
+                    self._deltas.record(ending.stop_token_id, self._stop_logprobs)
+                )
         return pb.GenerateResponse(done=done)
 
     def _calls(self, ending: Ending) -> list[pb.ToolCall]:
@@ -145,10 +164,14 @@ class DeltaBuffer:
     def __init__(self, token_bytes: Callable[[int], bytes], request: Request) -> None:
         self._token_bytes = token_bytes
         self._added_bytes = request.spelling(token_bytes)
+        self._scores: deque[tuple[int, Logprobs]] = deque()
         self._entries: deque[_Entry] = deque()
 
     def __bool__(self) -> bool:
-        return bool(self._entries)
+        return bool(self._scores or self._entries)
+
+    def put_scores(self, scores: Sequence[tuple[int, Logprobs]]) -> None:
+        self._scores += scores
 
     def put(
         self, pieces: Sequence[Piece], token_id: int | None = None, logprobs: Logprobs | None = None
@@ -162,6 +185,16 @@ class DeltaBuffer:
                 token_id = logprobs = None
 
     def take(self) -> pb.Delta:
+        return self._take_scores() if self._scores else self._take_answer()
+
+    def _take_scores(self) -> pb.Delta:
+        delta, size = pb.Delta(), 0
+        while self._scores and size < _DELTA_BYTES:
+            delta.prompt_logprobs.append(self.record(*self._scores.popleft(), in_prompt=True))
+            size += delta.prompt_logprobs[-1].ByteSize() + _BYTES_PER_RECORD
+        return delta
+
+    def _take_answer(self) -> pb.Delta:
         delta, texts, size = pb.Delta(), [], 0
         kind: Kind | None = None
         while self._entries and size < _DELTA_BYTES:
@@ -174,21 +207,22 @@ class DeltaBuffer:
             if token_id is not None:
                 delta.token_ids.append(token_id)
                 if logprobs:
-                    delta.logprobs.append(self._record(token_id, logprobs))
+                    delta.logprobs.append(self.record(token_id, logprobs))
                     size += delta.logprobs[-1].ByteSize() + _BYTES_PER_RECORD
         delta.text = "".join(texts)
         if kind:
             delta.kind = pb.TextKind.Value(f"TEXT_KIND_{kind.name}")
         return delta
 
-    def _record(self, token_id: int, logprobs: Logprobs) -> pb.TokenLogprob:
+    def record(self, token_id: int, logprobs: Logprobs, *, in_prompt: bool = False) -> pb.TokenLogprob:
         spell = self._token_bytes
         top = [
             pb.TopLogprob(token_id=other, token_bytes=spell(other), logprob=value)
             for other, value in logprobs.top
         ]
+        own = spell(token_id) if in_prompt else self._added_bytes(token_id)
         return pb.TokenLogprob(
-            token_id=token_id, token_bytes=self._added_bytes(token_id), logprob=logprobs.chosen, top=top
+            token_id=token_id, token_bytes=own, logprob=logprobs.chosen, rank=logprobs.rank, top=top
         )
 
 

@@ -70,7 +70,7 @@ def logprobs(deltas: Iterable[pb.Delta]) -> list[Json]:
     ]
 
 
-def spelling(record: pb.TokenLogprob | pb.TopLogprob) -> str:
+def spelling(record: pb.TokenLogprob | pb.TopLogprob | pb.UnscoredToken) -> str:
     return record.token_bytes.decode(errors="replace")
 
 

@@ -3,7 +3,7 @@
 import asyncio
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from http import HTTPStatus
 from typing import Any
 
@@ -62,17 +62,20 @@ def parse(data: bytes) -> Json:
 
 
 def encode(value: object) -> bytes:
-    """Any iterable is a list. It is all ASCII, because some clients would end a line at U+2028."""
-    return json.dumps(value, separators=(",", ":"), allow_nan=False, default=_listed).encode()
+    """Any iterable is a list, and a function is its result.
+
+    It is all ASCII, because some clients would end a line at U+2028.
+    """
+    return json.dumps(value, separators=(",", ":"), allow_nan=False, default=_expanded).encode()
 
 
 def server_sent(data: Json, name: str = "") -> bytes:
     return (f"event: {name}\n".encode() if name else b"") + b"data: " + encode(data) + b"\n\n"
 
 
-def _listed(items: Iterable[object]) -> list[object]:
+def _expanded(lazy: Iterable[object] | Callable[[], object]) -> object:
     """Being Python, this lets other threads run between the vectors or the tokens of a large reply."""
-    return list(items)
+    return lazy() if callable(lazy) else list(lazy)
 
 
 def _check_size(size: int) -> None:

@@ -83,7 +83,8 @@ async def generate(exchange: Exchange, job: Job, writer: Writer) -> web.StreamRe
     async with _running(exchange, job) as choices:
         async for _ in choices:
             pass
-    is_large = sum(answer.token_count for answer in choices.answers) > _BULK_TOKENS
+    deltas = (delta for answer in choices.answers for delta in answer.deltas)
+    is_large = sum(len(delta.token_ids) + len(delta.prompt_logprobs) for delta in deltas) > _BULK_TOKENS
     return await exchange.build_reply(lambda: writer.whole(choices.answers), is_large=is_large)
 
 

@@ -1,4 +1,4 @@
-"""Where an answer's tokens lie in its text, though a token may be part of a character."""
+"""Where tokens lie in their text, though a token may be part of a character."""
 
 import codecs
 from collections.abc import Iterator
@@ -9,8 +9,8 @@ from lastword.v1 import inference_pb2 as pb
 class Offsets:
     """Counts characters, as the tokens' bytes come."""
 
-    def __init__(self) -> None:
-        self.whole = 0
+    def __init__(self, start: int = 0) -> None:
+        self.whole = start
         """How many characters the tokens so far have finished."""
         self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
 

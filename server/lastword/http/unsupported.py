@@ -41,7 +41,7 @@ SETTINGS = (
     _Row("penalize_newline", "a newline is a token like any other", (True,)),
     _Row("allowed_token_ids bad_words", "use logit_bias or a constraint"),
     _Row("logits_processors vllm_xargs watermarking repetition_detection", _LEAVE_OUT),
-    _Row("prompt_logprobs", "only an answer's tokens have log-probabilities", ()),
+    _Row("prompt_logprobs", "use /v1/completions or /v1/chat/completions", ()),
     _Row("logprob_token_ids", "ask for the likeliest tokens"),
     _Row("return_token_ids return_tokens_as_token_ids", "a chat's logprobs have ids, and so has /completion"),
     _Row("return_token_offsets return_prompt_text return_weight_versions", _LEAVE_OUT),

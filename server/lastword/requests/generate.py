@@ -36,11 +36,13 @@ _STRONGEST_BIAS = 1e30
 def validate(proto: pb.GenerateRequest, model: Generator, key_digest: bytes) -> Request:
     check_short_text("cache_salt", proto.cache_salt)
     max_tokens = proto.max_tokens if proto.HasField("max_tokens") else model.default_max_tokens
-    check_range("max_tokens", max_tokens, 1, limits.MAX_TOKENS)
+    is_scored = proto.HasField("prompt_logprobs")
+    check_range("max_tokens", max_tokens, 0 if is_scored else 1, limits.MAX_TOKENS)
     check_range("min_tokens", proto.min_tokens, 0)
     if proto.min_tokens > max_tokens:
         raise invalid("min_tokens", f"must not be above max_tokens, which is {max_tokens:,}")
     check_range("logprobs", proto.logprobs, 0, limits.LOGPROBS)
+    check_range("prompt_logprobs", proto.prompt_logprobs, 0, limits.LOGPROBS)
     _check_stops(proto, model)
     sampling, seconds, tools = _sampling(proto.sampling, model), time_limit(proto), read_tools(proto.tools)
 
@@ -64,13 +66,14 @@ def validate(proto: pb.GenerateRequest, model: Generator, key_digest: bytes) -> 
         else frozenset(),
         sampling=sampling,
         logprobs=proto.logprobs if proto.HasField("logprobs") else None,
+        prompt_logprobs=proto.prompt_logprobs if is_scored else None,
         priority=proto.priority,
         cache_scope=(key_digest, proto.cache_salt),
         time_limit=seconds,
         prompt=prompt.token_ids,
         truncated_count=prompt.truncated_count,
         dropped_message_count=prompt.dropped_message_count,
-        shift_after=prompt.shift_after,
+        shift_after=prompt.shift_after if max_tokens else None,
         constraint=constraint,
         markup=markup,
     )

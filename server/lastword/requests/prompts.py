@@ -36,7 +36,7 @@ def read_prompt(
         prompt = Prompt(tuple(token_ids))
         if proto.overflow and token_ids:
             prompt = _truncated(proto, token_ids, conversation, max_tokens, model)
-    _check_ids(field, prompt.token_ids, model)
+    _check_ids(field, prompt.token_ids, max_tokens, model)
     return prompt
 
 
@@ -74,14 +74,15 @@ def _longest(proto: pb.GenerateRequest, max_tokens: int, model: Model, kept: int
     return min(fitting, proto.max_input_tokens or fitting)
 
 
-def _check_ids(field: str, token_ids: Sequence[int], model: Model) -> None:
+def _check_ids(field: str, token_ids: Sequence[int], max_tokens: int, model: Model) -> None:
     if not token_ids:
         raise invalid(field, "comes to no tokens: give the model something to continue")
-    if len(token_ids) >= model.context_length:
+    if len(token_ids) > (longest := model.context_length - bool(max_tokens)):
+        fault = "leaves no room for an answer" if max_tokens else "does not fit"
         raise Refusal(
             Reason.PROMPT_TOO_LONG,
-            f"{field} comes to {len(token_ids):,} tokens, which leaves no room for an answer in a context of "
-            f"{model.context_length:,}: send at most {model.context_length - 1:,}",
+            f"{field} comes to {len(token_ids):,} tokens, which {fault} in a context of "
+            f"{model.context_length:,}: send at most {longest:,}",
             field=field,
         )
     check_token_ids(field, token_ids, model.vocabulary)

@@ -8,9 +8,9 @@ import dataclasses
 from dataclasses import dataclass
 
 from lastword.core.constraint import ConstraintError
-from lastword.core.endings import Ending
+from lastword.core.endings import Ending, StopReason
 from lastword.core.errors import invalid
-from lastword.core.limits import check_count
+from lastword.core.limits import check_count, check_range
 from lastword.core.requests import Request
 from lastword.engine.generate.sequence import Sequence
 from lastword.requests.checks import check_fingerprint, check_token_ids
@@ -28,7 +28,7 @@ class AnswerSoFar:
     shifted_count: int = 0
     held_text: str = ""
     ending: Ending | None = None
-    """Set if the ids themselves end the answer."""
+    """Set if what the caller has ends the answer."""
 
 
 def resume(proto: pb.GenerateRequest, request: Request, model: Generator) -> tuple[Request, AnswerSoFar]:
@@ -39,7 +39,9 @@ def resume(proto: pb.GenerateRequest, request: Request, model: Generator) -> tup
         raise invalid("sampling.seed", "must repeat started.seed, to resume")
     check_count(_IDS, proto.resume.token_ids, request.max_tokens)
     check_token_ids(_IDS, proto.resume.token_ids, model.vocabulary)
-    request = dataclasses.replace(request, resumed=tuple(proto.resume.token_ids))
+    check_range("resume.prompt_logprob_count", proto.resume.prompt_logprob_count, 0, request.score_count)
+    scored = request.score_count if proto.resume.token_ids else proto.resume.prompt_logprob_count
+    request = dataclasses.replace(request, resumed=tuple(proto.resume.token_ids), resumed_score_count=scored)
 
     sequence = Sequence(request, model.context_length, model.tokenizer.token_bytes)
     so_far = _replay(sequence)
@@ -61,7 +63,8 @@ def resume(proto: pb.GenerateRequest, request: Request, model: Generator) -> tup
 
 
 def _replay(sequence: Sequence) -> AnswerSoFar:
-    texts, held, ending = [], "", None
+    texts, held = [], ""
+    ending = None if sequence.request.max_tokens or sequence.unscored else Ending(StopReason.MAX_TOKENS)
     for index, token_id in enumerate(sequence.request.resumed):
         if ending or token_id in sequence.stops:
             raise invalid(

@@ -1,5 +1,6 @@
 """Runs a graph as it is stored, one sequence at a time. It is the oracle for the lowered graph."""
 
+import itertools
 from collections.abc import Hashable, Sequence
 
 import numpy as np
@@ -52,8 +53,11 @@ class PlainDecoder:
 
     def _run_chunk(self, chunk: Chunk) -> list[HostRow]:
         pasts = self._pasts[chunk.sequence] if chunk.start else self._empty
-        logits, *self._pasts[chunk.sequence] = self._run("logits", chunk, pasts)
+        logits, *presents = self._run("logits", chunk, pasts)
         rows = logits.numpy()[0]
+        if len(rows) < chunk.logit_count:  # some exports keep only the last token's
+            return self.run(_one_row_each(chunk))
+        self._pasts[chunk.sequence] = presents
         return [HostRow(row.astype(np.float32)) for row in rows[len(rows) - chunk.logit_count :]]
 
     def _run(self, output: str, chunk: Chunk, pasts: Sequence[ort.OrtValue]) -> list[ort.OrtValue]:
@@ -74,3 +78,9 @@ class PlainDecoder:
         binding.synchronize_inputs()
         self._session.run_with_iobinding(binding)
         return list(binding.get_outputs())
+
+
+def _one_row_each(chunk: Chunk) -> list[Chunk]:
+    length = len(chunk.token_ids)
+    spans = itertools.pairwise([0, *range(length - chunk.logit_count + 1, length + 1)])
+    return [Chunk(chunk.sequence, chunk.start + a, chunk.token_ids[a:b], (), 1) for a, b in spans]

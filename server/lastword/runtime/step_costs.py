@@ -7,6 +7,7 @@ from lastword.runtime.stored_graph import Signature
 
 SHARED_STEP_TOKENS = 64
 _QUERIES_PER_CACHED_BYTE = 3
+_PROMPT_LOGITS = 6 << 20  # 24 MiB, and as much again for each of the few nodes that may follow the head
 
 
 def step_costs(signature: Signature, weight_bytes: int) -> StepCosts:
@@ -17,4 +18,6 @@ def step_costs(signature: Signature, weight_bytes: int) -> StepCosts:
         fixed_cost=3,
         doubling_depth=weight_bytes / attention_bytes if weight_bytes else math.inf,
         dearest_token=4,
+        prompt_rows=max(1, _PROMPT_LOGITS // signature.vocabulary),
+        row_cost=1,
     )

@@ -185,6 +185,7 @@ class GenerateRequest(_message.Message):
     REASONING_EFFORT_FIELD_NUMBER: _builtins.int
     SUPPRESS_EOS_FIELD_NUMBER: _builtins.int
     SKIP_SPECIAL_TOKENS_FIELD_NUMBER: _builtins.int
+    PROMPT_LOGPROBS_FIELD_NUMBER: _builtins.int
     model: _builtins.str
     """A name, an alias, `name:VERSION` or `name:latest`. Empty means the only model that generates."""
     model_version: _builtins.int
@@ -196,7 +197,9 @@ class GenerateRequest(_message.Message):
     prompt: _builtins.str
     """Text to continue. It may spell control tokens, and gets the BOS that the tokenizer adds."""
     max_tokens: _builtins.int
-    """The most tokens to generate, 1 to 65,536. Unset means the model's `default_max_tokens`."""
+    """The most tokens to generate, 1 to 65,536. Unset means the model's `default_max_tokens`.
+    With `prompt_logprobs` it may be 0, and the prompt may then fill the context.
+    """
     min_tokens: _builtins.int
     """This many tokens come before any EOS, stop token or stop string can end the answer."""
     ignore_eos: _builtins.bool
@@ -247,6 +250,8 @@ class GenerateRequest(_message.Message):
     """Control tokens add nothing to the text, but for those that a stop string spells, the tags of a
     thought, and those that a constraint or a tool call needs.
     """
+    prompt_logprobs: _builtins.int
+    """When set, each token of the prompt but the first is scored, with this many alternatives, 0 to 20."""
     @_builtins.property
     def prompt_token_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """Ids to continue, used exactly as given."""
@@ -334,10 +339,11 @@ class GenerateRequest(_message.Message):
         reasoning_effort: _builtins.str = ...,
         suppress_eos: _builtins.bool = ...,
         skip_special_tokens: _builtins.bool = ...,
+        prompt_logprobs: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_keep_tokens", b"_keep_tokens", "_logprobs", b"_logprobs", "_max_input_tokens", b"_max_input_tokens", "_max_tokens", b"_max_tokens", "_model_version", b"_model_version", "_parallel_tool_calls", b"_parallel_tool_calls", "_suffix", b"_suffix", "chat_template_kwargs", b"chat_template_kwargs", "choices", b"choices", "keep_tokens", b"keep_tokens", "logprobs", b"logprobs", "max_input_tokens", b"max_input_tokens", "max_tokens", b"max_tokens", "model_version", b"model_version", "parallel_tool_calls", b"parallel_tool_calls", "resume", b"resume", "sampling", b"sampling", "suffix", b"suffix", "time_limit", b"time_limit"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_keep_tokens", b"_keep_tokens", "_logprobs", b"_logprobs", "_max_input_tokens", b"_max_input_tokens", "_max_tokens", b"_max_tokens", "_model_version", b"_model_version", "_parallel_tool_calls", b"_parallel_tool_calls", "_prompt_logprobs", b"_prompt_logprobs", "_suffix", b"_suffix", "chat_template_kwargs", b"chat_template_kwargs", "choices", b"choices", "keep_tokens", b"keep_tokens", "logprobs", b"logprobs", "max_input_tokens", b"max_input_tokens", "max_tokens", b"max_tokens", "model_version", b"model_version", "parallel_tool_calls", b"parallel_tool_calls", "prompt_logprobs", b"prompt_logprobs", "resume", b"resume", "sampling", b"sampling", "suffix", b"suffix", "time_limit", b"time_limit"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_keep_tokens", b"_keep_tokens", "_logprobs", b"_logprobs", "_max_input_tokens", b"_max_input_tokens", "_max_tokens", b"_max_tokens", "_model_version", b"_model_version", "_parallel_tool_calls", b"_parallel_tool_calls", "_suffix", b"_suffix", "cache_salt", b"cache_salt", "chat_template_kwargs", b"chat_template_kwargs", "chat_template_kwargs_json", b"chat_template_kwargs_json", "choices", b"choices", "grammar", b"grammar", "ignore_eos", b"ignore_eos", "json_schema", b"json_schema", "keep_tokens", b"keep_tokens", "logprobs", b"logprobs", "max_input_tokens", b"max_input_tokens", "max_tokens", b"max_tokens", "messages", b"messages", "min_tokens", b"min_tokens", "model", b"model", "model_version", b"model_version", "overflow", b"overflow", "parallel_tool_calls", b"parallel_tool_calls", "parts", b"parts", "priority", b"priority", "prompt", b"prompt", "prompt_token_ids", b"prompt_token_ids", "reasoning_effort", b"reasoning_effort", "regex", b"regex", "request_id", b"request_id", "resume", b"resume", "sampling", b"sampling", "skip_special_tokens", b"skip_special_tokens", "stop", b"stop", "stop_token_ids", b"stop_token_ids", "suffix", b"suffix", "suppress_eos", b"suppress_eos", "time_limit", b"time_limit", "tool_choice", b"tool_choice", "tools", b"tools"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_keep_tokens", b"_keep_tokens", "_logprobs", b"_logprobs", "_max_input_tokens", b"_max_input_tokens", "_max_tokens", b"_max_tokens", "_model_version", b"_model_version", "_parallel_tool_calls", b"_parallel_tool_calls", "_prompt_logprobs", b"_prompt_logprobs", "_suffix", b"_suffix", "cache_salt", b"cache_salt", "chat_template_kwargs", b"chat_template_kwargs", "chat_template_kwargs_json", b"chat_template_kwargs_json", "choices", b"choices", "grammar", b"grammar", "ignore_eos", b"ignore_eos", "json_schema", b"json_schema", "keep_tokens", b"keep_tokens", "logprobs", b"logprobs", "max_input_tokens", b"max_input_tokens", "max_tokens", b"max_tokens", "messages", b"messages", "min_tokens", b"min_tokens", "model", b"model", "model_version", b"model_version", "overflow", b"overflow", "parallel_tool_calls", b"parallel_tool_calls", "parts", b"parts", "priority", b"priority", "prompt", b"prompt", "prompt_logprobs", b"prompt_logprobs", "prompt_token_ids", b"prompt_token_ids", "reasoning_effort", b"reasoning_effort", "regex", b"regex", "request_id", b"request_id", "resume", b"resume", "sampling", b"sampling", "skip_special_tokens", b"skip_special_tokens", "stop", b"stop", "stop_token_ids", b"stop_token_ids", "suffix", b"suffix", "suppress_eos", b"suppress_eos", "time_limit", b"time_limit", "tool_choice", b"tool_choice", "tools", b"tools"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__keep_tokens: _TypeAlias = _typing.Literal["keep_tokens"]  # noqa: Y015
     _WhichOneofArgType__keep_tokens: _TypeAlias = _typing.Literal["_keep_tokens", b"_keep_tokens"]  # noqa: Y015
@@ -351,6 +357,8 @@ class GenerateRequest(_message.Message):
     _WhichOneofArgType__model_version: _TypeAlias = _typing.Literal["_model_version", b"_model_version"]  # noqa: Y015
     _WhichOneofReturnType__parallel_tool_calls: _TypeAlias = _typing.Literal["parallel_tool_calls"]  # noqa: Y015
     _WhichOneofArgType__parallel_tool_calls: _TypeAlias = _typing.Literal["_parallel_tool_calls", b"_parallel_tool_calls"]  # noqa: Y015
+    _WhichOneofReturnType__prompt_logprobs: _TypeAlias = _typing.Literal["prompt_logprobs"]  # noqa: Y015
+    _WhichOneofArgType__prompt_logprobs: _TypeAlias = _typing.Literal["_prompt_logprobs", b"_prompt_logprobs"]  # noqa: Y015
     _WhichOneofReturnType__suffix: _TypeAlias = _typing.Literal["suffix"]  # noqa: Y015
     _WhichOneofArgType__suffix: _TypeAlias = _typing.Literal["_suffix", b"_suffix"]  # noqa: Y015
     @_typing.overload
@@ -365,6 +373,8 @@ class GenerateRequest(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__model_version) -> _WhichOneofReturnType__model_version | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__parallel_tool_calls) -> _WhichOneofReturnType__parallel_tool_calls | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__prompt_logprobs) -> _WhichOneofReturnType__prompt_logprobs | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__suffix) -> _WhichOneofReturnType__suffix | None: ...
 
@@ -467,10 +477,13 @@ class Resume(_message.Message):
     TOKEN_IDS_FIELD_NUMBER: _builtins.int
     TEXT_BYTE_COUNT_FIELD_NUMBER: _builtins.int
     FINGERPRINT_FIELD_NUMBER: _builtins.int
+    PROMPT_LOGPROB_COUNT_FIELD_NUMBER: _builtins.int
     text_byte_count: _builtins.int
     """The length of their texts, joined, in bytes of UTF-8."""
     fingerprint: _builtins.str
     """From `started`. A model with another fingerprint refuses."""
+    prompt_logprob_count: _builtins.int
+    """How many `prompt_logprobs` the deltas so far had. With any `token_ids`, all of them have come."""
     @_builtins.property
     def token_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """The ids of every delta so far."""
@@ -481,10 +494,11 @@ class Resume(_message.Message):
         token_ids: _abc.Iterable[_builtins.int] | None = ...,
         text_byte_count: _builtins.int = ...,
         fingerprint: _builtins.str = ...,
+        prompt_logprob_count: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["fingerprint", b"fingerprint", "text_byte_count", b"text_byte_count", "token_ids", b"token_ids"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["fingerprint", b"fingerprint", "prompt_logprob_count", b"prompt_logprob_count", "text_byte_count", b"text_byte_count", "token_ids", b"token_ids"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -749,6 +763,7 @@ class Started(_message.Message):
     SEED_FIELD_NUMBER: _builtins.int
     REPRODUCIBLE_FIELD_NUMBER: _builtins.int
     FINGERPRINT_FIELD_NUMBER: _builtins.int
+    FIRST_PROMPT_TOKEN_FIELD_NUMBER: _builtins.int
     request_id: _builtins.str
     """The request's id, or the one that the server made."""
     model: _builtins.str
@@ -763,6 +778,10 @@ class Started(_message.Message):
     """
     fingerprint: _builtins.str
     """Opaque. Covers the weights, tokenizer, template, sampling defaults and context length."""
+    @_builtins.property
+    def first_prompt_token(self) -> Global___UnscoredToken:
+        """With `prompt_logprobs`, the prompt's first token. Nothing comes before it, so it has no score."""
+
     def __init__(
         self,
         *,
@@ -772,14 +791,41 @@ class Started(_message.Message):
         seed: _builtins.int = ...,
         reproducible: _builtins.bool = ...,
         fingerprint: _builtins.str = ...,
+        first_prompt_token: Global___UnscoredToken | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["first_prompt_token", b"first_prompt_token"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["fingerprint", b"fingerprint", "model", b"model", "model_version", b"model_version", "reproducible", b"reproducible", "request_id", b"request_id", "seed", b"seed"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["fingerprint", b"fingerprint", "first_prompt_token", b"first_prompt_token", "model", b"model", "model_version", b"model_version", "reproducible", b"reproducible", "request_id", b"request_id", "seed", b"seed"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Started: _TypeAlias = Started  # noqa: Y015
+
+@_typing.final
+class UnscoredToken(_message.Message):
+    """A token that has no log-probability."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TOKEN_ID_FIELD_NUMBER: _builtins.int
+    TOKEN_BYTES_FIELD_NUMBER: _builtins.int
+    token_id: _builtins.int
+    """The token."""
+    token_bytes: _builtins.bytes
+    """What it spells, which may be part of a character."""
+    def __init__(
+        self,
+        *,
+        token_id: _builtins.int = ...,
+        token_bytes: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["token_bytes", b"token_bytes", "token_id", b"token_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___UnscoredToken: _TypeAlias = UnscoredToken  # noqa: Y015
 
 @_typing.final
 class Delta(_message.Message):
@@ -791,6 +837,7 @@ class Delta(_message.Message):
     TOKEN_IDS_FIELD_NUMBER: _builtins.int
     LOGPROBS_FIELD_NUMBER: _builtins.int
     KIND_FIELD_NUMBER: _builtins.int
+    PROMPT_LOGPROBS_FIELD_NUMBER: _builtins.int
     text: _builtins.str
     """Trails the ids while it could be the start of a stop string or a tag, or is an
     unfinished character.
@@ -805,6 +852,12 @@ class Delta(_message.Message):
     def logprobs(self) -> _containers.RepeatedCompositeFieldContainer[Global___TokenLogprob]:
         """One for each id, if the request set `logprobs`."""
 
+    @_builtins.property
+    def prompt_logprobs(self) -> _containers.RepeatedCompositeFieldContainer[Global___TokenLogprob]:
+        """The next scores of the prompt, as `overflow` left it, if the request set `prompt_logprobs`.
+        They all come before the answer, in deltas that hold nothing else.
+        """
+
     def __init__(
         self,
         *,
@@ -812,10 +865,11 @@ class Delta(_message.Message):
         token_ids: _abc.Iterable[_builtins.int] | None = ...,
         logprobs: _abc.Iterable[Global___TokenLogprob] | None = ...,
         kind: Global___TextKind.ValueType = ...,
+        prompt_logprobs: _abc.Iterable[Global___TokenLogprob] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["kind", b"kind", "logprobs", b"logprobs", "text", b"text", "token_ids", b"token_ids"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["kind", b"kind", "logprobs", b"logprobs", "prompt_logprobs", b"prompt_logprobs", "text", b"text", "token_ids", b"token_ids"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -823,7 +877,7 @@ Global___Delta: _TypeAlias = Delta  # noqa: Y015
 
 @_typing.final
 class TokenLogprob(_message.Message):
-    """A generated token's log-probability under the model, before any penalty, bias or filter."""
+    """A token's log-probability under the model, before any penalty, bias or filter."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -831,12 +885,17 @@ class TokenLogprob(_message.Message):
     TOKEN_BYTES_FIELD_NUMBER: _builtins.int
     LOGPROB_FIELD_NUMBER: _builtins.int
     TOP_FIELD_NUMBER: _builtins.int
+    RANK_FIELD_NUMBER: _builtins.int
     token_id: _builtins.int
     """The token."""
     token_bytes: _builtins.bytes
-    """What it spells, which may be part of a character. Empty if `skip_special_tokens` hides it."""
+    """What it spells, which may be part of a character. Empty if `skip_special_tokens` hides it
+    in an answer.
+    """
     logprob: _builtins.float
     """A natural logarithm, always finite."""
+    rank: _builtins.int
+    """Its place among all tokens, from 1 for the likeliest. Ties go to the lowest id."""
     @_builtins.property
     def top(self) -> _containers.RepeatedCompositeFieldContainer[Global___TopLogprob]:
         """The likeliest tokens at this place, likeliest first."""
@@ -848,10 +907,11 @@ class TokenLogprob(_message.Message):
         token_bytes: _builtins.bytes = ...,
         logprob: _builtins.float = ...,
         top: _abc.Iterable[Global___TopLogprob] | None = ...,
+        rank: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["logprob", b"logprob", "token_bytes", b"token_bytes", "token_id", b"token_id", "top", b"top"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["logprob", b"logprob", "rank", b"rank", "token_bytes", b"token_bytes", "token_id", b"token_id", "top", b"top"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -905,6 +965,7 @@ class Done(_message.Message):
     MODEL_VERSION_FIELD_NUMBER: _builtins.int
     ERROR_FIELD_NUMBER: _builtins.int
     TOOL_CALLS_FIELD_NUMBER: _builtins.int
+    STOP_TOKEN_LOGPROB_FIELD_NUMBER: _builtins.int
     stop_reason: Global___StopReason.ValueType
     """Why the answer ended."""
     stop_string: _builtins.str
@@ -937,6 +998,10 @@ class Done(_message.Message):
     def tool_calls(self) -> _containers.RepeatedCompositeFieldContainer[Global___ToolCall]:
         """The whole calls in `text`, in order. One that was cut short is left out."""
 
+    @_builtins.property
+    def stop_token_logprob(self) -> Global___TokenLogprob:
+        """That of `stop_token_id`, if the request set `logprobs`."""
+
     def __init__(
         self,
         *,
@@ -952,10 +1017,11 @@ class Done(_message.Message):
         model_version: _builtins.int = ...,
         error: _builtins.str = ...,
         tool_calls: _abc.Iterable[Global___ToolCall] | None = ...,
+        stop_token_logprob: Global___TokenLogprob | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["stop", b"stop", "stop_string", b"stop_string", "stop_token_id", b"stop_token_id", "timings", b"timings", "usage", b"usage"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["stop", b"stop", "stop_string", b"stop_string", "stop_token_id", b"stop_token_id", "stop_token_logprob", b"stop_token_logprob", "timings", b"timings", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "model", b"model", "model_version", b"model_version", "seed", b"seed", "stop", b"stop", "stop_reason", b"stop_reason", "stop_string", b"stop_string", "stop_token_id", b"stop_token_id", "text", b"text", "timings", b"timings", "token_ids", b"token_ids", "tool_calls", b"tool_calls", "usage", b"usage"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "model", b"model", "model_version", b"model_version", "seed", b"seed", "stop", b"stop", "stop_reason", b"stop_reason", "stop_string", b"stop_string", "stop_token_id", b"stop_token_id", "stop_token_logprob", b"stop_token_logprob", "text", b"text", "timings", b"timings", "token_ids", b"token_ids", "tool_calls", b"tool_calls", "usage", b"usage"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_stop: _TypeAlias = _typing.Literal["stop_string", "stop_token_id"]  # noqa: Y015
     _WhichOneofArgType_stop: _TypeAlias = _typing.Literal["stop", b"stop"]  # noqa: Y015

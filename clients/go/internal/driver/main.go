@@ -122,12 +122,17 @@ func (s scenario) collect(ctx context.Context, client *lastword.Client) error {
 	for _, call := range reply.ToolCalls() {
 		calls = append(calls, toJSON(call))
 	}
+	scores := []json.RawMessage{}
+	for _, score := range reply.PromptLogprobs {
+		scores = append(scores, toJSON(score))
+	}
 	emit(object{
-		"done":       toJSON(reply.Done),
-		"prose":      reply.Prose,
-		"reasoning":  reply.Reasoning,
-		"tool_calls": calls,
-		"message":    toJSON(reply.Message()),
+		"done":            toJSON(reply.Done),
+		"prose":           reply.Prose,
+		"reasoning":       reply.Reasoning,
+		"prompt_logprobs": scores,
+		"tool_calls":      calls,
+		"message":         toJSON(reply.Message()),
 	})
 	return nil
 }

@@ -32,6 +32,7 @@ class Answer:
         self._started: pb.Started | None = None
         self._texts: list[str] = []
         self._token_ids: list[int] = []
+        self._score_count = 0
 
         # Of the present stream:
         self._is_under_way = False
@@ -54,6 +55,7 @@ class Answer:
             case "delta":
                 self._texts.append(response.delta.text)
                 self._token_ids.extend(response.delta.token_ids)
+                self._score_count += len(response.delta.prompt_logprobs)
             case "done":
                 self._done = response.done
                 return self._is_whole
@@ -105,6 +107,7 @@ class Answer:
         # These add to what is there, since the caller's request may itself be a resume.
         request.resume.token_ids.extend(self._token_ids)
         request.resume.text_byte_count += len("".join(self._texts).encode())
+        request.resume.prompt_logprob_count += self._score_count
         if request.HasField("time_limit"):
             left = request.time_limit.ToTimedelta() - timedelta(seconds=now - self._began)
             request.time_limit.FromTimedelta(max(left, _LEAST_TIME_LIMIT))

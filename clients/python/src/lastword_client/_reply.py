@@ -1,7 +1,7 @@
 """A whole answer, sorted by what its text is for."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from lastword_client.v1 import inference_pb2 as pb
 
@@ -15,6 +15,8 @@ class Reply:
     """Words for the user, or the text that a constraint asked for."""
     reasoning: str
     """The model's thoughts before it answered."""
+    prompt_logprobs: list[pb.TokenLogprob] = field(default_factory=list)
+    """The scores of the prompt's tokens after the first, if the request asked for them."""
 
     @property
     def tool_calls(self) -> list[pb.ToolCall]:
@@ -37,4 +39,4 @@ def collect(responses: Iterable[pb.GenerateResponse]) -> Reply:
         raise ValueError("these responses are not a whole answer: collect every delta, and `done`")
     prose = "".join(delta.text for delta in deltas if delta.kind in _PROSE)
     reasoning = "".join(delta.text for delta in deltas if delta.kind == pb.TEXT_KIND_REASONING)
-    return Reply(done, prose, reasoning)
+    return Reply(done, prose, reasoning, [score for delta in deltas for score in delta.prompt_logprobs])

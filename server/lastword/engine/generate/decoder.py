@@ -41,6 +41,9 @@ class Row(Protocol):
 
     def logit(self, token_id: int) -> float: ...
 
+    def rank(self, token_id: int) -> int:
+        """Its place in the order of `top`, from 1."""
+
     def whole(self) -> Logits:
         """[vocabulary]"""
 
@@ -59,6 +62,10 @@ class StepCosts:
     """How far into a sequence attention has doubled the cost of a token, and so its share of a step."""
     dearest_token: float
     """No deeper token counts for more, so that no step is too small to be worth its fixed cost."""
+    prompt_rows: int
+    """The most rows that a step's prompts may want, since a step's logits are all in memory at once."""
+    row_cost: float
+    """What scoring a token adds to its cost."""
 
 
 class Decoder(Protocol):

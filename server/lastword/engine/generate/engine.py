@@ -1,6 +1,6 @@
 """One model's generation loop: `plan` a step, then `run` it.
 
-Each request gets one Admitted if it starts, its Tokens and one Ended, unless it is cancelled, after which it
+Each request gets one Admitted if it starts, its results and one Ended, unless it is cancelled, after which it
 gets nothing. By the time that an Ended is returned, the request's place and blocks are free.
 
 A fault in one request's work ends that request. Only one in what they all share, such as the pool, is raised.
@@ -96,9 +96,14 @@ class Engine:
         return events
 
     def _advance(self, sequence: Sequence, rows: list[Row], draft: list[int]) -> Iterator[Event]:
-        """Draws a token from each row, for as long as the draft guessed the one before."""
-        shifted_before = sequence.shifted_count
-        for row, guess in zip(rows, [*draft, None], strict=False):
+        """Scores the prompt, then draws from each row for as long as the draft guessed the token before."""
+        unscored, shifted_before = sequence.unscored, sequence.shifted_count
+        if unscored and rows:
+            if isinstance(scored := sequence.score(rows[:unscored]), Ending):
+                yield self._end(sequence, scored)
+                return
+            yield scored
+        for row, guess in zip(rows[unscored:], [*draft, None], strict=False):
             token, ending = sequence.advance(row)
             if token:
                 sequence.drafter.add(token.token_id)
@@ -116,7 +121,7 @@ class Engine:
 
     def _end(self, sequence: Sequence, ending: Ending) -> Ended:
         self._remove(sequence, keep_cached=ending.reason is not StopReason.ERROR)
-        return Ended(sequence.request, ending)
+        return Ended(sequence.request, ending, sequence.stop_logprobs)
 
     def _remove(self, sequence: Sequence, *, keep_cached: bool) -> None:
         self._decoder.forget(sequence)
@@ -127,5 +132,4 @@ class Engine:
 def _chunk_of(sequence: Sequence, plan: Plan) -> Chunk:
     start, count, draft = sequence.computed, plan.token_counts[sequence], plan.drafts.get(sequence, [])
     token_ids = sequence.tokens[start : start + count] + draft
-    logit_count = 1 + len(draft) if count == sequence.gap else 0
-    return Chunk(sequence, start, token_ids, sequence.lease.blocks, logit_count)
+    return Chunk(sequence, start, token_ids, sequence.lease.blocks, sequence.rows_in(len(token_ids)))

@@ -13,7 +13,7 @@ _FOLDS = 64
 def logprobs(row: Row, token_id: int, alternatives: int) -> Logprobs:
     log_total = row.log_total()
     top = tuple((other, logit - log_total) for other, logit in row.top(alternatives))
-    return Logprobs(row.logit(token_id) - log_total, top)
+    return Logprobs(row.logit(token_id) - log_total, top, row.rank(token_id))
 
 
 class HostRow:
@@ -44,6 +44,10 @@ class HostRow:
 
     def logit(self, token_id: int) -> float:
         return float(self._logits[token_id])
+
+    def rank(self, token_id: int) -> int:
+        before, after, own = self._logits[:token_id], self._logits[token_id:], self._logits[token_id]
+        return 1 + int(np.count_nonzero(before >= own) + np.count_nonzero(after > own))
 
     def whole(self) -> Logits:
         return self._logits

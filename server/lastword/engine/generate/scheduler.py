@@ -1,6 +1,7 @@
 """Decides which tokens each step computes, and owns the blocks that they go into.
 
 - Answers in progress get their token first; what is left of the step's budget goes to prompts, oldest first.
+- Prompts also share a number of rows of logits, which bounds the memory that scoring one takes.
 - A step with no prompt in it also computes the drafts that are likely enough to be worth their rows.
 - A sequence is admitted only if blocks for all its known tokens are there, and nobody skips it meanwhile.
 - When an answer outgrows the pool, the youngest sequence gives its blocks back and is recomputed later.
@@ -55,10 +56,12 @@ class Scheduler:
         answering = len(counts)
         budget = self._costs.shared_step_tokens if answering else self._costs.step_tokens
         prompts = (sequence for sequence in self.running[:] if sequence.gap > 1)
-        while budget > 0 and (sequence := next(prompts, None) or self._admit(faults)):
-            cost = min(1 + sequence.computed / self._costs.doubling_depth, self._costs.dearest_token)
-            counts[sequence] = min(sequence.gap, math.ceil(budget / cost))
+        rows = self._costs.prompt_rows
+        while budget > 0 and rows and (sequence := next(prompts, None) or self._admit(faults)):
+            cost, within_rows = self._token_cost(sequence), sequence.first_wanted + rows - sequence.computed
+            counts[sequence] = min(sequence.gap, math.ceil(budget / cost), within_rows)
             budget -= math.ceil(counts[sequence] * cost)
+            rows -= sequence.rows_in(counts[sequence])
         drafts = {}
         if self._limits.draft_tokens and len(counts) == answering:
             for sequence in list(counts):
@@ -86,6 +89,10 @@ class Scheduler:
         self.pool.release(sequence.lease)
         sequence.computed = 0
         self.waiting.put_back(sequence)
+
+    def _token_cost(self, sequence: Sequence) -> float:
+        cost = min(1 + sequence.computed / self._costs.doubling_depth, self._costs.dearest_token)
+        return cost + self._costs.row_cost if sequence.unscored else cost
 
     def _draft(self, sequence: Sequence, answering: int) -> list[int]:
         """A guess costs one row. If it stands, it saves its sequence's share of a whole step."""
@@ -126,17 +133,18 @@ class Scheduler:
     def _lease_for(self, sequence: Sequence) -> Lease | None:
         if self._cache.is_paged and any(self._is_about_to_share(other, sequence) for other in self.running):
             return None
-        # The last token is always computed, since its logits are not cached.
-        return self.pool.lease(
-            sequence.request.cache_scope, sequence.tokens[:-1], self._cache.blocks_for(len(sequence.tokens))
+        reusable, blocks = (
+            sequence.tokens[: sequence.first_wanted],
+            self._cache.blocks_for(len(sequence.tokens)),
         )
+        return self.pool.lease(sequence.request.cache_scope, reusable, blocks)
 
     def _is_about_to_share(self, other: Sequence, sequence: Sequence) -> bool:
         """Whether `other` is computing a block of prompt that `sequence` could use after this step."""
         end = (other.lease.cached_count + 1) * self._cache.block_tokens
         return (
             other.gap > 1
-            and end < len(sequence.tokens)
+            and end <= sequence.first_wanted
             and other.request.cache_scope == sequence.request.cache_scope
             and other.tokens[:end] == sequence.tokens[:end]
         )

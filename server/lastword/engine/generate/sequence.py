@@ -1,14 +1,14 @@
 """A request's progress: the tokens that are known, and how many of them are computed.
 
 There are no prefill and decode phases. A step narrows the gap between those two numbers, and when the
-gap is closed the logits give one more known token.
+gap is closed the logits give one more known token. A prompt that is scored wants the logits on the way, too.
 """
 
 from collections.abc import Callable, Collection
 
 from lastword.core.constraint import ConstraintError
 from lastword.core.endings import Ending, StopReason
-from lastword.core.events import Logprobs, Token
+from lastword.core.events import Logprobs, Scored, Token
 from lastword.core.requests import Request
 from lastword.engine.cache.pool import Lease
 from lastword.engine.generate.decoder import Row
@@ -17,6 +17,8 @@ from lastword.engine.generate.draw import FastDraw
 from lastword.engine.generate.logprobs import logprobs
 from lastword.engine.generate.sampling import Sampler
 from lastword.text.answer import AnswerText
+
+_NOT_FINITE = Ending(StopReason.ERROR, error="the model's output is not finite")
 
 
 class Sequence:
@@ -27,7 +29,7 @@ class Sequence:
         token_bytes: Callable[[int], bytes],
         fast_draw: FastDraw | None = None,
     ) -> None:
-        assert 0 < len(request.prompt) < context_length
+        assert 0 < len(request.prompt) <= context_length - bool(request.max_tokens)
         self.request = request
         self.tokens = list(request.prompt)
         """Those in the context: the prompt and the answer, less what shifts have cut."""
@@ -36,6 +38,8 @@ class Sequence:
         self.has_started = False
         self.drafter = Drafter(request.prompt + request.resumed)
         self.constraint = request.constraint.copy() if request.constraint else None
+        self.stop_logprobs: Logprobs | None = None
+        self._scored = request.resumed_score_count
         self._history = list(request.prompt)
         self._context_length = context_length
         self._token_bytes = request.spelling(token_bytes)
@@ -45,6 +49,19 @@ class Sequence:
     @property
     def gap(self) -> int:
         return len(self.tokens) - self.computed
+
+    @property
+    def unscored(self) -> int:
+        return self.request.score_count - self._scored
+
+    @property
+    def first_wanted(self) -> int:
+        """The first position whose logits are wanted. They are not cached, so it cannot be skipped."""
+        return self._scored if self.unscored else len(self.tokens) - 1
+
+    def rows_in(self, token_count: int) -> int:
+        """How many of the next tokens to be computed want their logits."""
+        return max(0, self.computed + token_count - self.first_wanted)
 
     @property
     def answered(self) -> int:
@@ -74,10 +91,22 @@ class Sequence:
         self._extend(resumed)
         self._shift()
 
+    def score(self, rows: Collection[Row]) -> Scored | Ending:
+        """Each row scores the token of the prompt that follows its own."""
+        if not all(row.is_finite() for row in rows):
+            return _NOT_FINITE
+        request, start = self.request, self._scored + 1
+        pairs = zip(request.prompt[start : start + len(rows)], rows, strict=True)
+        scores = tuple((each, logprobs(row, each, request.prompt_logprobs or 0)) for each, row in pairs)
+        self._scored += len(rows)
+        return Scored(request, scores)
+
     def advance(self, row: Row) -> tuple[Token | None, Ending | None]:
         """Draws the next token."""
+        if not self.request.max_tokens:
+            return None, Ending(StopReason.MAX_TOKENS)
         if not row.is_finite():
-            return None, Ending(StopReason.ERROR, error="the model's output is not finite")
+            return None, _NOT_FINITE
         try:
             return self._draw(row)
         except ConstraintError as error:
@@ -116,16 +145,16 @@ class Sequence:
                 return None, self._stopped_by(None)
             return None, Ending(StopReason.ERROR, error="the model suppresses every token that may come next")
         token_id = self._sampler.choose(logits, self._history, self.answered, banned, allowed)
+        scores = None if request.logprobs is None else logprobs(row, token_id, request.logprobs)
         if token_id in stops:
+            self.stop_logprobs = scores
             return None, self._stopped_by(token_id)
         if request.had_ended:
             # The clock ended it, or else a model that is not reproducible drew otherwise the first time.
             if request.time_limit:
                 return None, Ending(StopReason.TIME_LIMIT)
             return None, self._stopped_by(max(sorted(stops), key=row.logit, default=None))
-        return self.accept(
-            token_id, None if request.logprobs is None else logprobs(row, token_id, request.logprobs)
-        )
+        return self.accept(token_id, scores)
 
     def _stopped_by(self, token_id: int | None) -> Ending:
         """`token_id` is None where a grammar has no more to add."""

@@ -39,6 +39,9 @@ def _read(fields: Fields) -> tuple[Job, Writer]:
 class _ChatWriter(ChoicesWriter):
     id_prefix, whole_object, chunk_object = "chatcmpl", "chat.completion", "chat.completion.chunk"
 
+    def whole(self, answers: Sequence[Answer]) -> Json:
+        return super().whole(answers) | self.prompt_logprobs(answers[0].deltas, from_start=True)
+
     def whole_content(self, answer: Answer) -> Json:
         message = {"role": "assistant", "content": "", "refusal": None} | _texts(answer.deltas)
         if calls := answer.done.tool_calls:
@@ -46,9 +49,12 @@ class _ChatWriter(ChoicesWriter):
         return {"message": message} | self._logprobs(answer.deltas)
 
     def begin(self, answer: Answer) -> Iterator[bytes]:
-        yield self.chunk(answer, {"delta": {"role": "assistant", "content": ""}})
+        scores = None if answer.index else self.prompt_logprobs([], from_start=True)
+        yield self.chunk(answer, {"delta": {"role": "assistant", "content": ""}}, beside=scores)
 
     def add(self, answer: Answer, delta: pb.Delta) -> Iterator[bytes]:
+        if delta.prompt_logprobs and not answer.index:  # all choices have one prompt
+            yield self.chunk(answer, {"delta": {}}, beside=self.prompt_logprobs([delta]))
         if (texts := _texts([delta])) or delta.logprobs:
             yield self.chunk(answer, {"delta": texts} | self._logprobs([delta]))
 

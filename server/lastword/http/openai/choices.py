@@ -4,9 +4,10 @@ import secrets
 import time
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 
 from lastword.core.errors import Refusal
-from lastword.http.answer import Answer
+from lastword.http.answer import Answer, spelling
 from lastword.http.body import Json, server_sent
 from lastword.http.constraints import read_constraint
 from lastword.http.fields import Fields
@@ -23,6 +24,8 @@ def read_common(fields: Fields) -> pb.GenerateRequest:
         overflow=pb.OVERFLOW_TRUNCATE if truncates else pb.OVERFLOW_UNSPECIFIED,
         max_input_tokens=limit,
     )
+    if count := fields.take("prompt_logprobs"):
+        proto.prompt_logprobs = count.integer()
     read_settings(fields, proto)
     read_constraint(fields, proto, fields.take("response_format"))
     return proto
@@ -35,6 +38,9 @@ class ChoicesWriter(Writer):
 
     def __init__(self, job: Job, fields: Fields) -> None:
         self._job = job
+        self._prompt_alternatives = (
+            job.proto.prompt_logprobs if job.proto.HasField("prompt_logprobs") else None
+        )
         self._streams_usage = fields.inner("stream_options").flag("include_usage")
         self._identity = {"id": f"{self.id_prefix}-{secrets.token_hex(12)}", "created": int(time.time())}
 
@@ -54,9 +60,11 @@ class ChoicesWriter(Writer):
     @abstractmethod
     def whole_content(self, answer: Answer) -> Json: ...
 
-    def chunk(self, answer: Answer, content: Json, *, is_last: bool = False) -> bytes:
+    def chunk(
+        self, answer: Answer, content: Json, *, beside: Json | None = None, is_last: bool = False
+    ) -> bytes:
         envelope = self._envelope(self.chunk_object, answer, [self.choice(answer, content, is_last=is_last)])
-        return server_sent(envelope | ({"usage": None} if self._streams_usage else {}))
+        return server_sent(envelope | (beside or {}) | ({"usage": None} if self._streams_usage else {}))
 
     def choice(self, answer: Answer, content: Json, *, is_last: bool) -> Json:
         choice = {"index": answer.index, "logprobs": None, **content, "finish_reason": None}
@@ -67,6 +75,14 @@ class ChoicesWriter(Writer):
     @property
     def wants_logprobs(self) -> bool:
         return self._job.proto.HasField("logprobs")
+
+    def prompt_logprobs(self, deltas: Sequence[pb.Delta], *, from_start: bool = False) -> Json:
+        """vLLM's field, in which the prompt's first token has null."""
+        if (count := self._prompt_alternatives) is None:
+            return {}
+        scores = [partial(_ranked, record, count) for delta in deltas for record in delta.prompt_logprobs]
+        entries = [None, *scores] if from_start else scores
+        return {"prompt_logprobs": entries} if entries else {}
 
     def _envelope(self, kind: str, answer: Answer, choices: list[Json]) -> Json:
         source = {"model": answer.started.model, "system_fingerprint": answer.started.fingerprint}
@@ -83,6 +99,16 @@ class ChoicesWriter(Writer):
             "total_tokens": prompt_tokens + completion_tokens,
             "prompt_tokens_details": {"cached_tokens": sum(usage.cached_token_count for usage in prompts)},
         }
+
+
+def _ranked(record: pb.TokenLogprob, alternatives: int) -> Json:
+    """The prompt's own token comes first."""
+    tokens: list[tuple[int, pb.TokenLogprob | pb.TopLogprob]] = [(record.rank, record)]
+    tokens += enumerate(record.top[:alternatives], 1)
+    return {
+        str(token.token_id): {"logprob": token.logprob, "rank": rank, "decoded_token": spelling(token)}
+        for rank, token in tokens
+    }
 
 
 def _finish_reason(answer: Answer) -> str:

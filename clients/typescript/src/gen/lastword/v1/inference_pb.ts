@@ -12,7 +12,7 @@ import type { JsonObject, Message as Message$1 } from "@bufbuild/protobuf";
  * Describes the file lastword/v1/inference.proto.
  */
 export const file_lastword_v1_inference: GenFile = /*@__PURE__*/
-  fileDesc("ChtsYXN0d29yZC92MS9pbmZlcmVuY2UucHJvdG8SC2xhc3R3b3JkLnYxIq4ICg9HZW5lcmF0ZVJlcXVlc3QSDQoFbW9kZWwYASABKAkSGgoNbW9kZWxfdmVyc2lvbhgCIAEoA0gAiAEBEhIKCnJlcXVlc3RfaWQYAyABKAkSEAoIcHJpb3JpdHkYBCABKAUSDgoGcHJvbXB0GAUgASgJEhgKEHByb21wdF90b2tlbl9pZHMYBiADKAUSJgoIbWVzc2FnZXMYByADKAsyFC5sYXN0d29yZC52MS5NZXNzYWdlEiAKBXBhcnRzGAggAygLMhEubGFzdHdvcmQudjEuUGFydBI1ChRjaGF0X3RlbXBsYXRlX2t3YXJncxgJIAEoCzIXLmdvb2dsZS5wcm90b2J1Zi5TdHJ1Y3QSFwoKbWF4X3Rva2VucxgKIAEoBUgBiAEBEhIKCm1pbl90b2tlbnMYCyABKAUSDAoEc3RvcBgMIAMoCRIWCg5zdG9wX3Rva2VuX2lkcxgNIAMoBRISCgppZ25vcmVfZW9zGA4gASgIEi0KCnRpbWVfbGltaXQYDyABKAsyGS5nb29nbGUucHJvdG9idWYuRHVyYXRpb24SJwoIc2FtcGxpbmcYECABKAsyFS5sYXN0d29yZC52MS5TYW1wbGluZxIVCghsb2dwcm9icxgRIAEoBUgCiAEBEhIKCmNhY2hlX3NhbHQYEiABKAkSIwoGcmVzdW1lGBMgASgLMhMubGFzdHdvcmQudjEuUmVzdW1lEhMKC2pzb25fc2NoZW1hGBQgASgJEg0KBXJlZ2V4GBUgASgJEg8KB2dyYW1tYXIYFiABKAkSJQoHY2hvaWNlcxgXIAEoCzIULmxhc3R3b3JkLnYxLkNob2ljZXMSIAoFdG9vbHMYGCADKAsyES5sYXN0d29yZC52MS5Ub29sEhMKC3Rvb2xfY2hvaWNlGBkgASgJEiAKE3BhcmFsbGVsX3Rvb2xfY2FsbHMYGiABKAhIA4gBARInCghvdmVyZmxvdxgbIAEoDjIVLmxhc3R3b3JkLnYxLk92ZXJmbG93EhgKC2tlZXBfdG9rZW5zGBwgASgFSASIAQESEwoGc3VmZml4GB0gASgJSAWIAQESHQoQbWF4X2lucHV0X3Rva2VucxgeIAEoBUgGiAEBEiEKGWNoYXRfdGVtcGxhdGVfa3dhcmdzX2pzb24YHyABKAkSGAoQcmVhc29uaW5nX2VmZm9ydBggIAEoCRIUCgxzdXBwcmVzc19lb3MYISABKAgSGwoTc2tpcF9zcGVjaWFsX3Rva2VucxgiIAEoCEIQCg5fbW9kZWxfdmVyc2lvbkINCgtfbWF4X3Rva2Vuc0ILCglfbG9ncHJvYnNCFgoUX3BhcmFsbGVsX3Rvb2xfY2FsbHNCDgoMX2tlZXBfdG9rZW5zQgkKB19zdWZmaXhCEwoRX21heF9pbnB1dF90b2tlbnMiGQoHQ2hvaWNlcxIOCgZ2YWx1ZXMYASADKAkiPQoEVG9vbBIMCgRuYW1lGAEgASgJEhMKC2Rlc2NyaXB0aW9uGAIgASgJEhIKCnBhcmFtZXRlcnMYAyABKAkiNwoIVG9vbENhbGwSCgoCaWQYASABKAkSDAoEbmFtZRgCIAEoCRIRCglhcmd1bWVudHMYAyABKAkiSQoGUmVzdW1lEhEKCXRva2VuX2lkcxgBIAMoBRIXCg90ZXh0X2J5dGVfY291bnQYAiABKAUSEwoLZmluZ2VycHJpbnQYAyABKAkidwoHTWVzc2FnZRIMCgRyb2xlGAEgASgJEg8KB2NvbnRlbnQYAiABKAkSKQoKdG9vbF9jYWxscxgDIAMoCzIVLmxhc3R3b3JkLnYxLlRvb2xDYWxsEhQKDHRvb2xfY2FsbF9pZBgEIAEoCRIMCgRuYW1lGAUgASgJIjIKBFBhcnQSDgoEdGV4dBgBIAEoCUgAEhIKCHRva2VuX2lkGAIgASgFSABCBgoEa2luZCLUAwoIU2FtcGxpbmcSGAoLdGVtcGVyYXR1cmUYASABKAFIAIgBARISCgV0b3BfaxgCIAEoBUgBiAEBEhIKBXRvcF9wGAMgASgBSAKIAQESEgoFbWluX3AYBCABKAFIA4gBARIWCgl0eXBpY2FsX3AYBSABKAFIBIgBARIfChJyZXBldGl0aW9uX3BlbmFsdHkYBiABKAFIBYgBARIeChFyZXBldGl0aW9uX3dpbmRvdxgHIAEoBUgGiAEBEh0KEHByZXNlbmNlX3BlbmFsdHkYCCABKAFIB4gBARIeChFmcmVxdWVuY3lfcGVuYWx0eRgJIAEoAUgIiAEBEhEKBHNlZWQYCiABKARICYgBARIqCgpsb2dpdF9iaWFzGAsgAygLMhYubGFzdHdvcmQudjEuTG9naXRCaWFzQg4KDF90ZW1wZXJhdHVyZUIICgZfdG9wX2tCCAoGX3RvcF9wQggKBl9taW5fcEIMCgpfdHlwaWNhbF9wQhUKE19yZXBldGl0aW9uX3BlbmFsdHlCFAoSX3JlcGV0aXRpb25fd2luZG93QhMKEV9wcmVzZW5jZV9wZW5hbHR5QhQKEl9mcmVxdWVuY3lfcGVuYWx0eUIHCgVfc2VlZCJHCglMb2dpdEJpYXMSEgoIdG9rZW5faWQYASABKAVIABIOCgR0ZXh0GAIgASgJSAASDAoEYmlhcxgDIAEoAUIICgZ0YXJnZXQijAEKEEdlbmVyYXRlUmVzcG9uc2USJwoHc3RhcnRlZBgBIAEoCzIULmxhc3R3b3JkLnYxLlN0YXJ0ZWRIABIjCgVkZWx0YRgCIAEoCzISLmxhc3R3b3JkLnYxLkRlbHRhSAASIQoEZG9uZRgDIAEoCzIRLmxhc3R3b3JkLnYxLkRvbmVIAEIHCgVldmVudCJ8CgdTdGFydGVkEhIKCnJlcXVlc3RfaWQYASABKAkSDQoFbW9kZWwYAiABKAkSFQoNbW9kZWxfdmVyc2lvbhgDIAEoAxIMCgRzZWVkGAQgASgEEhQKDHJlcHJvZHVjaWJsZRgFIAEoCBITCgtmaW5nZXJwcmludBgGIAEoCSJ6CgVEZWx0YRIMCgR0ZXh0GAEgASgJEhEKCXRva2VuX2lkcxgCIAMoBRIrCghsb2dwcm9icxgDIAMoCzIZLmxhc3R3b3JkLnYxLlRva2VuTG9ncHJvYhIjCgRraW5kGAQgASgOMhUubGFzdHdvcmQudjEuVGV4dEtpbmQibAoMVG9rZW5Mb2dwcm9iEhAKCHRva2VuX2lkGAEgASgFEhMKC3Rva2VuX2J5dGVzGAIgASgMEg8KB2xvZ3Byb2IYAyABKAISJAoDdG9wGAQgAygLMhcubGFzdHdvcmQudjEuVG9wTG9ncHJvYiJECgpUb3BMb2dwcm9iEhAKCHRva2VuX2lkGAEgASgFEhMKC3Rva2VuX2J5dGVzGAIgASgMEg8KB2xvZ3Byb2IYAyABKAIixQIKBERvbmUSLAoLc3RvcF9yZWFzb24YASABKA4yFy5sYXN0d29yZC52MS5TdG9wUmVhc29uEhUKC3N0b3Bfc3RyaW5nGAIgASgJSAASFwoNc3RvcF90b2tlbl9pZBgDIAEoBUgAEgwKBHRleHQYBCABKAkSEQoJdG9rZW5faWRzGAUgAygFEiEKBXVzYWdlGAYgASgLMhIubGFzdHdvcmQudjEuVXNhZ2USJQoHdGltaW5ncxgHIAEoCzIULmxhc3R3b3JkLnYxLlRpbWluZ3MSDAoEc2VlZBgIIAEoBBINCgVtb2RlbBgJIAEoCRIVCg1tb2RlbF92ZXJzaW9uGAogASgDEg0KBWVycm9yGAsgASgJEikKCnRvb2xfY2FsbHMYDCADKAsyFS5sYXN0d29yZC52MS5Ub29sQ2FsbEIGCgRzdG9wIp0BCgVVc2FnZRIaChJwcm9tcHRfdG9rZW5fY291bnQYASABKAUSGgoSY2FjaGVkX3Rva2VuX2NvdW50GAIgASgFEh4KFmNvbXBsZXRpb25fdG9rZW5fY291bnQYAyABKAUSHQoVdHJ1bmNhdGVkX3Rva2VuX2NvdW50GAQgASgFEh0KFWRyb3BwZWRfbWVzc2FnZV9jb3VudBgFIAEoBSK0AQoHVGltaW5ncxIoCgVxdWV1ZRgBIAEoCzIZLmdvb2dsZS5wcm90b2J1Zi5EdXJhdGlvbhIqCgdwcmVmaWxsGAIgASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uEikKBmRlY29kZRgDIAEoCzIZLmdvb2dsZS5wcm90b2J1Zi5EdXJhdGlvbhIoCgV0b3RhbBgEIAEoCzIZLmdvb2dsZS5wcm90b2J1Zi5EdXJhdGlvbiK+AgoMRW1iZWRSZXF1ZXN0Eg0KBW1vZGVsGAEgASgJEhoKDW1vZGVsX3ZlcnNpb24YAiABKANIAIgBARISCgpyZXF1ZXN0X2lkGAMgASgJEhAKCHByaW9yaXR5GAQgASgFEg0KBXRleHRzGAUgAygJEhYKCW5vcm1hbGl6ZRgGIAEoCEgBiAEBEhcKCmRpbWVuc2lvbnMYByABKAVIAogBARIQCgh0cnVuY2F0ZRgIIAEoCBITCgtwcm9tcHRfbmFtZRgJIAEoCRITCgtmaW5nZXJwcmludBgKIAEoCRIdChBtYXhfaW5wdXRfdG9rZW5zGAsgASgFSAOIAQFCEAoOX21vZGVsX3ZlcnNpb25CDAoKX25vcm1hbGl6ZUINCgtfZGltZW5zaW9uc0ITChFfbWF4X2lucHV0X3Rva2VucyJuCg1FbWJlZFJlc3BvbnNlEiwKBWJhdGNoGAEgASgLMhsubGFzdHdvcmQudjEuRW1iZWRkaW5nQmF0Y2hIABImCgRkb25lGAIgASgLMhYubGFzdHdvcmQudjEuRW1iZWREb25lSABCBwoFZXZlbnQiPAoORW1iZWRkaW5nQmF0Y2gSKgoKZW1iZWRkaW5ncxgBIAMoCzIWLmxhc3R3b3JkLnYxLkVtYmVkZGluZyJSCglFbWJlZGRpbmcSDQoFaW5kZXgYASABKAUSDgoGdmFsdWVzGAIgAygCEhMKC3Rva2VuX2NvdW50GAMgASgFEhEKCXRydW5jYXRlZBgEIAEoCCLNAQoJRW1iZWREb25lEiwKC3N0b3BfcmVhc29uGAEgASgOMhcubGFzdHdvcmQudjEuU3RvcFJlYXNvbhINCgVlcnJvchgCIAEoCRIhCgV1c2FnZRgDIAEoCzISLmxhc3R3b3JkLnYxLlVzYWdlEiUKB3RpbWluZ3MYBCABKAsyFC5sYXN0d29yZC52MS5UaW1pbmdzEg0KBW1vZGVsGAUgASgJEhUKDW1vZGVsX3ZlcnNpb24YBiABKAMSEwoLZmluZ2VycHJpbnQYByABKAkijAIKDVJlcmFua1JlcXVlc3QSDQoFbW9kZWwYASABKAkSGgoNbW9kZWxfdmVyc2lvbhgCIAEoA0gAiAEBEhIKCnJlcXVlc3RfaWQYAyABKAkSEAoIcHJpb3JpdHkYBCABKAUSDQoFcXVlcnkYBSABKAkSEQoJZG9jdW1lbnRzGAYgAygJEhIKBXRvcF9uGAcgASgFSAGIAQESEAoIdHJ1bmNhdGUYCCABKAgSHQoQbWF4X2lucHV0X3Rva2VucxgJIAEoBUgCiAEBEhIKCnJhd19zY29yZXMYCiABKAhCEAoOX21vZGVsX3ZlcnNpb25CCAoGX3RvcF9uQhMKEV9tYXhfaW5wdXRfdG9rZW5zIoUBCg5SZXJhbmtSZXNwb25zZRIqCgdyZXN1bHRzGAEgAygLMhkubGFzdHdvcmQudjEuUmVyYW5rUmVzdWx0EiEKBXVzYWdlGAIgASgLMhIubGFzdHdvcmQudjEuVXNhZ2USDQoFbW9kZWwYAyABKAkSFQoNbW9kZWxfdmVyc2lvbhgEIAEoAyIsCgxSZXJhbmtSZXN1bHQSDQoFaW5kZXgYASABKAUSDQoFc2NvcmUYAiABKAIirgIKD1Rva2VuaXplUmVxdWVzdBINCgVtb2RlbBgBIAEoCRIaCg1tb2RlbF92ZXJzaW9uGAIgASgDSACIAQESEgoKcmVxdWVzdF9pZBgDIAEoCRIMCgR0ZXh0GAQgASgJEiYKCG1lc3NhZ2VzGAUgAygLMhQubGFzdHdvcmQudjEuTWVzc2FnZRI1ChRjaGF0X3RlbXBsYXRlX2t3YXJncxgGIAEoCzIXLmdvb2dsZS5wcm90b2J1Zi5TdHJ1Y3QSIAoFdG9vbHMYByADKAsyES5sYXN0d29yZC52MS5Ub29sEiEKGWNoYXRfdGVtcGxhdGVfa3dhcmdzX2pzb24YCCABKAkSGAoQcmVhc29uaW5nX2VmZm9ydBgJIAEoCUIQCg5fbW9kZWxfdmVyc2lvbiJOChBUb2tlbml6ZVJlc3BvbnNlEhEKCXRva2VuX2lkcxgBIAMoBRInCgdvZmZzZXRzGAIgAygLMhYubGFzdHdvcmQudjEuQnl0ZVJhbmdlIicKCUJ5dGVSYW5nZRINCgVzdGFydBgBIAEoBRILCgNlbmQYAiABKAUidwoRRGV0b2tlbml6ZVJlcXVlc3QSDQoFbW9kZWwYASABKAkSGgoNbW9kZWxfdmVyc2lvbhgCIAEoA0gAiAEBEhIKCnJlcXVlc3RfaWQYAyABKAkSEQoJdG9rZW5faWRzGAQgAygFQhAKDl9tb2RlbF92ZXJzaW9uIiIKEkRldG9rZW5pemVSZXNwb25zZRIMCgR0ZXh0GAEgASgJKmsKCE92ZXJmbG93EhgKFE9WRVJGTE9XX1VOU1BFQ0lGSUVEEAASGgoWT1ZFUkZMT1dfRFJPUF9NRVNTQUdFUxABEhUKEU9WRVJGTE9XX1RSVU5DQVRFEAISEgoOT1ZFUkZMT1dfU0hJRlQQAyqCAQoIVGV4dEtpbmQSGQoVVEVYVF9LSU5EX1VOU1BFQ0lGSUVEEAASEwoPVEVYVF9LSU5EX1BST1NFEAESFwoTVEVYVF9LSU5EX1JFQVNPTklORxACEhcKE1RFWFRfS0lORF9UT09MX0NBTEwQAxIUChBURVhUX0tJTkRfTUFSS1VQEAQq2QIKClN0b3BSZWFzb24SGwoXU1RPUF9SRUFTT05fVU5TUEVDSUZJRUQQABITCg9TVE9QX1JFQVNPTl9FT1MQARIbChdTVE9QX1JFQVNPTl9TVE9QX1NUUklORxACEhoKFlNUT1BfUkVBU09OX1NUT1BfVE9LRU4QAxIaChZTVE9QX1JFQVNPTl9NQVhfVE9LRU5TEAQSHAoYU1RPUF9SRUFTT05fQ09OVEVYVF9GVUxMEAUSGgoWU1RPUF9SRUFTT05fVElNRV9MSU1JVBAGEhgKFFNUT1BfUkVBU09OX1NIVVRET1dOEAcSFQoRU1RPUF9SRUFTT05fRVJST1IQCBIYChRTVE9QX1JFQVNPTl9DT01QTEVURRAJEiMKH1NUT1BfUkVBU09OX0NPTlNUUkFJTlRfQ09NUExFVEUQChIaChZTVE9QX1JFQVNPTl9UT09MX0NBTExTEAsy+gIKEEluZmVyZW5jZVNlcnZpY2USSQoIR2VuZXJhdGUSHC5sYXN0d29yZC52MS5HZW5lcmF0ZVJlcXVlc3QaHS5sYXN0d29yZC52MS5HZW5lcmF0ZVJlc3BvbnNlMAESQAoFRW1iZWQSGS5sYXN0d29yZC52MS5FbWJlZFJlcXVlc3QaGi5sYXN0d29yZC52MS5FbWJlZFJlc3BvbnNlMAESQQoGUmVyYW5rEhoubGFzdHdvcmQudjEuUmVyYW5rUmVxdWVzdBobLmxhc3R3b3JkLnYxLlJlcmFua1Jlc3BvbnNlEkcKCFRva2VuaXplEhwubGFzdHdvcmQudjEuVG9rZW5pemVSZXF1ZXN0Gh0ubGFzdHdvcmQudjEuVG9rZW5pemVSZXNwb25zZRJNCgpEZXRva2VuaXplEh4ubGFzdHdvcmQudjEuRGV0b2tlbml6ZVJlcXVlc3QaHy5sYXN0d29yZC52MS5EZXRva2VuaXplUmVzcG9uc2ViBnByb3RvMw", [file_google_protobuf_duration, file_google_protobuf_struct]);
+  fileDesc("ChtsYXN0d29yZC92MS9pbmZlcmVuY2UucHJvdG8SC2xhc3R3b3JkLnYxIuAICg9HZW5lcmF0ZVJlcXVlc3QSDQoFbW9kZWwYASABKAkSGgoNbW9kZWxfdmVyc2lvbhgCIAEoA0gAiAEBEhIKCnJlcXVlc3RfaWQYAyABKAkSEAoIcHJpb3JpdHkYBCABKAUSDgoGcHJvbXB0GAUgASgJEhgKEHByb21wdF90b2tlbl9pZHMYBiADKAUSJgoIbWVzc2FnZXMYByADKAsyFC5sYXN0d29yZC52MS5NZXNzYWdlEiAKBXBhcnRzGAggAygLMhEubGFzdHdvcmQudjEuUGFydBI1ChRjaGF0X3RlbXBsYXRlX2t3YXJncxgJIAEoCzIXLmdvb2dsZS5wcm90b2J1Zi5TdHJ1Y3QSFwoKbWF4X3Rva2VucxgKIAEoBUgBiAEBEhIKCm1pbl90b2tlbnMYCyABKAUSDAoEc3RvcBgMIAMoCRIWCg5zdG9wX3Rva2VuX2lkcxgNIAMoBRISCgppZ25vcmVfZW9zGA4gASgIEi0KCnRpbWVfbGltaXQYDyABKAsyGS5nb29nbGUucHJvdG9idWYuRHVyYXRpb24SJwoIc2FtcGxpbmcYECABKAsyFS5sYXN0d29yZC52MS5TYW1wbGluZxIVCghsb2dwcm9icxgRIAEoBUgCiAEBEhIKCmNhY2hlX3NhbHQYEiABKAkSIwoGcmVzdW1lGBMgASgLMhMubGFzdHdvcmQudjEuUmVzdW1lEhMKC2pzb25fc2NoZW1hGBQgASgJEg0KBXJlZ2V4GBUgASgJEg8KB2dyYW1tYXIYFiABKAkSJQoHY2hvaWNlcxgXIAEoCzIULmxhc3R3b3JkLnYxLkNob2ljZXMSIAoFdG9vbHMYGCADKAsyES5sYXN0d29yZC52MS5Ub29sEhMKC3Rvb2xfY2hvaWNlGBkgASgJEiAKE3BhcmFsbGVsX3Rvb2xfY2FsbHMYGiABKAhIA4gBARInCghvdmVyZmxvdxgbIAEoDjIVLmxhc3R3b3JkLnYxLk92ZXJmbG93EhgKC2tlZXBfdG9rZW5zGBwgASgFSASIAQESEwoGc3VmZml4GB0gASgJSAWIAQESHQoQbWF4X2lucHV0X3Rva2VucxgeIAEoBUgGiAEBEiEKGWNoYXRfdGVtcGxhdGVfa3dhcmdzX2pzb24YHyABKAkSGAoQcmVhc29uaW5nX2VmZm9ydBggIAEoCRIUCgxzdXBwcmVzc19lb3MYISABKAgSGwoTc2tpcF9zcGVjaWFsX3Rva2VucxgiIAEoCBIcCg9wcm9tcHRfbG9ncHJvYnMYIyABKAVIB4gBAUIQCg5fbW9kZWxfdmVyc2lvbkINCgtfbWF4X3Rva2Vuc0ILCglfbG9ncHJvYnNCFgoUX3BhcmFsbGVsX3Rvb2xfY2FsbHNCDgoMX2tlZXBfdG9rZW5zQgkKB19zdWZmaXhCEwoRX21heF9pbnB1dF90b2tlbnNCEgoQX3Byb21wdF9sb2dwcm9icyIZCgdDaG9pY2VzEg4KBnZhbHVlcxgBIAMoCSI9CgRUb29sEgwKBG5hbWUYASABKAkSEwoLZGVzY3JpcHRpb24YAiABKAkSEgoKcGFyYW1ldGVycxgDIAEoCSI3CghUb29sQ2FsbBIKCgJpZBgBIAEoCRIMCgRuYW1lGAIgASgJEhEKCWFyZ3VtZW50cxgDIAEoCSJnCgZSZXN1bWUSEQoJdG9rZW5faWRzGAEgAygFEhcKD3RleHRfYnl0ZV9jb3VudBgCIAEoBRITCgtmaW5nZXJwcmludBgDIAEoCRIcChRwcm9tcHRfbG9ncHJvYl9jb3VudBgEIAEoBSJ3CgdNZXNzYWdlEgwKBHJvbGUYASABKAkSDwoHY29udGVudBgCIAEoCRIpCgp0b29sX2NhbGxzGAMgAygLMhUubGFzdHdvcmQudjEuVG9vbENhbGwSFAoMdG9vbF9jYWxsX2lkGAQgASgJEgwKBG5hbWUYBSABKAkiMgoEUGFydBIOCgR0ZXh0GAEgASgJSAASEgoIdG9rZW5faWQYAiABKAVIAEIGCgRraW5kItQDCghTYW1wbGluZxIYCgt0ZW1wZXJhdHVyZRgBIAEoAUgAiAEBEhIKBXRvcF9rGAIgASgFSAGIAQESEgoFdG9wX3AYAyABKAFIAogBARISCgVtaW5fcBgEIAEoAUgDiAEBEhYKCXR5cGljYWxfcBgFIAEoAUgEiAEBEh8KEnJlcGV0aXRpb25fcGVuYWx0eRgGIAEoAUgFiAEBEh4KEXJlcGV0aXRpb25fd2luZG93GAcgASgFSAaIAQESHQoQcHJlc2VuY2VfcGVuYWx0eRgIIAEoAUgHiAEBEh4KEWZyZXF1ZW5jeV9wZW5hbHR5GAkgASgBSAiIAQESEQoEc2VlZBgKIAEoBEgJiAEBEioKCmxvZ2l0X2JpYXMYCyADKAsyFi5sYXN0d29yZC52MS5Mb2dpdEJpYXNCDgoMX3RlbXBlcmF0dXJlQggKBl90b3Bfa0IICgZfdG9wX3BCCAoGX21pbl9wQgwKCl90eXBpY2FsX3BCFQoTX3JlcGV0aXRpb25fcGVuYWx0eUIUChJfcmVwZXRpdGlvbl93aW5kb3dCEwoRX3ByZXNlbmNlX3BlbmFsdHlCFAoSX2ZyZXF1ZW5jeV9wZW5hbHR5QgcKBV9zZWVkIkcKCUxvZ2l0QmlhcxISCgh0b2tlbl9pZBgBIAEoBUgAEg4KBHRleHQYAiABKAlIABIMCgRiaWFzGAMgASgBQggKBnRhcmdldCKMAQoQR2VuZXJhdGVSZXNwb25zZRInCgdzdGFydGVkGAEgASgLMhQubGFzdHdvcmQudjEuU3RhcnRlZEgAEiMKBWRlbHRhGAIgASgLMhIubGFzdHdvcmQudjEuRGVsdGFIABIhCgRkb25lGAMgASgLMhEubGFzdHdvcmQudjEuRG9uZUgAQgcKBWV2ZW50IrQBCgdTdGFydGVkEhIKCnJlcXVlc3RfaWQYASABKAkSDQoFbW9kZWwYAiABKAkSFQoNbW9kZWxfdmVyc2lvbhgDIAEoAxIMCgRzZWVkGAQgASgEEhQKDHJlcHJvZHVjaWJsZRgFIAEoCBITCgtmaW5nZXJwcmludBgGIAEoCRI2ChJmaXJzdF9wcm9tcHRfdG9rZW4YByABKAsyGi5sYXN0d29yZC52MS5VbnNjb3JlZFRva2VuIjYKDVVuc2NvcmVkVG9rZW4SEAoIdG9rZW5faWQYASABKAUSEwoLdG9rZW5fYnl0ZXMYAiABKAwirgEKBURlbHRhEgwKBHRleHQYASABKAkSEQoJdG9rZW5faWRzGAIgAygFEisKCGxvZ3Byb2JzGAMgAygLMhkubGFzdHdvcmQudjEuVG9rZW5Mb2dwcm9iEiMKBGtpbmQYBCABKA4yFS5sYXN0d29yZC52MS5UZXh0S2luZBIyCg9wcm9tcHRfbG9ncHJvYnMYBSADKAsyGS5sYXN0d29yZC52MS5Ub2tlbkxvZ3Byb2IiegoMVG9rZW5Mb2dwcm9iEhAKCHRva2VuX2lkGAEgASgFEhMKC3Rva2VuX2J5dGVzGAIgASgMEg8KB2xvZ3Byb2IYAyABKAISJAoDdG9wGAQgAygLMhcubGFzdHdvcmQudjEuVG9wTG9ncHJvYhIMCgRyYW5rGAUgASgFIkQKClRvcExvZ3Byb2ISEAoIdG9rZW5faWQYASABKAUSEwoLdG9rZW5fYnl0ZXMYAiABKAwSDwoHbG9ncHJvYhgDIAEoAiL8AgoERG9uZRIsCgtzdG9wX3JlYXNvbhgBIAEoDjIXLmxhc3R3b3JkLnYxLlN0b3BSZWFzb24SFQoLc3RvcF9zdHJpbmcYAiABKAlIABIXCg1zdG9wX3Rva2VuX2lkGAMgASgFSAASDAoEdGV4dBgEIAEoCRIRCgl0b2tlbl9pZHMYBSADKAUSIQoFdXNhZ2UYBiABKAsyEi5sYXN0d29yZC52MS5Vc2FnZRIlCgd0aW1pbmdzGAcgASgLMhQubGFzdHdvcmQudjEuVGltaW5ncxIMCgRzZWVkGAggASgEEg0KBW1vZGVsGAkgASgJEhUKDW1vZGVsX3ZlcnNpb24YCiABKAMSDQoFZXJyb3IYCyABKAkSKQoKdG9vbF9jYWxscxgMIAMoCzIVLmxhc3R3b3JkLnYxLlRvb2xDYWxsEjUKEnN0b3BfdG9rZW5fbG9ncHJvYhgNIAEoCzIZLmxhc3R3b3JkLnYxLlRva2VuTG9ncHJvYkIGCgRzdG9wIp0BCgVVc2FnZRIaChJwcm9tcHRfdG9rZW5fY291bnQYASABKAUSGgoSY2FjaGVkX3Rva2VuX2NvdW50GAIgASgFEh4KFmNvbXBsZXRpb25fdG9rZW5fY291bnQYAyABKAUSHQoVdHJ1bmNhdGVkX3Rva2VuX2NvdW50GAQgASgFEh0KFWRyb3BwZWRfbWVzc2FnZV9jb3VudBgFIAEoBSK0AQoHVGltaW5ncxIoCgVxdWV1ZRgBIAEoCzIZLmdvb2dsZS5wcm90b2J1Zi5EdXJhdGlvbhIqCgdwcmVmaWxsGAIgASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uEikKBmRlY29kZRgDIAEoCzIZLmdvb2dsZS5wcm90b2J1Zi5EdXJhdGlvbhIoCgV0b3RhbBgEIAEoCzIZLmdvb2dsZS5wcm90b2J1Zi5EdXJhdGlvbiK+AgoMRW1iZWRSZXF1ZXN0Eg0KBW1vZGVsGAEgASgJEhoKDW1vZGVsX3ZlcnNpb24YAiABKANIAIgBARISCgpyZXF1ZXN0X2lkGAMgASgJEhAKCHByaW9yaXR5GAQgASgFEg0KBXRleHRzGAUgAygJEhYKCW5vcm1hbGl6ZRgGIAEoCEgBiAEBEhcKCmRpbWVuc2lvbnMYByABKAVIAogBARIQCgh0cnVuY2F0ZRgIIAEoCBITCgtwcm9tcHRfbmFtZRgJIAEoCRITCgtmaW5nZXJwcmludBgKIAEoCRIdChBtYXhfaW5wdXRfdG9rZW5zGAsgASgFSAOIAQFCEAoOX21vZGVsX3ZlcnNpb25CDAoKX25vcm1hbGl6ZUINCgtfZGltZW5zaW9uc0ITChFfbWF4X2lucHV0X3Rva2VucyJuCg1FbWJlZFJlc3BvbnNlEiwKBWJhdGNoGAEgASgLMhsubGFzdHdvcmQudjEuRW1iZWRkaW5nQmF0Y2hIABImCgRkb25lGAIgASgLMhYubGFzdHdvcmQudjEuRW1iZWREb25lSABCBwoFZXZlbnQiPAoORW1iZWRkaW5nQmF0Y2gSKgoKZW1iZWRkaW5ncxgBIAMoCzIWLmxhc3R3b3JkLnYxLkVtYmVkZGluZyJSCglFbWJlZGRpbmcSDQoFaW5kZXgYASABKAUSDgoGdmFsdWVzGAIgAygCEhMKC3Rva2VuX2NvdW50GAMgASgFEhEKCXRydW5jYXRlZBgEIAEoCCLNAQoJRW1iZWREb25lEiwKC3N0b3BfcmVhc29uGAEgASgOMhcubGFzdHdvcmQudjEuU3RvcFJlYXNvbhINCgVlcnJvchgCIAEoCRIhCgV1c2FnZRgDIAEoCzISLmxhc3R3b3JkLnYxLlVzYWdlEiUKB3RpbWluZ3MYBCABKAsyFC5sYXN0d29yZC52MS5UaW1pbmdzEg0KBW1vZGVsGAUgASgJEhUKDW1vZGVsX3ZlcnNpb24YBiABKAMSEwoLZmluZ2VycHJpbnQYByABKAkijAIKDVJlcmFua1JlcXVlc3QSDQoFbW9kZWwYASABKAkSGgoNbW9kZWxfdmVyc2lvbhgCIAEoA0gAiAEBEhIKCnJlcXVlc3RfaWQYAyABKAkSEAoIcHJpb3JpdHkYBCABKAUSDQoFcXVlcnkYBSABKAkSEQoJZG9jdW1lbnRzGAYgAygJEhIKBXRvcF9uGAcgASgFSAGIAQESEAoIdHJ1bmNhdGUYCCABKAgSHQoQbWF4X2lucHV0X3Rva2VucxgJIAEoBUgCiAEBEhIKCnJhd19zY29yZXMYCiABKAhCEAoOX21vZGVsX3ZlcnNpb25CCAoGX3RvcF9uQhMKEV9tYXhfaW5wdXRfdG9rZW5zIoUBCg5SZXJhbmtSZXNwb25zZRIqCgdyZXN1bHRzGAEgAygLMhkubGFzdHdvcmQudjEuUmVyYW5rUmVzdWx0EiEKBXVzYWdlGAIgASgLMhIubGFzdHdvcmQudjEuVXNhZ2USDQoFbW9kZWwYAyABKAkSFQoNbW9kZWxfdmVyc2lvbhgEIAEoAyIsCgxSZXJhbmtSZXN1bHQSDQoFaW5kZXgYASABKAUSDQoFc2NvcmUYAiABKAIirgIKD1Rva2VuaXplUmVxdWVzdBINCgVtb2RlbBgBIAEoCRIaCg1tb2RlbF92ZXJzaW9uGAIgASgDSACIAQESEgoKcmVxdWVzdF9pZBgDIAEoCRIMCgR0ZXh0GAQgASgJEiYKCG1lc3NhZ2VzGAUgAygLMhQubGFzdHdvcmQudjEuTWVzc2FnZRI1ChRjaGF0X3RlbXBsYXRlX2t3YXJncxgGIAEoCzIXLmdvb2dsZS5wcm90b2J1Zi5TdHJ1Y3QSIAoFdG9vbHMYByADKAsyES5sYXN0d29yZC52MS5Ub29sEiEKGWNoYXRfdGVtcGxhdGVfa3dhcmdzX2pzb24YCCABKAkSGAoQcmVhc29uaW5nX2VmZm9ydBgJIAEoCUIQCg5fbW9kZWxfdmVyc2lvbiJOChBUb2tlbml6ZVJlc3BvbnNlEhEKCXRva2VuX2lkcxgBIAMoBRInCgdvZmZzZXRzGAIgAygLMhYubGFzdHdvcmQudjEuQnl0ZVJhbmdlIicKCUJ5dGVSYW5nZRINCgVzdGFydBgBIAEoBRILCgNlbmQYAiABKAUidwoRRGV0b2tlbml6ZVJlcXVlc3QSDQoFbW9kZWwYASABKAkSGgoNbW9kZWxfdmVyc2lvbhgCIAEoA0gAiAEBEhIKCnJlcXVlc3RfaWQYAyABKAkSEQoJdG9rZW5faWRzGAQgAygFQhAKDl9tb2RlbF92ZXJzaW9uIiIKEkRldG9rZW5pemVSZXNwb25zZRIMCgR0ZXh0GAEgASgJKmsKCE92ZXJmbG93EhgKFE9WRVJGTE9XX1VOU1BFQ0lGSUVEEAASGgoWT1ZFUkZMT1dfRFJPUF9NRVNTQUdFUxABEhUKEU9WRVJGTE9XX1RSVU5DQVRFEAISEgoOT1ZFUkZMT1dfU0hJRlQQAyqCAQoIVGV4dEtpbmQSGQoVVEVYVF9LSU5EX1VOU1BFQ0lGSUVEEAASEwoPVEVYVF9LSU5EX1BST1NFEAESFwoTVEVYVF9LSU5EX1JFQVNPTklORxACEhcKE1RFWFRfS0lORF9UT09MX0NBTEwQAxIUChBURVhUX0tJTkRfTUFSS1VQEAQq2QIKClN0b3BSZWFzb24SGwoXU1RPUF9SRUFTT05fVU5TUEVDSUZJRUQQABITCg9TVE9QX1JFQVNPTl9FT1MQARIbChdTVE9QX1JFQVNPTl9TVE9QX1NUUklORxACEhoKFlNUT1BfUkVBU09OX1NUT1BfVE9LRU4QAxIaChZTVE9QX1JFQVNPTl9NQVhfVE9LRU5TEAQSHAoYU1RPUF9SRUFTT05fQ09OVEVYVF9GVUxMEAUSGgoWU1RPUF9SRUFTT05fVElNRV9MSU1JVBAGEhgKFFNUT1BfUkVBU09OX1NIVVRET1dOEAcSFQoRU1RPUF9SRUFTT05fRVJST1IQCBIYChRTVE9QX1JFQVNPTl9DT01QTEVURRAJEiMKH1NUT1BfUkVBU09OX0NPTlNUUkFJTlRfQ09NUExFVEUQChIaChZTVE9QX1JFQVNPTl9UT09MX0NBTExTEAsy+gIKEEluZmVyZW5jZVNlcnZpY2USSQoIR2VuZXJhdGUSHC5sYXN0d29yZC52MS5HZW5lcmF0ZVJlcXVlc3QaHS5sYXN0d29yZC52MS5HZW5lcmF0ZVJlc3BvbnNlMAESQAoFRW1iZWQSGS5sYXN0d29yZC52MS5FbWJlZFJlcXVlc3QaGi5sYXN0d29yZC52MS5FbWJlZFJlc3BvbnNlMAESQQoGUmVyYW5rEhoubGFzdHdvcmQudjEuUmVyYW5rUmVxdWVzdBobLmxhc3R3b3JkLnYxLlJlcmFua1Jlc3BvbnNlEkcKCFRva2VuaXplEhwubGFzdHdvcmQudjEuVG9rZW5pemVSZXF1ZXN0Gh0ubGFzdHdvcmQudjEuVG9rZW5pemVSZXNwb25zZRJNCgpEZXRva2VuaXplEh4ubGFzdHdvcmQudjEuRGV0b2tlbml6ZVJlcXVlc3QaHy5sYXN0d29yZC52MS5EZXRva2VuaXplUmVzcG9uc2ViBnByb3RvMw", [file_google_protobuf_duration, file_google_protobuf_struct]);
 
 /**
  * Asks for one answer. Set exactly one of `prompt`, `prompt_token_ids`, `messages` and `parts`.
@@ -85,6 +85,7 @@ export type GenerateRequest = Message$1<"lastword.v1.GenerateRequest"> & {
 
   /**
    * The most tokens to generate, 1 to 65,536. Unset means the model's `default_max_tokens`.
+   * With `prompt_logprobs` it may be 0, and the prompt may then fill the context.
    *
    * @generated from field: optional int32 max_tokens = 10;
    */
@@ -268,6 +269,13 @@ export type GenerateRequest = Message$1<"lastword.v1.GenerateRequest"> & {
    * @generated from field: bool skip_special_tokens = 34;
    */
   skipSpecialTokens: boolean;
+
+  /**
+   * When set, each token of the prompt but the first is scored, with this many alternatives, 0 to 20.
+   *
+   * @generated from field: optional int32 prompt_logprobs = 35;
+   */
+  promptLogprobs?: number | undefined;
 };
 
 /**
@@ -397,6 +405,13 @@ export type Resume = Message$1<"lastword.v1.Resume"> & {
    * @generated from field: string fingerprint = 3;
    */
   fingerprint: string;
+
+  /**
+   * How many `prompt_logprobs` the deltas so far had. With any `token_ids`, all of them have come.
+   *
+   * @generated from field: int32 prompt_logprob_count = 4;
+   */
+  promptLogprobCount: number;
 };
 
 /**
@@ -724,6 +739,13 @@ export type Started = Message$1<"lastword.v1.Started"> & {
    * @generated from field: string fingerprint = 6;
    */
   fingerprint: string;
+
+  /**
+   * With `prompt_logprobs`, the prompt's first token. Nothing comes before it, so it has no score.
+   *
+   * @generated from field: lastword.v1.UnscoredToken first_prompt_token = 7;
+   */
+  firstPromptToken?: UnscoredToken | undefined;
 };
 
 /**
@@ -732,6 +754,34 @@ export type Started = Message$1<"lastword.v1.Started"> & {
  */
 export const StartedSchema: GenMessage<Started> = /*@__PURE__*/
   messageDesc(file_lastword_v1_inference, 10);
+
+/**
+ * A token that has no log-probability.
+ *
+ * @generated from message lastword.v1.UnscoredToken
+ */
+export type UnscoredToken = Message$1<"lastword.v1.UnscoredToken"> & {
+  /**
+   * The token.
+   *
+   * @generated from field: int32 token_id = 1;
+   */
+  tokenId: number;
+
+  /**
+   * What it spells, which may be part of a character.
+   *
+   * @generated from field: bytes token_bytes = 2;
+   */
+  tokenBytes: Uint8Array;
+};
+
+/**
+ * Describes the message lastword.v1.UnscoredToken.
+ * Use `create(UnscoredTokenSchema)` to create a new message.
+ */
+export const UnscoredTokenSchema: GenMessage<UnscoredToken> = /*@__PURE__*/
+  messageDesc(file_lastword_v1_inference, 11);
 
 /**
  * The next part of an answer, always under 1 MiB. Several tokens may come in one.
@@ -767,6 +817,14 @@ export type Delta = Message$1<"lastword.v1.Delta"> & {
    * @generated from field: lastword.v1.TextKind kind = 4;
    */
   kind: TextKind;
+
+  /**
+   * The next scores of the prompt, as `overflow` left it, if the request set `prompt_logprobs`.
+   * They all come before the answer, in deltas that hold nothing else.
+   *
+   * @generated from field: repeated lastword.v1.TokenLogprob prompt_logprobs = 5;
+   */
+  promptLogprobs: TokenLogprob[];
 };
 
 /**
@@ -774,10 +832,10 @@ export type Delta = Message$1<"lastword.v1.Delta"> & {
  * Use `create(DeltaSchema)` to create a new message.
  */
 export const DeltaSchema: GenMessage<Delta> = /*@__PURE__*/
-  messageDesc(file_lastword_v1_inference, 11);
+  messageDesc(file_lastword_v1_inference, 12);
 
 /**
- * A generated token's log-probability under the model, before any penalty, bias or filter.
+ * A token's log-probability under the model, before any penalty, bias or filter.
  *
  * @generated from message lastword.v1.TokenLogprob
  */
@@ -790,7 +848,8 @@ export type TokenLogprob = Message$1<"lastword.v1.TokenLogprob"> & {
   tokenId: number;
 
   /**
-   * What it spells, which may be part of a character. Empty if `skip_special_tokens` hides it.
+   * What it spells, which may be part of a character. Empty if `skip_special_tokens` hides it
+   * in an answer.
    *
    * @generated from field: bytes token_bytes = 2;
    */
@@ -809,6 +868,13 @@ export type TokenLogprob = Message$1<"lastword.v1.TokenLogprob"> & {
    * @generated from field: repeated lastword.v1.TopLogprob top = 4;
    */
   top: TopLogprob[];
+
+  /**
+   * Its place among all tokens, from 1 for the likeliest. Ties go to the lowest id.
+   *
+   * @generated from field: int32 rank = 5;
+   */
+  rank: number;
 };
 
 /**
@@ -816,7 +882,7 @@ export type TokenLogprob = Message$1<"lastword.v1.TokenLogprob"> & {
  * Use `create(TokenLogprobSchema)` to create a new message.
  */
 export const TokenLogprobSchema: GenMessage<TokenLogprob> = /*@__PURE__*/
-  messageDesc(file_lastword_v1_inference, 12);
+  messageDesc(file_lastword_v1_inference, 13);
 
 /**
  * A token that the model found likely.
@@ -851,7 +917,7 @@ export type TopLogprob = Message$1<"lastword.v1.TopLogprob"> & {
  * Use `create(TopLogprobSchema)` to create a new message.
  */
 export const TopLogprobSchema: GenMessage<TopLogprob> = /*@__PURE__*/
-  messageDesc(file_lastword_v1_inference, 13);
+  messageDesc(file_lastword_v1_inference, 14);
 
 /**
  * The whole answer, and why it ended.
@@ -951,6 +1017,13 @@ export type Done = Message$1<"lastword.v1.Done"> & {
    * @generated from field: repeated lastword.v1.ToolCall tool_calls = 12;
    */
   toolCalls: ToolCall[];
+
+  /**
+   * That of `stop_token_id`, if the request set `logprobs`.
+   *
+   * @generated from field: lastword.v1.TokenLogprob stop_token_logprob = 13;
+   */
+  stopTokenLogprob?: TokenLogprob | undefined;
 };
 
 /**
@@ -958,7 +1031,7 @@ export type Done = Message$1<"lastword.v1.Done"> & {
  * Use `create(DoneSchema)` to create a new message.
  */
 export const DoneSchema: GenMessage<Done> = /*@__PURE__*/
-  messageDesc(file_lastword_v1_inference, 14);
+  messageDesc(file_lastword_v1_inference, 15);
 
 /**
  * Token counts of one request.
@@ -1008,7 +1081,7 @@ export type Usage = Message$1<"lastword.v1.Usage"> & {
  * Use `create(UsageSchema)` to create a new message.
  */
 export const UsageSchema: GenMessage<Usage> = /*@__PURE__*/
-  messageDesc(file_lastword_v1_inference, 15);
+  messageDesc(file_lastword_v1_inference, 16);
 
 /**
  * The phases of one request. `total` is the sum of the others.
@@ -1050,7 +1123,7 @@ export type Timings = Message$1<"lastword.v1.Timings"> & {
  * Use `create(TimingsSchema)` to create a new message.
  */
 export const TimingsSchema: GenMessage<Timings> = /*@__PURE__*/
-  messageDesc(file_lastword_v1_inference, 16);
+  messageDesc(file_lastword_v1_inference, 17);
 
 /**
  * Asks for the vectors of some texts.
@@ -1141,7 +1214,7 @@ export type EmbedRequest = Message$1<"lastword.v1.EmbedRequest"> & {
  * Use `create(EmbedRequestSchema)` to create a new message.
  */
 export const EmbedRequestSchema: GenMessage<EmbedRequest> = /*@__PURE__*/
-  messageDesc(file_lastword_v1_inference, 17);
+  messageDesc(file_lastword_v1_inference, 18);
 
 /**
  * One event of an Embed call.
@@ -1178,7 +1251,7 @@ export type EmbedResponse = Message$1<"lastword.v1.EmbedResponse"> & {
  * Use `create(EmbedResponseSchema)` to create a new message.
  */
 export const EmbedResponseSchema: GenMessage<EmbedResponse> = /*@__PURE__*/
-  messageDesc(file_lastword_v1_inference, 18);
+  messageDesc(file_lastword_v1_inference, 19);
 
 /**
  * The next vectors in input order, always under 1 MiB.
@@ -1199,7 +1272,7 @@ export type EmbeddingBatch = Message$1<"lastword.v1.EmbeddingBatch"> & {
  * Use `create(EmbeddingBatchSchema)` to create a new message.
  */
 export const EmbeddingBatchSchema: GenMessage<EmbeddingBatch> = /*@__PURE__*/
-  messageDesc(file_lastword_v1_inference, 19);
+  messageDesc(file_lastword_v1_inference, 20);
 
 /**
  * The vector of one text.
@@ -1241,7 +1314,7 @@ export type Embedding = Message$1<"lastword.v1.Embedding"> & {
  * Use `create(EmbeddingSchema)` to create a new message.
  */
 export const EmbeddingSchema: GenMessage<Embedding> = /*@__PURE__*/
-  messageDesc(file_lastword_v1_inference, 20);
+  messageDesc(file_lastword_v1_inference, 21);
 
 /**
  * How an Embed call ended. The vectors that came before it are good, whatever it says.
@@ -1304,7 +1377,7 @@ export type EmbedDone = Message$1<"lastword.v1.EmbedDone"> & {
  * Use `create(EmbedDoneSchema)` to create a new message.
  */
 export const EmbedDoneSchema: GenMessage<EmbedDone> = /*@__PURE__*/
-  messageDesc(file_lastword_v1_inference, 21);
+  messageDesc(file_lastword_v1_inference, 22);
 
 /**
  * Asks how well each document answers a query.
@@ -1388,7 +1461,7 @@ export type RerankRequest = Message$1<"lastword.v1.RerankRequest"> & {
  * Use `create(RerankRequestSchema)` to create a new message.
  */
 export const RerankRequestSchema: GenMessage<RerankRequest> = /*@__PURE__*/
-  messageDesc(file_lastword_v1_inference, 22);
+  messageDesc(file_lastword_v1_inference, 23);
 
 /**
  * The documents' scores.
@@ -1430,7 +1503,7 @@ export type RerankResponse = Message$1<"lastword.v1.RerankResponse"> & {
  * Use `create(RerankResponseSchema)` to create a new message.
  */
 export const RerankResponseSchema: GenMessage<RerankResponse> = /*@__PURE__*/
-  messageDesc(file_lastword_v1_inference, 23);
+  messageDesc(file_lastword_v1_inference, 24);
 
 /**
  * The score of one document.
@@ -1458,7 +1531,7 @@ export type RerankResult = Message$1<"lastword.v1.RerankResult"> & {
  * Use `create(RerankResultSchema)` to create a new message.
  */
 export const RerankResultSchema: GenMessage<RerankResult> = /*@__PURE__*/
-  messageDesc(file_lastword_v1_inference, 24);
+  messageDesc(file_lastword_v1_inference, 25);
 
 /**
  * Asks for the ids of `text` or of `messages`.
@@ -1535,7 +1608,7 @@ export type TokenizeRequest = Message$1<"lastword.v1.TokenizeRequest"> & {
  * Use `create(TokenizeRequestSchema)` to create a new message.
  */
 export const TokenizeRequestSchema: GenMessage<TokenizeRequest> = /*@__PURE__*/
-  messageDesc(file_lastword_v1_inference, 25);
+  messageDesc(file_lastword_v1_inference, 26);
 
 /**
  * The tokens of a text or a conversation.
@@ -1563,7 +1636,7 @@ export type TokenizeResponse = Message$1<"lastword.v1.TokenizeResponse"> & {
  * Use `create(TokenizeResponseSchema)` to create a new message.
  */
 export const TokenizeResponseSchema: GenMessage<TokenizeResponse> = /*@__PURE__*/
-  messageDesc(file_lastword_v1_inference, 26);
+  messageDesc(file_lastword_v1_inference, 27);
 
 /**
  * A range of bytes in a text's UTF-8.
@@ -1591,7 +1664,7 @@ export type ByteRange = Message$1<"lastword.v1.ByteRange"> & {
  * Use `create(ByteRangeSchema)` to create a new message.
  */
 export const ByteRangeSchema: GenMessage<ByteRange> = /*@__PURE__*/
-  messageDesc(file_lastword_v1_inference, 27);
+  messageDesc(file_lastword_v1_inference, 28);
 
 /**
  * Asks for the text of some ids.
@@ -1633,7 +1706,7 @@ export type DetokenizeRequest = Message$1<"lastword.v1.DetokenizeRequest"> & {
  * Use `create(DetokenizeRequestSchema)` to create a new message.
  */
 export const DetokenizeRequestSchema: GenMessage<DetokenizeRequest> = /*@__PURE__*/
-  messageDesc(file_lastword_v1_inference, 28);
+  messageDesc(file_lastword_v1_inference, 29);
 
 /**
  * The text of some ids.
@@ -1654,7 +1727,7 @@ export type DetokenizeResponse = Message$1<"lastword.v1.DetokenizeResponse"> & {
  * Use `create(DetokenizeResponseSchema)` to create a new message.
  */
 export const DetokenizeResponseSchema: GenMessage<DetokenizeResponse> = /*@__PURE__*/
-  messageDesc(file_lastword_v1_inference, 29);
+  messageDesc(file_lastword_v1_inference, 30);
 
 /**
  * Ways to make room in the context. `usage` always says what was left out.

@@ -1,10 +1,12 @@
 package lastword.client;
 
+import java.util.ArrayList;
 import java.util.List;
 import lastword.v1.Delta;
 import lastword.v1.Done;
 import lastword.v1.GenerateResponse;
 import lastword.v1.Message;
+import lastword.v1.TokenLogprob;
 import lastword.v1.ToolCall;
 
 /**
@@ -13,8 +15,9 @@ import lastword.v1.ToolCall;
  * @param done why the answer ended, and all of its text
  * @param prose words for the user, or the text that a constraint asked for
  * @param reasoning the model's thoughts before it answered
+ * @param promptLogprobs the scores of the prompt's tokens after the first, if they were asked for
  */
-public record Reply(Done done, String prose, String reasoning) {
+public record Reply(Done done, String prose, String reasoning, List<TokenLogprob> promptLogprobs) {
   /**
    * Reads what {@code generate} yields, to its end. That also closes a {@link GenerateStream}.
    *
@@ -24,10 +27,12 @@ public record Reply(Done done, String prose, String reasoning) {
     var text = new StringBuilder();
     var prose = new StringBuilder();
     var reasoning = new StringBuilder();
+    var scores = new ArrayList<TokenLogprob>();
     Done done = null;
     for (GenerateResponse response : responses) {
       Delta delta = response.getDelta();
       text.append(delta.getText());
+      scores.addAll(delta.getPromptLogprobsList());
       switch (delta.getKind()) {
         // An older server sends no kinds.
         case TEXT_KIND_PROSE, TEXT_KIND_UNSPECIFIED -> prose.append(delta.getText());
@@ -42,7 +47,7 @@ public record Reply(Done done, String prose, String reasoning) {
       throw new IllegalArgumentException(
           "these responses are not a whole answer: collect every delta, and done");
     }
-    return new Reply(done, prose.toString(), reasoning.toString());
+    return new Reply(done, prose.toString(), reasoning.toString(), List.copyOf(scores));
   }
 
   /** The calls that the model made, in order. */

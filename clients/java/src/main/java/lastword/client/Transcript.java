@@ -17,6 +17,7 @@ final class Transcript {
   private final GenerateRequest request;
   private final StringBuilder text = new StringBuilder();
   private final List<Integer> tokenIds = new ArrayList<>();
+  private int scoreCount;
   private Started started;
 
   Transcript(GenerateRequest request) {
@@ -34,6 +35,7 @@ final class Transcript {
   void append(Delta delta) {
     text.append(delta.getText());
     tokenIds.addAll(delta.getTokenIdsList());
+    scoreCount += delta.getPromptLogprobsCount();
   }
 
   /** The request for the next attempt, {@code spent} after the first. */
@@ -49,6 +51,7 @@ final class Transcript {
         .addAllTokenIds(tokenIds)
         .setTextByteCount(
             request.getResume().getTextByteCount() + text.toString().getBytes(UTF_8).length)
+        .setPromptLogprobCount(request.getResume().getPromptLogprobCount() + scoreCount)
         .setFingerprint(started.getFingerprint());
     if (request.hasTimeLimit()) {
       Duration left = timeLeft(spent);

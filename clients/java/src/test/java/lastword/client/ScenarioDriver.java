@@ -124,11 +124,16 @@ final class ScenarioDriver {
     for (ToolCall call : reply.toolCalls()) {
       calls.add(json(call));
     }
+    var scores = new JsonArray();
+    for (var score : reply.promptLogprobs()) {
+      scores.add(json(score));
+    }
     print(
         Map.of(
             "done", json(reply.done()),
             "prose", reply.prose(),
             "reasoning", reply.reasoning(),
+            "prompt_logprobs", scores,
             "tool_calls", calls,
             "message", json(reply.message())));
   }
