@@ -6,7 +6,7 @@ import pytest
 
 from lastword.core.requests import Sampling
 from lastword.engine.generate import filters
-from lastword.engine.generate.sampling import Sampler, logprobs
+from lastword.engine.generate.sampling import Sampler
 from lastword.kernels.drawing import CompiledDraw
 
 WEIGHTS = np.float32([1, 8, 2, 4, 1])  # sixteenths
@@ -150,10 +150,3 @@ def test_no_finite_setting_overflows_or_draws_a_banned_token(choose):
 def test_logits_that_overflow_under_the_temperature_still_share_the_draws(choose):
     for logits in ([1, 3e38, 3e38], [-np.inf, -3e38, -3e38]):
         assert {choose(logits, answered=index, temperature=0.1) for index in range(30)} == {1, 2}
-
-
-def test_logprobs_are_normalised_and_ranked():
-    record = logprobs(np.log(WEIGHTS) + 50, 4, alternatives=4)
-    assert record.chosen == pytest.approx(math.log(1 / 16), abs=1e-5)
-    assert [token_id for token_id, _ in record.top] == [1, 3, 2, 0]
-    assert [math.exp(value) * 16 for _, value in record.top] == pytest.approx([8, 4, 2, 1], abs=1e-4)

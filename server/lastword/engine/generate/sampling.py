@@ -11,9 +11,7 @@ from collections.abc import Collection, Sequence
 import numpy as np
 
 from lastword.core.constraint import TokenIds
-from lastword.core.events import Logprobs
 from lastword.core.requests import Sampling
-from lastword.engine.generate import filters
 from lastword.engine.generate.decoder import Logits
 from lastword.engine.generate.draw import FastDraw, draw
 
@@ -68,16 +66,6 @@ class Sampler:
             logits[self._biased] = _bounded(logits[self._biased] + self._biases)
         logits[list(banned)] = -np.inf
         return logits
-
-
-def logprobs(logits: Logits, token_id: int, alternatives: int) -> Logprobs:
-    normaliser = float(logits.max()) + float(np.log(np.exp(logits - logits.max()).sum()))
-    top = filters.top_k(logits, alternatives).tolist() if alternatives else []
-    top.sort(key=lambda other: -logits[other])
-    return Logprobs(
-        float(logits[token_id]) - normaliser,
-        tuple((other, float(logits[other]) - normaliser) for other in top),
-    )
 
 
 def _bounded(values: np.typing.ArrayLike) -> np.typing.NDArray[np.float64]:
