@@ -72,6 +72,7 @@ def is_broken(link, page):
 @pytest.fixture(scope="module")
 def sources():
     found = [*ROOT.iterdir(), *(path for name in SOURCE_FOLDERS for path in (ROOT / name).rglob("*"))]
+    found += [path.with_suffix("") for path in found if path.suffix == ".py"]
     return [PurePosixPath(path.relative_to(ROOT)) for path in found if "node_modules" not in path.parts]
 
 
@@ -83,7 +84,7 @@ def test_every_link_and_anchor_exists(page):
 
 @pytest.mark.parametrize("page", MANUAL)
 def test_every_source_path_exists(page, sources):
-    """A page may leave out the first folders of a path."""
+    """A page may leave out the first folders of a path, and a module's suffix."""
     packages = [path.name for path in (ROOT / "server/lastword").iterdir() if path.is_dir()]
     starts = tuple(f"{name}/" for name in (*SOURCE_FOLDERS, *packages))
     code = [
