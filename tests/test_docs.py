@@ -21,6 +21,7 @@ NOT_RUN = {
     "clients/python/README.md": ["pip install", "request.tools.add"],
     "clients/typescript/README.md": ["cd clients/typescript", "import { Client }", "const messages"],
     "docs/models.md": ["optimum-cli export", "pip install '.[optimum]'"],
+    "docs/scoring.md": ["pip install 'lm-eval"],  # test_lm_eval.py runs the harness
     # They take many minutes.
     "docs/benchmarks.md": [
         f".venv/bin/python -m benchmarks.{name}" for name in ("peers", "report", "overheads")
