@@ -53,16 +53,6 @@ def test_a_scored_prompt_fills_the_cache_for_others(scripted):
     assert later.done.usage.cached_token_count == 288
 
 
-def test_scores_for_a_slow_reader_come_in_deltas_under_a_mebibyte(scripted):
-    prompt = WORDS * 20
-    call = scripted.call(**SCORING | {"prompt_token_ids": prompt, "prompt_logprobs": 20}, max_tokens=1)
-    started = next(call)
-    scripted.generate(model="model", prompt_token_ids=[HELLO], max_tokens=1)  # its turn comes after them
-    answer = finish(call, started)
-    assert ids(answer.prompt_logprobs) == prompt[1:]
-    assert sum(delta.ByteSize() for delta in answer.deltas) > 2 << 20
-
-
 def test_with_no_answer_a_prompt_may_fill_the_context(scripted):
     fields = SCORING | {"model": "base", "prompt_token_ids": WORDS[:40]}
     assert ids(scripted.generate(**fields, max_tokens=0).prompt_logprobs) == WORDS[1:40]

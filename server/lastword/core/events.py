@@ -13,7 +13,7 @@ from lastword.core.requests import EmbeddingRequest, Request
 class Logprobs:
     chosen: float
     top: tuple[tuple[int, float], ...]
-    rank: int = 0
+    rank: int
 
 
 @dataclass(frozen=True)

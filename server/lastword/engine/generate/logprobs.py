@@ -23,7 +23,7 @@ class HostRow:
         self._logits = logits
 
     def is_finite(self) -> bool:
-        return math.isfinite(self._logits.min()) and math.isfinite(self._logits.max())
+        return bool(np.isfinite(self._logits).all())
 
     def log_total(self) -> float:
         largest = self._logits.max()
