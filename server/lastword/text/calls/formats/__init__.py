@@ -1,4 +1,4 @@
-"""A file for each call format, which names it FORMAT. Adding the file is all that it takes."""
+"""A file for each call format, which names it FORMAT. A tag that may be a control token also goes in TAGS."""
 
 import importlib
 import pkgutil
