@@ -161,7 +161,7 @@ def altered(raws=None, **tensor):
 
 
 @pytest.mark.parametrize(
-    ("asked", "complaint"),
+    ("proto", "complaint"),
     [
         (altered([b"Hi"]), "after its length"),
         (altered([b"\xff\xff\xff\xffHi"]), "after its length"),
