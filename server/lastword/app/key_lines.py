@@ -15,9 +15,8 @@ _NAME = re.compile(r"\w[^,;=\"'`]*")
 # Without the marks of JSON, YAML, CSV, .env and unfilled templates. Base64 may end with `=`.
 _KEY = re.compile(r"(?!--)[\w+/-][\w+/.~!@#$%^&*?-]*=*", re.ASCII)
 _WORD_OR_NUMBER = re.compile(r"[A-Z]{0,15}[a-z]{0,15}(?:[A-Z]{1,4}[a-z]{3,15})*(?:20)?\d{0,2}|\d{1,8}")
-_LABEL = re.compile(
-    r"\d{0,2}(?:[A-Z]+|[A-Z]?[a-z]+)\d*(?:[A-Z][a-z]{2,}\d*)*"
-)  # node123, Auth0Keys, 1May2026
+# Such as node123, Auth0Keys and 1May2026
+_LABEL = re.compile(r"\d{0,2}(?:[A-Z]+|[A-Z]?[a-z]+)\d*(?:[A-Z][a-z]{2,}\d*)*")
 _PASSPHRASE = re.compile(r"(?=.{24})[a-z0-9]+(?:[-_.][a-z0-9]+){3,}")
 _SENTENCE = re.compile(r"(?<![a-z])(?:the|this|your|not|to|of|here|keys)(?![a-z])")
 

@@ -17,6 +17,11 @@ from lastword.text.calls.format import read_call
 from lastword.text.markup import Kind, Piece, Splitter
 from lastword.v1 import inference_pb2 as pb
 
+_DELTA_BYTES = 512 << 10  # a delta closes once it is this large, which keeps it under 1 MiB
+_BYTES_PER_ID = 5
+_BYTES_PER_RECORD = 4
+_SLICE = 4096  # characters; an entry is never split between deltas
+
 
 class AnswerStream(Stream[pb.GenerateResponse]):
     def __init__(
@@ -145,12 +150,6 @@ def _call_ids(request: Request) -> Iterator[str]:
         yield f"call_{hashlib.blake2b(index.to_bytes(4), key=key, digest_size=12).hexdigest()}"
 
 
-_DELTA_BYTES = 512 << 10  # a delta closes once it is this large, which keeps it under 1 MiB
-_BYTES_PER_ID = 5
-_BYTES_PER_RECORD = 4
-_SLICE = 4096  # characters; an entry is never split between deltas
-
-
 class _Entry(NamedTuple):
     kind: Kind | None
     text: str
@@ -159,7 +158,10 @@ class _Entry(NamedTuple):
 
 
 class DeltaBuffer:
-    """Everything that has come since the last delta goes out as one, as long as its text is of one kind."""
+    """Holds what a reader has not taken yet, so that the engine never waits for a slow one.
+
+    Everything that has come since the last delta goes out as one, as long as its text is of one kind.
+    """
 
     def __init__(self, token_bytes: Callable[[int], bytes], request: Request) -> None:
         self._token_bytes = token_bytes

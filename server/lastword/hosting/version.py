@@ -11,6 +11,8 @@ from lastword.hosting.runner import Runner
 
 
 class InFlight:
+    """Counts work in progress, for whoever must wait until there is none."""
+
     def __init__(self) -> None:
         self.count = 0
         self._zero = asyncio.Event()

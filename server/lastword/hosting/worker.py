@@ -17,7 +17,10 @@ _EXPIRY_SECONDS = 2.0  # after this the next one goes ahead anyway, so that a hu
 
 
 class TimeSlicer:
-    """For workers' threads. Turns go in the order of asking."""
+    """Lets one worker at a time use the cores: two graphs at once spin against each other.
+
+    Turns go in the order of asking.
+    """
 
     def __init__(self) -> None:
         self._changed = threading.Condition()

@@ -101,7 +101,7 @@ def read_config(model_folder: Path, default: Config | None = None) -> Config:
         with blaming(key):
             if key.startswith("prompt."):
                 prompts[key.removeprefix("prompt.")] = value.string_value
-            elif (setting := read_parameter(key, value.string_value)) is None:
+            elif (setting := _read_parameter(key, value.string_value)) is None:
                 unused.append(f"parameters.{key}")
             else:
                 settings[key] = setting
@@ -200,7 +200,7 @@ _PARAMETERS: Mapping[str, _Parameter] = {
 }
 
 
-def read_parameter(key: str, text: str) -> Any:
+def _read_parameter(key: str, text: str) -> Any:
     """None for a key that is meant for some backend of Triton's. One that is nearly ours is a typo."""
     if key not in _PARAMETERS:
         if near := difflib.get_close_matches(key.lower().strip(), _PARAMETERS, n=1, cutoff=0.8):

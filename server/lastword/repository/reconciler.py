@@ -23,6 +23,11 @@ log = logging.getLogger(__name__)
 
 LoadVersion = Callable[[Path, Config, Hashable], Awaitable[Version]]
 
+_SETTINGS_FILES = {
+    *("config.json", "generation_config.json", "tokenizer_config.json"),
+    *("modules.json", "sentence_bert_config.json", "config_sentence_transformers.json"),
+}
+
 
 class Reconciler:
     def __init__(self, folder: Path, catalog: Catalog, load_version: LoadVersion) -> None:
@@ -145,7 +150,7 @@ class Reconciler:
             return serving
         older = [version for other, version in self.entry.versions.items() if wary and other < number]
         for version in older:
-            check_has_files_of(version.model.version, number, scan)
+            _check_has_files_of(version.model.version, number, scan)
 
         began = time.monotonic()
         try:
@@ -156,7 +161,7 @@ class Reconciler:
         try:
             await _check_unchanged(folder, scan.versions[number])
             for other in older:
-                check_has_template_of(other.model, version.model)
+                _check_has_template_of(other.model, version.model)
         except BaseException:
             self._retire(version)
             raise
@@ -185,19 +190,14 @@ async def _check_unchanged(folder: Path, files: Files) -> None:
         raise ModelError(f"{folder} changed while it was being loaded")
 
 
-_SETTINGS_FILES = {
-    *("config.json", "generation_config.json", "tokenizer_config.json"),
-    *("modules.json", "sentence_bert_config.json", "config_sentence_transformers.json"),
-}
-
-
-def check_has_files_of(older: int, newer: int, scan: Scan) -> None:
+def _check_has_files_of(older: int, newer: int, scan: Scan) -> None:
+    """A copy that has stalled may load, and answer with the wrong settings."""
     had, has = ({file.name for file in scan.versions.get(number, ())} for number in (older, newer))
     if missing := sorted(had & _SETTINGS_FILES - has):
         raise ModelError(f"it has no {missing[0]}, unlike version {older}: finish copying it")
 
 
-def check_has_template_of(older: Model, newer: Model) -> None:
+def _check_has_template_of(older: Model, newer: Model) -> None:
     """By the result, since a template may move from one file to another."""
     had, has = (isinstance(model, Generator) and bool(model.chat_template) for model in (older, newer))
     if had and not has:

@@ -49,9 +49,8 @@ def validate(proto: pb.GenerateRequest, model: Generator, key_digest: bytes) -> 
     # These two come last, as they cost the most.
     prompt = read_prompt(proto, tools, max_tokens, model)
     constraint, markup = constrain(proto, tools, prompt.token_ids, model)
-    stops = tuple(proto.stop) or (
-        () if constraint else model.default_stop
-    )  # which would cut a match or a call
+    default_stop = () if constraint else model.default_stop  # it would cut a match or a call
+    stops = tuple(proto.stop) or default_stop
     return Request(
         max_tokens=max_tokens,
         min_tokens=proto.min_tokens or min(model.default_min_tokens, max_tokens),

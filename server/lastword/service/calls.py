@@ -128,6 +128,11 @@ def _draining() -> Refusal:
 
 
 class PendingReplies:
+    """A reply outlives the work that made it, so the drain and the log wait for the reply.
+
+    Every front makes a call and writes its reply in one task, so the task's end is the reply's.
+    """
+
     def __init__(self, record: Callable[[Call], None]) -> None:
         """`record` gets each call once, when its outcome is final."""
         self._record = record

@@ -21,6 +21,8 @@ LOOKAHEAD = 256
 
 
 class Job:
+    """One request's progress. Its texts run out of order, and their vectors leave in order."""
+
     def __init__(self, request: EmbeddingRequest) -> None:
         self.request = request
         self.has_started = False

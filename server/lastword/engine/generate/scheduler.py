@@ -18,6 +18,11 @@ from lastword.engine.cache.pool import BlockPool, CacheLayout, Lease
 from lastword.engine.generate.decoder import StepCosts
 from lastword.engine.generate.sequence import Sequence
 
+MAX_OVERTAKES = 32
+"""Once this many later arrivals have gone ahead of an item, no more can."""
+
+Item = TypeVar("Item")
+
 
 @dataclass(frozen=True)
 class Limits:
@@ -150,12 +155,6 @@ class Scheduler:
         )
 
 
-MAX_OVERTAKES = 32
-"""Once this many later arrivals have gone ahead of an item, no more can."""
-
-Item = TypeVar("Item")
-
-
 @dataclass
 class _Place(Generic[Item]):
     item: Item
@@ -164,6 +163,8 @@ class _Place(Generic[Item]):
 
 
 class FairQueue(Generic[Item]):
+    """Orders by priority, then by arrival, and starves nobody."""
+
     def __init__(self) -> None:
         self._places: deque[_Place[Item]] = deque()
 
