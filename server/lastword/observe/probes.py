@@ -1,6 +1,7 @@
 """The metrics port: /metrics, /livez and /readyz, with no key or TLS.
 
 Threads take the connections, but each answer comes from the event loop, so a stuck loop fails its probes.
+It does without aiohttp, whose import a server with no HTTP port would otherwise pay for at each start.
 """
 
 import asyncio
