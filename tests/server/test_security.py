@@ -93,6 +93,11 @@ def test_the_command_line_sends_its_key(guarded):
     assert "ready" in run_lastword("models", "--address", guarded.address, "--api-key", "s3cret-3").stdout
 
 
+def test_the_command_line_says_how_to_give_it_a_key(guarded):
+    assert "give --api-key" in run_lastword("models", "--address", guarded.address).stderr
+    assert "not valid" in run_lastword("models", "--address", guarded.address, "--api-key", "no").stderr
+
+
 def test_ordinary_keys_alone_leave_no_admin_and_admin_keys_alone_guard_only_loading(folder):
     ordinary = Credentials(options(api_key=["k"])).keys
     admin = Credentials(options(admin_key_file=folder / "admin")).keys

@@ -40,6 +40,8 @@ class Connection:
                 f"no server answers at {self.address}: start one with `lastword serve`, "
                 "or check --address and the --tls flags"
             )
+        if error.code() is grpc.StatusCode.UNAUTHENTICATED and not self.metadata:
+            details = "this call needs a key: give --api-key, or set LASTWORD_API_KEY"
         return f"{details} ({error.code().name})"
 
 
