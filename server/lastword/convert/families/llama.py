@@ -1,10 +1,14 @@
 """Llama and SmolLM2: pre-norm layers of grouped-query attention and a SwiGLU MLP."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
+
+import onnx_ir as ir
 
 from lastword.convert.layers.attention import Attention, KVCache
 from lastword.convert.layers.builder import Builder
-from lastword.convert.layers.decoder import Decoder, DecoderConfig, read_decoder_config
+from lastword.convert.layers.decoder import Decoder, DecoderConfig, Windows, read_decoder_config
 from lastword.convert.layers.mlp import GatedMLP, silu
 from lastword.convert.layers.norms import ResidualStream, RMSNorm
 from lastword.modelfiles.settings import Settings
@@ -28,18 +32,36 @@ def read_config(settings: Settings) -> Config:
 
 
 def build(builder: Builder, config: Config) -> None:
-    model = Decoder(builder, config)
-    attention = Attention(model, config.heads, config.rope)
-    mlp = GatedMLP(builder, config.width, config.mlp_width, silu, bias=config.mlp_bias)
-    norm = RMSNorm(builder, config.width, config.norm_epsilon)
+    model = Llama(builder, config, output_bias=config.attention_bias, mlp_bias=config.mlp_bias)
+    model.stack(partial(model.attention.qkv, bias=config.attention_bias), model.mlp, (None,) * config.layers)
 
-    stream = ResidualStream(model.embed("model.embed_tokens"), norm)
-    for index in builder.layers:
-        layer = f"model.layers.{index}"
-        x = stream.normed(f"{layer}.input_layernorm")
-        qkv = attention.qkv(f"{layer}.self_attn", x, bias=config.attention_bias)
-        x = attention.attend(f"{layer}.self_attn", qkv, KVCache(index))
-        stream.add(attention.output(f"{layer}.self_attn", x, bias=config.attention_bias))
-        x = stream.normed(f"{layer}.post_attention_layernorm")
-        stream.add(mlp(f"{layer}.mlp", x))
-    model.output_logits(stream.normed("model.norm"))
+
+class Llama(Decoder):
+    """The layers, which Llama's relatives share."""
+
+    def __init__(
+        self, builder: Builder, config: DecoderConfig, *, output_bias: bool = False, mlp_bias: bool = False
+    ) -> None:
+        super().__init__(builder, config)
+        self.attention = Attention(self, config.heads, config.rope)
+        self.mlp = GatedMLP(builder, config.width, config.mlp_width, silu, bias=mlp_bias)
+        self.norm = RMSNorm(builder, config.width, config.norm_epsilon)
+        self._output_bias = output_bias
+
+    def stack(
+        self,
+        qkv: Callable[[str, ir.Value], list[ir.Value]],
+        mlp: Callable[[str, ir.Value], ir.Value],
+        windows: Windows,
+    ) -> None:
+        """From the embedding to the logits. `qkv` and `mlp` get their name in the checkpoint and an input."""
+        stream = ResidualStream(self.embed("model.embed_tokens"), self.norm)
+        for index in self.builder.layers:
+            layer = f"model.layers.{index}"
+            name, x = f"{layer}.self_attn", stream.normed(f"{layer}.input_layernorm")
+            x = self.attention.attend(name, qkv(name, x), KVCache(index, windows[index]))
+            stream.add(self.attention.output(name, x, bias=self._output_bias))
+
+            x = stream.normed(f"{layer}.post_attention_layernorm")
+            stream.add(mlp(f"{layer}.mlp", x))
+        self.output_logits(stream.normed("model.norm"))

@@ -2,11 +2,9 @@
 
 from dataclasses import dataclass
 
-from lastword.convert.layers.attention import Attention, KVCache
+from lastword.convert.families import llama
 from lastword.convert.layers.builder import Builder
-from lastword.convert.layers.decoder import Decoder, DecoderConfig, Windows, read_decoder_config, read_windows
-from lastword.convert.layers.mlp import GatedMLP, silu
-from lastword.convert.layers.norms import ResidualStream, RMSNorm
+from lastword.convert.layers.decoder import DecoderConfig, Windows, read_decoder_config, read_windows
 from lastword.modelfiles.settings import Settings
 
 MODEL_TYPES = ("mistral",)
@@ -27,18 +25,5 @@ def read_config(settings: Settings) -> Config:
 
 
 def build(builder: Builder, config: Config) -> None:
-    model = Decoder(builder, config)
-    attention = Attention(model, config.heads, config.rope)
-    mlp = GatedMLP(builder, config.width, config.mlp_width, silu)
-    norm = RMSNorm(builder, config.width, config.norm_epsilon)
-
-    stream = ResidualStream(model.embed("model.embed_tokens"), norm)
-    for index in builder.layers:
-        layer = f"model.layers.{index}"
-        x = stream.normed(f"{layer}.input_layernorm")
-        qkv = attention.qkv(f"{layer}.self_attn", x)
-        x = attention.attend(f"{layer}.self_attn", qkv, KVCache(index, config.windows[index]))
-        stream.add(attention.output(f"{layer}.self_attn", x))
-        x = stream.normed(f"{layer}.post_attention_layernorm")
-        stream.add(mlp(f"{layer}.mlp", x))
-    model.output_logits(stream.normed("model.norm"))
+    model = llama.Llama(builder, config)
+    model.stack(model.attention.qkv, model.mlp, config.windows)

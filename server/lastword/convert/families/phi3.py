@@ -1,15 +1,15 @@
 """Phi-3 and Phi-4: Q, K and V in one tensor, gate and up in another, partial RoPE and a sliding window."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import onnx_ir as ir
 
-from lastword.convert.layers.attention import Attention, KVCache
+from lastword.convert.families import llama
 from lastword.convert.layers.builder import Builder
-from lastword.convert.layers.decoder import Decoder, DecoderConfig, Windows, read_decoder_config, read_windows
+from lastword.convert.layers.decoder import DecoderConfig, Windows, read_decoder_config, read_windows
 from lastword.convert.layers.linear import read_linear, write_linear
-from lastword.convert.layers.mlp import GatedMLP, silu
-from lastword.convert.layers.norms import ResidualStream, RMSNorm
+from lastword.convert.layers.mlp import GatedMLP
 from lastword.convert.layers.rope import rope_section
 from lastword.modelfiles.settings import Settings
 
@@ -34,21 +34,8 @@ def read_config(settings: Settings) -> Config:
 
 
 def build(builder: Builder, config: Config) -> None:
-    model = Decoder(builder, config)
-    attention = Attention(model, config.heads, config.rope)
-    mlp = GatedMLP(builder, config.width, config.mlp_width, silu)
-    norm = RMSNorm(builder, config.width, config.norm_epsilon)
-
-    stream = ResidualStream(model.embed("model.embed_tokens"), norm)
-    for index in builder.layers:
-        layer = f"model.layers.{index}"
-        x = stream.normed(f"{layer}.input_layernorm")
-        qkv = attention.fused_qkv(f"{layer}.self_attn", x)
-        x = attention.attend(f"{layer}.self_attn", qkv, KVCache(index, config.windows[index]))
-        stream.add(attention.output(f"{layer}.self_attn", x))
-        x = stream.normed(f"{layer}.post_attention_layernorm")
-        stream.add(_fused_mlp(mlp, f"{layer}.mlp", x))
-    model.output_logits(stream.normed("model.norm"))
+    model = llama.Llama(builder, config)
+    model.stack(model.attention.fused_qkv, partial(_fused_mlp, model.mlp), config.windows)
 
 
 def _fused_mlp(mlp: GatedMLP, name: str, x: ir.Value) -> ir.Value:

@@ -1,12 +1,11 @@
 """Qwen2 and Qwen2.5: biases on Q, K and V, and a window on the later layers if it is turned on."""
 
 from dataclasses import dataclass
+from functools import partial
 
-from lastword.convert.layers.attention import Attention, KVCache
+from lastword.convert.families import llama
 from lastword.convert.layers.builder import Builder
-from lastword.convert.layers.decoder import Decoder, DecoderConfig, Windows, read_decoder_config, read_windows
-from lastword.convert.layers.mlp import GatedMLP, silu
-from lastword.convert.layers.norms import ResidualStream, RMSNorm
+from lastword.convert.layers.decoder import DecoderConfig, Windows, read_decoder_config, read_windows
 from lastword.modelfiles.settings import Settings
 
 MODEL_TYPES = ("qwen2",)
@@ -30,18 +29,5 @@ def read_config(settings: Settings) -> Config:
 
 
 def build(builder: Builder, config: Config) -> None:
-    model = Decoder(builder, config)
-    attention = Attention(model, config.heads, config.rope)
-    mlp = GatedMLP(builder, config.width, config.mlp_width, silu)
-    norm = RMSNorm(builder, config.width, config.norm_epsilon)
-
-    stream = ResidualStream(model.embed("model.embed_tokens"), norm)
-    for index in builder.layers:
-        layer = f"model.layers.{index}"
-        x = stream.normed(f"{layer}.input_layernorm")
-        qkv = attention.qkv(f"{layer}.self_attn", x, bias=True)
-        x = attention.attend(f"{layer}.self_attn", qkv, KVCache(index, config.windows[index]))
-        stream.add(attention.output(f"{layer}.self_attn", x))
-        x = stream.normed(f"{layer}.post_attention_layernorm")
-        stream.add(mlp(f"{layer}.mlp", x))
-    model.output_logits(stream.normed("model.norm"))
+    model = llama.Llama(builder, config)
+    model.stack(partial(model.attention.qkv, bias=True), model.mlp, config.windows)

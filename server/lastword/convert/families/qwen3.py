@@ -1,13 +1,10 @@
 """Qwen3: each head of Q and K is normed before it is rotated. The windows are Qwen2's."""
 
 from dataclasses import dataclass
+from functools import partial
 
-from lastword.convert.families import qwen2
-from lastword.convert.layers.attention import Attention, KVCache
+from lastword.convert.families import llama, qwen2
 from lastword.convert.layers.builder import Builder
-from lastword.convert.layers.decoder import Decoder
-from lastword.convert.layers.mlp import GatedMLP, silu
-from lastword.convert.layers.norms import ResidualStream, RMSNorm
 from lastword.modelfiles.settings import Settings
 
 MODEL_TYPES = ("qwen3",)
@@ -24,18 +21,6 @@ def read_config(settings: Settings) -> Config:
 
 
 def build(builder: Builder, config: Config) -> None:
-    model = Decoder(builder, config)
-    attention = Attention(model, config.heads, config.rope)
-    mlp = GatedMLP(builder, config.width, config.mlp_width, silu)
-    norm = RMSNorm(builder, config.width, config.norm_epsilon)
-
-    stream = ResidualStream(model.embed("model.embed_tokens"), norm)
-    for index in builder.layers:
-        layer = f"model.layers.{index}"
-        x = stream.normed(f"{layer}.input_layernorm")
-        qkv = attention.normed_qkv(f"{layer}.self_attn", x, norm, bias=config.attention_bias)
-        x = attention.attend(f"{layer}.self_attn", qkv, KVCache(index, config.windows[index]))
-        stream.add(attention.output(f"{layer}.self_attn", x, bias=config.attention_bias))
-        x = stream.normed(f"{layer}.post_attention_layernorm")
-        stream.add(mlp(f"{layer}.mlp", x))
-    model.output_logits(stream.normed("model.norm"))
+    model = llama.Llama(builder, config, output_bias=config.attention_bias)
+    qkv = partial(model.attention.normed_qkv, norm=model.norm, bias=config.attention_bias)
+    model.stack(qkv, model.mlp, config.windows)
