@@ -13,6 +13,7 @@ from lastword.core.errors import invalid
 from lastword.core.limits import check_bytes, check_count
 from lastword.core.requests import Markup, Thinking
 from lastword.requests.checks import read_json
+from lastword.requests.conversation import prompt_ending
 from lastword.requests.model import Generator
 from lastword.requests.tools import Tool, ToolChoice, read_tool_choice
 from lastword.text.calls.format import CallFormat
@@ -23,7 +24,6 @@ from lastword.text.markup import END_OF_THOUGHT, LEAD, THOUGHT
 from lastword.v1 import inference_pb2 as pb
 
 _FIELDS = ("json_schema", "regex", "grammar", "choices")
-_TAG_TOKENS = 24  # enough for a tag and its white space, even a byte at a time
 _NO_KEYWORD = f"constrains nothing, as it has no keyword. {ADVICE}, and {{}} allows anything"
 _OPENS_A_THOUGHT = re.compile((LEAD + THOUGHT).encode())
 
@@ -143,7 +143,7 @@ def _thinking(prompt: Sequence[int], model: Generator) -> Thinking:
     source = model.chat_template.source if model.chat_template else ""
     if THOUGHT not in source and END_OF_THOUGHT not in source:
         return Thinking.NEVER
-    end = model.tokenizer.decode(prompt[-_TAG_TOKENS:]).rstrip()
+    end = prompt_ending(prompt, model)
     if end.endswith(THOUGHT):
         return Thinking.OPEN
     return Thinking.NEVER if end.endswith(END_OF_THOUGHT) else Thinking.OPTIONAL

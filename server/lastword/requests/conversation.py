@@ -76,10 +76,14 @@ class Conversation:
 
     def _end_of_thought(self, prompt: Sequence[int]) -> list[int]:
         """Some templates have no switch, and open a thought whatever they are told."""
-        tokenizer = self._model.tokenizer
-        if self._may_think or not tokenizer.decode(prompt[-_TAG_TOKENS:]).rstrip().endswith(THOUGHT):
+        if self._may_think or not prompt_ending(prompt, self._model).endswith(THOUGHT):
             return []
-        return tokenizer.encode(f"\n{END_OF_THOUGHT}\n\n", add_special_tokens=False)
+        return self._model.tokenizer.encode(f"\n{END_OF_THOUGHT}\n\n", add_special_tokens=False)
+
+
+def prompt_ending(prompt: Sequence[int], model: Model) -> str:
+    """Enough of its last text to show which tag it ends with."""
+    return model.tokenizer.decode(prompt[-_TAG_TOKENS:]).rstrip()
 
 
 def _check(field: str, message: pb.Message) -> None:

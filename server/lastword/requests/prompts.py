@@ -11,7 +11,7 @@ from lastword.requests.checks import check_text_size, check_token_ids
 from lastword.requests.conversation import Conversation
 from lastword.requests.model import Generator, Model
 from lastword.requests.overflow import Prompt
-from lastword.requests.template_variables import CHAT_FIELDS
+from lastword.requests.template_variables import check_chat_fields
 from lastword.requests.tools import Tool
 from lastword.text.truncation import shares
 from lastword.v1 import inference_pb2 as pb
@@ -47,9 +47,7 @@ def _only_prompt_field(proto: pb.GenerateRequest) -> str:
     if len(given) > 1:
         raise invalid(given[1], f"cannot be set together with {given[0]}: set exactly one")
     field = given[0] if given else "prompt"
-    for companion in CHAT_FIELDS:
-        if getattr(proto, companion) and field != "messages":
-            raise invalid(companion, "has no effect without messages")
+    check_chat_fields(proto)
     if proto.HasField("suffix") and field != "prompt":
         raise invalid("suffix", f"goes with prompt, not with {field}")
     return field

@@ -12,10 +12,14 @@ from lastword.v1 import inference_pb2 as pb
 
 ChatProto = pb.GenerateRequest | pb.TokenizeRequest
 
-CHAT_FIELDS = ("chat_template_kwargs", "chat_template_kwargs_json", "reasoning_effort", "tools")
-"""Those that have no effect without messages."""
-
+_CHAT_FIELDS = ("chat_template_kwargs", "chat_template_kwargs_json", "reasoning_effort", "tools")
 _EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
+
+
+def check_chat_fields(proto: ChatProto) -> None:
+    for field in _CHAT_FIELDS:
+        if getattr(proto, field) and not proto.messages:
+            raise invalid(field, "has no effect without messages")
 
 
 def variables_size(proto: ChatProto) -> int:

@@ -6,7 +6,7 @@ from lastword.core.limits import check_count
 from lastword.requests.checks import check_text_size, check_token_ids
 from lastword.requests.conversation import Conversation
 from lastword.requests.model import Model
-from lastword.requests.template_variables import CHAT_FIELDS
+from lastword.requests.template_variables import check_chat_fields
 from lastword.requests.tools import read_tools
 from lastword.v1 import inference_pb2 as pb
 
@@ -16,9 +16,7 @@ def tokenize(proto: pb.TokenizeRequest, model: Model) -> pb.TokenizeResponse:
         if proto.text:
             raise invalid("messages", "cannot be set together with text: set one")
         return pb.TokenizeResponse(token_ids=Conversation(proto, read_tools(proto.tools), model).encode())
-    for field in CHAT_FIELDS:
-        if getattr(proto, field):
-            raise invalid(field, "has no effect without messages")
+    check_chat_fields(proto)
     check_text_size("text", len(proto.text.encode()), model)
     tokens = model.tokenizer.encode_with_offsets(proto.text)
     return pb.TokenizeResponse(
