@@ -8,7 +8,8 @@ from typing import Any
 
 from google.protobuf.message import Message
 
-from lastword.core.errors import Reason, Refusal, first_line
+from lastword.core.endings import ending_for
+from lastword.core.errors import Reason, Refusal
 from lastword.rpc.load_reports import LoadReports
 from lastword.rpc.status import Context, abort_with, has_left, set_status_after
 from lastword.service.calls import Headers, PendingReplies
@@ -33,7 +34,7 @@ async def answering(context: Context, reports: LoadReports) -> AsyncIterator[Hea
         if has_left(error):
             raise
         log.exception("a fault in a gRPC call")
-        fault = Refusal(Reason.STEP_FAILED, f"the server failed: {first_line(error)}")
+        fault = Refusal(Reason.STEP_FAILED, ending_for(error).error)
         await abort_with(fault, context, reports.trailer())
     context.set_trailing_metadata([reports.trailer()])
 
