@@ -9,10 +9,11 @@ from lastword.text.chat_template import ChatTemplate
 from lastword.text.tokenizer import Tokenizer
 from lastword.v1 import inference_pb2 as pb
 from tests.support.chats import SMOLLM
+from tests.support.smollm import IM_START
 from tests.support.tiny import sentencepiece
 
 
-def model_of(tokenizer, context_length):
+def model_of(tokenizer, context_length, template=SMOLLM):
     return Generator(
         name="model",
         version=1,
@@ -23,7 +24,7 @@ def model_of(tokenizer, context_length):
         context_length=context_length,
         provider="",
         weight_bytes=0,
-        chat_template=ChatTemplate(SMOLLM, {}, tokenizer),
+        chat_template=ChatTemplate(template, {}, tokenizer),
         compiler=None,
         eos_ids=frozenset(),
         default_sampling=Sampling(),
@@ -117,3 +118,14 @@ def test_a_suffix_goes_between_the_models_markers(tmp_path, fields, expected):
     library.add_special_tokens(["<fim_prefix>", "<fim_suffix>", "<fim_middle>"])
     library.save(str(tmp_path / "tokenizer.json"))
     assert fitted(model_of(Tokenizer(tmp_path / "tokenizer.json"), 12), 2, **fields)[1] == expected
+
+
+@pytest.mark.parametrize("effort", ["", "none"])
+@pytest.mark.parametrize("overflow", [None, "OVERFLOW_TRUNCATE", "OVERFLOW_DROP_MESSAGES"])
+@pytest.mark.parametrize("opening", ["", "<think>\n", "{{ '<think></think>' if enable_thinking is false }}"])
+def test_the_stable_tokens_end_just_before_the_generation_prompt(tokenizer, opening, overflow, effort):
+    model = model_of(tokenizer, 100 if overflow else 999, SMOLLM + opening)
+    prompt, _ = fitted(model, messages=turns(20), overflow=overflow, reasoning_effort=effort)
+    start = max(index for index, token_id in enumerate(prompt.token_ids) if token_id == IM_START)
+    assert start - 16 < prompt.stable_tokens <= start
+    assert fitted(model, prompt="Hi")[0].stable_tokens is None

@@ -70,6 +70,8 @@ class Request:
     constraint: Constraint | None = None
     """As it stands after `resumed`. A sequence follows a copy."""
     markup: Markup = Markup()
+    stable_tokens: int | None = None
+    """For a chat, at most how many tokens precede the generation prompt, which the next turn may rewrite."""
     shift_after: int | None = None
     """If set, a full context loses half of the tokens that come after this many."""
     truncated_count: int = 0

@@ -9,7 +9,7 @@ from lastword.core.errors import Reason, Refusal, invalid, quoted
 from lastword.core.limits import check_count
 from lastword.requests.checks import check_text_size, read_object
 from lastword.requests.model import Generator, Model
-from lastword.requests.template_variables import ChatProto, read_variables, variables_size
+from lastword.requests.template_variables import THINKING_SWITCHES, ChatProto, read_variables, variables_size
 from lastword.requests.tool_results import pair_results
 from lastword.requests.tools import Tool
 from lastword.text.markup import END_OF_THOUGHT, THOUGHT
@@ -46,6 +46,16 @@ class Conversation:
             self._for_template(indices), self._tools, self._variables, may_call=self._may_call
         )
         return prompt + self._end_of_thought(prompt)
+
+    @property
+    def tail_length(self) -> int:
+        """No fewer than the tokens of the generation prompt. A message, too, may switch thinking."""
+        assert self._model.chat_template is not None
+        variables = {name: value for name, value in self._variables.items() if name != "documents"}
+        switched = (variables | dict.fromkeys(THINKING_SWITCHES, is_on) for is_on in (True, False))
+        tails = map(self._model.chat_template.tail, switched)
+        # One more, since a message's last token may be joined with what follows it.
+        return 1 + max(len(tail + self._end_of_thought(tail)) for tail in tails)
 
     def preamble(self) -> list[int]:
         """Ids that agree with the prompt's up to its first turn: through the system message and the tools."""

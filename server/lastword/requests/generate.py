@@ -72,6 +72,7 @@ def validate(proto: pb.GenerateRequest, model: Generator, key_digest: bytes) -> 
         prompt=prompt.token_ids,
         truncated_count=prompt.truncated_count,
         dropped_message_count=prompt.dropped_message_count,
+        stable_tokens=prompt.stable_tokens,
         shift_after=prompt.shift_after if max_tokens else None,
         constraint=constraint,
         markup=markup,

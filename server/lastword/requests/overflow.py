@@ -17,6 +17,7 @@ class Prompt:
     truncated_count: int = 0
     dropped_message_count: int = 0
     shift_after: int | None = None
+    stable_tokens: int | None = None
 
 
 def longest_prompt(context_length: int, max_tokens: int, kept: int = 0) -> int:

@@ -25,19 +25,21 @@ def read_prompt(
     field = _only_prompt_field(proto)
     _check_overflow(proto, field, model)
     longest = _longest(proto, max_tokens, model)
+    conversation = Conversation(proto, tools, model) if field == "messages" else None
     if proto.HasField("suffix"):
         prompt = _infill(proto, longest, model)
-    elif proto.overflow == pb.OVERFLOW_DROP_MESSAGES:
-        prompt = overflow.drop_messages(Conversation(proto, tools, model), longest)
+    elif conversation and proto.overflow == pb.OVERFLOW_DROP_MESSAGES:
+        prompt = overflow.drop_messages(conversation, longest)
     else:
-        conversation = Conversation(proto, tools, model) if field == "messages" else None
         token_ids = conversation.encode() if conversation else _raw_ids(proto, model)
         check_token_ids(field, token_ids, model.vocabulary)  # also those that are about to be cut
         prompt = Prompt(tuple(token_ids))
         if proto.overflow and token_ids:
             prompt = _truncated(proto, token_ids, conversation, max_tokens, model)
     _check_ids(field, prompt.token_ids, max_tokens, model)
-    return prompt
+    if conversation is None:
+        return prompt
+    return dataclasses.replace(prompt, stable_tokens=max(0, len(prompt.token_ids) - conversation.tail_length))
 
 
 def _only_prompt_field(proto: pb.GenerateRequest) -> str:

@@ -12,6 +12,9 @@ from lastword.v1 import inference_pb2 as pb
 
 ChatProto = pb.GenerateRequest | pb.TokenizeRequest
 
+THINKING_SWITCHES = ("enable_thinking", "thinking")
+"""Qwen's and SmolLM3's has the first name, and DeepSeek's and Granite's the second."""
+
 _CHAT_FIELDS = ("chat_template_kwargs", "chat_template_kwargs_json", "reasoning_effort", "tools")
 _EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 
@@ -52,8 +55,7 @@ def _effort(effort: str) -> dict[str, Any]:
         return {}
     if effort not in _EFFORTS:
         raise invalid("reasoning_effort", f"must be one of {', '.join(_EFFORTS)}, not {quoted(effort)}")
-    # Qwen's and SmolLM3's switch has the first name, and DeepSeek's and Granite's the second.
-    return dict.fromkeys(("enable_thinking", "thinking"), effort != "none") | {"reasoning_effort": effort}
+    return dict.fromkeys(THINKING_SWITCHES, effort != "none") | {"reasoning_effort": effort}
 
 
 def _plain(value: struct_pb2.Value) -> Any:

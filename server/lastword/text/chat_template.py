@@ -96,10 +96,15 @@ class ChatTemplate:
                 "messages", f"do not suit the model's chat template: {first_line(error)}"
             ) from error
 
-    def trial(self, role: str) -> str:
+    def tail(self, variables: Mapping[str, Any]) -> list[int]:
+        """The ids that follow the text of a last message: its end, and the generation prompt."""
+        return self.tokenize(self.trial("user", variables).rpartition(_QUESTION["content"])[2])
+
+    def trial(self, role: str, variables: Mapping[str, Any] | None = None) -> str:
         """The prompt for one of TRIALS, or nothing if the template refuses it."""
+        tools = {"tools": [TRIAL_TOOL]} if role == "tool" else {}
         try:
-            return self.render(TRIALS[role], {"tools": [TRIAL_TOOL]} if role == "tool" else {})
+            return self.render(TRIALS[role], {**tools, **(variables or {})})
         except Refusal:
             return ""
 
