@@ -1,6 +1,6 @@
 """Llama and SmolLM2: pre-norm layers of grouped-query attention and a SwiGLU MLP."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from functools import partial
 
@@ -40,10 +40,17 @@ class Llama(Decoder):
     """The layers, which Llama's relatives share."""
 
     def __init__(
-        self, builder: Builder, config: DecoderConfig, *, output_bias: bool = False, mlp_bias: bool = False
+        self,
+        builder: Builder,
+        config: DecoderConfig,
+        *,
+        output_bias: bool = False,
+        mlp_bias: bool = False,
+        attention_scale: float | None = None,
+        sinks: bool = False,
     ) -> None:
         super().__init__(builder, config)
-        self.attention = Attention(self, config.heads, config.rope)
+        self.attention = Attention(self, config.heads, config.rope, scale=attention_scale, sinks=sinks)
         self.mlp = GatedMLP(builder, config.width, config.mlp_width, silu, bias=mlp_bias)
         self.norm = RMSNorm(builder, config.width, config.norm_epsilon)
         self._output_bias = output_bias
@@ -53,15 +60,20 @@ class Llama(Decoder):
         qkv: Callable[[str, ir.Value], list[ir.Value]],
         mlp: Callable[[str, ir.Value], ir.Value],
         windows: Windows,
+        *,
+        unrotated: Collection[int] = (),
+        embedding_scale: float = 1.0,
+        logit_scale: float = 1.0,
     ) -> None:
         """From the embedding to the logits. `qkv` and `mlp` get their name in the checkpoint and an input."""
-        stream = ResidualStream(self.embed("model.embed_tokens"), self.norm)
+        stream = ResidualStream(self.embed("model.embed_tokens", scale=embedding_scale), self.norm)
         for index in self.builder.layers:
             layer = f"model.layers.{index}"
             name, x = f"{layer}.self_attn", stream.normed(f"{layer}.input_layernorm")
-            x = self.attention.attend(name, qkv(name, x), KVCache(index, windows[index]))
+            cache = KVCache(index, windows[index])
+            x = self.attention.attend(name, qkv(name, x), cache, rotate=index not in unrotated)
             stream.add(self.attention.output(name, x, bias=self._output_bias))
 
             x = stream.normed(f"{layer}.post_attention_layernorm")
             stream.add(mlp(f"{layer}.mlp", x))
-        self.output_logits(stream.normed("model.norm"))
+        self.output_logits(stream.normed("model.norm"), scale=logit_scale)

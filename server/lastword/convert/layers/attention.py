@@ -24,12 +24,22 @@ class Attention:
     """Serves the layers that have these heads and this RoPE, whose tables it writes under the given name."""
 
     def __init__(
-        self, model: Decoder, heads: Heads, rope: Rope, *, scale: float | None = None, tables: str = "cache"
+        self,
+        model: Decoder,
+        heads: Heads,
+        rope: Rope,
+        *,
+        scale: float | None = None,
+        score_cap: float | None = None,
+        sinks: bool = False,
+        tables: str = "cache",
     ) -> None:
+        """A sink is a learned score for each head, which takes its share of the softmax and has no value."""
         self._model, self._builder, self._graph = model, model.builder, model.builder.graph
         self._heads = heads
         self._head_counts = {"q": heads.queries, "k": heads.kv, "v": heads.kv}
         self._scale = scale or heads.size**-0.5
+        self._score_cap, self._has_sinks = score_cap, sinks
         self._padding = _HeadPadding(heads.size, rope.size)
         self._tables = self._rotary_tables(tables, rope)
 
@@ -43,14 +53,33 @@ class Attention:
         """The same, from a checkpoint that has them in one tensor."""
         return [self._project(f"{name}.qkv_proj", x, sum(self._head_counts.values()), bias=False)]
 
-    def normed_qkv(self, name: str, x: ir.Value, norm: RMSNorm, *, bias: bool = False) -> list[ir.Value]:
+    def normed_qkv(
+        self, name: str, x: ir.Value, norm: RMSNorm, *, bias: bool = False, norm_name: str = "norm"
+    ) -> list[ir.Value]:
         """Q, K and V apart, with each head of Q and K normed."""
         counts = self._head_counts
         q, k, v = (self._project(f"{name}.{part}_proj", x, counts[part], bias) for part in "qkv")
-        q = self._norm_heads(f"{name}.q_norm", q, counts["q"], norm)
-        return [q, self._norm_heads(f"{name}.k_norm", k, counts["k"], norm), v]
+        q = self._norm_heads(f"{name}.q_{norm_name}", q, counts["q"], norm)
+        return [q, self._norm_heads(f"{name}.k_{norm_name}", k, counts["k"], norm), v]
 
-    def attend(self, name: str, qkv: list[ir.Value], cache: KVCache) -> ir.Value:
+    def gated(self, name: str, x: ir.Value, norm: RMSNorm, cache: KVCache, *, bias: bool = False) -> ir.Value:
+        """All of a layer with normed heads, whose q_proj gives each query and then a gate on its result."""
+        graph, counts = self._graph, self._head_counts
+        arrays = self._read(f"{name}.q_proj", 2 * counts["q"], bias)
+        pairs = [array.reshape(counts["q"], 2, self._padding.stored_size, -1) for array in arrays]
+
+        def half(name: str, index: int) -> ir.Value:
+            halves = (p[:, index].reshape(-1, *a.shape[1:]) for p, a in zip(pairs, arrays, strict=True))
+            return write_linear(self._builder, name, x, *halves)
+
+        q, gate = half(f"{name}.q_proj", 0), half(f"{name}.gate_proj", 1)
+        k, v = (self._project(f"{name}.{part}_proj", x, counts[part], bias) for part in "kv")
+        q = self._norm_heads(f"{name}.q_norm", q, counts["q"], norm)
+        x = self.attend(name, [q, self._norm_heads(f"{name}.k_norm", k, counts["k"], norm), v], cache)
+        x = graph.op(f"{name}.gated", "Mul", graph.op(f"{name}.sigmoid", "Sigmoid", gate), x)
+        return self.output(name, x, bias=bias)
+
+    def attend(self, name: str, qkv: list[ir.Value], cache: KVCache, *, rotate: bool = True) -> ir.Value:
         graph = self._graph
 
         def cache_shape(length: str) -> tuple[int | str, ...]:
@@ -60,24 +89,31 @@ class Attention:
             graph.input(f"past_key_values.{cache.layer}.{kind}", ir.DataType.FLOAT, cache_shape("past"))
             for kind in ("key", "value")
         ]
+        tables = self._tables if rotate else [None, None]
+        sinks = (
+            [None, None, self._builder.copy_weight(f"{name}.sinks", self._heads.queries)]
+            if self._has_sinks
+            else []
+        )
         attended, keys, values = graph.node(
             name,
             f"{MICROSOFT}.GroupQueryAttention",
             *(*qkv, None, None)[:3],  # K and V are left out where they come with Q
-            *(*past, *self._model.attention_lengths, *self._tables),
+            *(*past, *self._model.attention_lengths, *tables, *sinks),
             num_heads=self._heads.queries,
             kv_num_heads=self._heads.kv,
             scale=self._scale,
-            do_rotary=1,
+            do_rotary=int(rotate),
             local_window_size=cache.window,
+            softcap=self._score_cap,
             output_count=3,
         ).outputs
         graph.output(keys, f"present.{cache.layer}.key", cache_shape("total"))
         graph.output(values, f"present.{cache.layer}.value", cache_shape("total"))
         return attended
 
-    def output(self, name: str, x: ir.Value, *, bias: bool = False) -> ir.Value:
-        name, inputs = f"{name}.o_proj", self._heads.queries * self._heads.size
+    def output(self, name: str, x: ir.Value, *, bias: bool = False, projection: str = "o_proj") -> ir.Value:
+        name, inputs = f"{name}.{projection}", self._heads.queries * self._heads.size
         weights, *rest = read_linear(self._builder, name, inputs, self._model.config.width, bias=bias)
         return write_linear(self._builder, name, x, self._padding.heads(weights, axis=1), *rest)
 

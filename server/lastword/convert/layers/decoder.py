@@ -21,8 +21,10 @@ from lastword.modelfiles.settings import Settings
 
 _MOST_POSITIONS = 1 << 24  # above this, float32 cannot tell one position from the next
 # A model that was saved without its head, or with an image encoder, has its layers under another prefix.
-_BODY = re.compile(r"^(model\.|language_model\.)*(?=embed_tokens\.|layers\.|norm\.)")
+_BODY = re.compile(r"^(model\.|language_model\.)*(?=embed_tokens\.|layers\.|(embedding_)?norm\.)")
 _TOKENS = ("batch_size", "sequence_length")
+
+FULL, SLIDING = "full_attention", "sliding_attention"
 
 Windows = tuple[int | None, ...]
 """How many tokens each layer sees, the current one included. None means all."""
@@ -85,14 +87,26 @@ def read_decoder_config(
     )
 
 
-def read_windows(settings: Settings, usually_slides: Callable[[int], bool]) -> Windows:
-    """`usually_slides` is asked about each layer where config.json has no `layer_types`."""
+def text_half(settings: Settings) -> Settings:
+    """The decoder's settings, in a model that also sees images. The outer ones say if the head is tied."""
+    check_buildable(settings)
+    text = settings.section("text_config")
+    if "tie_word_embeddings" in settings:
+        return text.with_values(tie_word_embeddings=settings.flag("tie_word_embeddings", False))
+    return text
+
+
+def read_layer_types(settings: Settings, kinds: tuple[str, ...], usual: Callable[[int], str]) -> list[str]:
+    """`usual` is asked about each layer where config.json has no `layer_types`."""
     layers = settings.count("num_hidden_layers")
-    slides = [usually_slides(layer) for layer in range(layers)]
     if "layer_types" in settings:
-        kinds = settings.choices("layer_types", ("full_attention", "sliding_attention"), length=layers)
-        slides = [kind == "sliding_attention" for kind in kinds]
-    return tuple(settings.count("sliding_window") if layer_slides else None for layer_slides in slides)
+        return settings.choices("layer_types", kinds, length=layers)
+    return [usual(layer) for layer in range(layers)]
+
+
+def read_windows(settings: Settings, usually_slides: Callable[[int], bool]) -> Windows:
+    kinds = read_layer_types(settings, (FULL, SLIDING), lambda at: SLIDING if usually_slides(at) else FULL)
+    return tuple(settings.count("sliding_window") if kind == SLIDING else None for kind in kinds)
 
 
 class Decoder:
@@ -114,13 +128,24 @@ class Decoder:
             graph.op("total_length", "Cast", self.total_length, to=ir.DataType.INT32),
         )
 
-    def embed(self, name: str) -> ir.Value:
-        config = self.config
+    def embed(self, name: str, *, scale: float = 1.0) -> ir.Value:
+        graph, config = self.builder.graph, self.config
         self._embedding = read_matrix(self.builder, name, config.vocabulary, config.width, is_table=True)
-        return self._embedding.look_up(name, self._ids)
+        x = self._embedding.look_up(name, self._ids)
+        if scale == 1:
+            return x
+        return graph.op(f"{name}/scaled", "Mul", x, graph.constant("embedding_scale", scale))
 
-    def output_logits(self, x: ir.Value) -> None:
+    def output_logits(self, x: ir.Value, *, scale: float = 1.0, cap: float | None = None) -> None:
+        """With a soft cap they are cap * tanh(logits / cap)."""
         builder, config, head = self.builder, self.config, self._embedding
         if not config.tied_head or builder.checkpoint.has_own_head():
             head = read_matrix(builder, "lm_head", config.vocabulary, config.width)
-        builder.graph.output(head.multiply("lm_head", x), "logits", (*_TOKENS, config.vocabulary))
+        x = self.scaled("lm_head/scaled", head.multiply("lm_head", x), scale / (cap or 1))
+        if cap:
+            x = self.scaled("lm_head/capped", builder.graph.op("lm_head/tanh", "Tanh", x), cap)
+        builder.graph.output(x, "logits", (*_TOKENS, config.vocabulary))
+
+    def scaled(self, name: str, x: ir.Value, factor: float) -> ir.Value:
+        graph = self.builder.graph
+        return x if factor == 1 else graph.op(name, "Mul", x, graph.constant(f"{name}.factor", factor))

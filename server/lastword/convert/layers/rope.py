@@ -76,6 +76,11 @@ def rope_section(config: Settings, layer_type: str | None = None) -> Settings:
     return config.section("rope_scaling").with_defaults(**kept)
 
 
+def for_text_alone(rope: Settings) -> Settings:
+    """M-RoPE deals the frequencies out to time, height and width. In text all three are the position."""
+    return rope.with_values(mrope_section=None, mrope_interleaved=None)
+
+
 def rotary_size(rope: Settings, config: Settings, head_size: int, may_be_partial: bool) -> int:
     if head_size % 2:
         raise config.error("head_dim", "must be even, for rotary embedding")
