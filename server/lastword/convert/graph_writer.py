@@ -1,12 +1,13 @@
 """Collects an ONNX graph whose weights go to disk as they are added, so that none stays in memory."""
 
+import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
 import onnx_ir as ir
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from lastword.modelfiles.layout import GRAPH_FILE
 
@@ -18,9 +19,41 @@ Floats = NDArray[np.float32]
 Shape = Sequence[int | str]
 
 
+class Stream:
+    """A weight whose place in the data file is reserved, and which is written a piece at a time."""
+
+    def __init__(self, data_file: BinaryIO, value: ir.Value, stored: ir.ExternalTensor) -> None:
+        self.value = value
+        self._data_file, self._stored = data_file, stored
+        self._written = 0
+
+    @property
+    def is_whole(self) -> bool:
+        return self._written == self._stored.size
+
+    def write(self, piece: NDArray[Any]) -> None:
+        """The values that come next, in any shape."""
+        self._write_at(self._written, piece)
+        self._written += piece.size
+
+    def write_columns(self, piece: NDArray[Any]) -> None:
+        """The columns that come next, for a matrix that is written only so."""
+        rows, columns = self._stored.shape.numpy()
+        for index, row in enumerate(piece):
+            self._write_at(index * columns + self._written // rows, row)
+        self._written += piece.size
+
+    def _write_at(self, index: int, array: NDArray[Any]) -> None:
+        assert array.dtype == self._stored.dtype.numpy()
+        assert index + array.size <= self._stored.size
+        self._data_file.seek((self._stored.offset or 0) + index * array.itemsize)
+        self._data_file.write(np.ascontiguousarray(array).data)
+
+
 class GraphWriter:
     def __init__(self, data_file: BinaryIO) -> None:
-        self._data_file = data_file
+        self._data_file, self._data_size = data_file, 0
+        self._streams: list[Stream] = []
         self._graph = ir.Graph([], [], nodes=[], name="model", opset_imports={"": 21, MICROSOFT: 1})
 
     def input(self, name: str, dtype: ir.DataType, shape: Shape) -> ir.Value:
@@ -72,27 +105,34 @@ class GraphWriter:
         return self._initializer(name, ir.tensor(array, name=name))
 
     def weight(self, name: str, array: NDArray[Any]) -> ir.Value:
-        self._data_file.write(bytes(-self._data_file.tell() % _ALIGNMENT))
-        offset = self._data_file.tell()
-        self._data_file.write(np.ascontiguousarray(array).data)
-        return self._external(name, offset, array.nbytes, ir.DataType.from_numpy(array.dtype), array.shape)
+        stream = self.stream(name, array.dtype, array.shape)
+        stream.write(array)
+        return stream.value
 
-    def reshaped(self, name: str, weight: ir.Value, shape: Shape) -> ir.Value:
+    def stream(self, name: str, dtype: DTypeLike, shape: Sequence[int]) -> Stream:
+        """`dtype` is NumPy's. Several streams may be open at once."""
+        offset = self._data_size + -self._data_size % _ALIGNMENT
+        stored = _external(name, offset, ir.DataType.from_numpy(np.dtype(dtype)), shape)
+        self._data_size = offset + stored.nbytes
+        self._streams.append(Stream(self._data_file, self._initializer(name, stored), stored))
+        return self._streams[-1]
+
+    def reshaped(self, name: str, weight: ir.Value, shape: Sequence[int]) -> ir.Value:
         """The same bytes of the data file, under another shape."""
         stored = weight.const_value
         assert isinstance(stored, ir.ExternalTensor)
-        return self._external(name, stored.offset, stored.nbytes, stored.dtype, shape)
+        return self._initializer(name, _external(name, stored.offset, stored.dtype, shape))
 
     def save(self, folder: Path) -> None:
+        assert all(stream.is_whole for stream in self._streams)
         ir.save(ir.Model(self._graph, ir_version=10, producer_name="lastword"), folder / GRAPH_FILE)
-
-    def _external(
-        self, name: str, offset: int | None, length: int, dtype: ir.DataType, shape: Shape
-    ) -> ir.Value:
-        tensor = ir.ExternalTensor(DATA_FILE, offset, length, dtype, shape=ir.Shape(shape), name=name)
-        return self._initializer(name, tensor)
 
     def _initializer(self, name: str, tensor: ir.TensorProtocol) -> ir.Value:
         value = ir.val(name, tensor.dtype, tensor.shape.numpy(), const_value=tensor)
         self._graph.register_initializer(value)
         return value
+
+
+def _external(name: str, offset: int | None, dtype: ir.DataType, shape: Sequence[int]) -> ir.ExternalTensor:
+    length = math.prod(shape) * dtype.bitwidth // 8
+    return ir.ExternalTensor(DATA_FILE, offset, length, dtype, shape=ir.Shape(shape), name=name)

@@ -30,6 +30,20 @@ class Quantized:
     zero_points: Bytes | None
     """[outputs, groups * bits / 8, rounded up]. None means the middle level."""
 
+    def arrays(self) -> dict[str, Bytes | Floats]:
+        """Those that are stored, in the order in which operators take them."""
+        arrays: dict[str, Bytes | Floats | None] = {
+            "levels": self.levels,
+            "scales": self.scales,
+            "zero_points": self.zero_points,
+        }
+        return {role: array for role, array in arrays.items() if array is not None}
+
+
+def rows_in_a_piece(inputs: int) -> int:
+    """For a matrix that is too large to hold. Its pieces are cut where `_by_groups` cuts anyway."""
+    return 32 * _rows_at_once(inputs)
+
 
 def to_8_bits(weights: Floats, group_size: int = 64) -> Quantized:
     levels, scales, _ = _by_groups(weights, group_size, _round_symmetrically)
@@ -39,6 +53,10 @@ def to_8_bits(weights: Floats, group_size: int = 64) -> Quantized:
 def to_4_bits(weights: Floats, group_size: int = 32) -> Quantized:
     levels, scales, zero_points = _by_groups(weights, group_size, _search)
     return Quantized(4, group_size, _two_to_a_byte(levels), scales, _two_to_a_byte(zero_points))
+
+
+def _rows_at_once(inputs: int) -> int:
+    return max(1, _WEIGHTS_AT_ONCE // inputs)
 
 
 def _by_groups(
@@ -52,7 +70,7 @@ def _by_groups(
     groups = -(-inputs // group_size)
     levels = np.empty((outputs, groups, group_size), np.uint8)
     scales, zero_points = np.empty((outputs, groups), np.float32), np.empty((outputs, groups), np.uint8)
-    step = max(1, _WEIGHTS_AT_ONCE // inputs)
+    step = _rows_at_once(inputs)
     for first in range(0, outputs, step):
         rows = slice(first, first + step)
         padded = np.pad(weights[rows], ((0, 0), (0, -inputs % group_size)))

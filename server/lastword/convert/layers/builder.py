@@ -1,7 +1,7 @@
 """What every layer is given."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import onnx_ir as ir
 
@@ -16,6 +16,11 @@ class Builder:
     precision: str
     layers: Iterable[int]
     """Counts through the model's layers once, and shows progress as it does."""
+
+    @property
+    def exact(self) -> "Builder":
+        """Keeps matrices in float32 at every precision: for small ones, such as routers, that decide much."""
+        return replace(self, precision="fp32")
 
     def copy_weight(self, name: str, *shape: int) -> ir.Value:
         """From the checkpoint to the graph, in float32 at every precision."""

@@ -1,5 +1,6 @@
 """Linear layers and embeddings: how a weight matrix is stored and applied at each precision."""
 
+from collections.abc import Callable
 from typing import Protocol
 
 import numpy as np
@@ -8,7 +9,7 @@ from numpy.typing import NDArray
 
 from lastword.convert.graph_writer import MICROSOFT, Floats, GraphWriter
 from lastword.convert.layers.builder import Builder
-from lastword.convert.quantize import Quantized, to_4_bits, to_8_bits
+from lastword.convert.quantize import Quantized, rows_in_a_piece, to_4_bits, to_8_bits
 from lastword.core.errors import ModelError
 
 # At int4 these keep 8 bits, as do tables. On SmolLM2, Q, K and V cost 7% in size and save a third of the KL.
@@ -26,9 +27,20 @@ class Matrix(Protocol):
 
 
 def linear(
-    builder: Builder, name: str, x: ir.Value, inputs: int, outputs: int, *, bias: bool = False
+    builder: Builder,
+    name: str,
+    x: ir.Value,
+    inputs: int,
+    outputs: int,
+    *,
+    bias: bool = False,
+    factor: float = 1.0,
 ) -> ir.Value:
-    return write_linear(builder, name, x, *read_linear(builder, name, inputs, outputs, bias=bias))
+    """`factor` multiplies the result at no cost, since it goes into the weights."""
+    y = read_matrix(builder, name, outputs, inputs, factor=factor).multiply(name, x)
+    if not bias:
+        return y
+    return _biased(builder.graph, name, y, builder.checkpoint.read(f"{name}.bias", outputs) * factor)
 
 
 def read_linear(
@@ -42,44 +54,66 @@ def read_linear(
 def write_linear(
     builder: Builder, name: str, x: ir.Value, weights: Floats, bias: Floats | None = None
 ) -> ir.Value:
-    graph = builder.graph
-    y = _write_matrix(graph, name, weights, builder.precision, is_table=False).multiply(name, x)
-    return y if bias is None else graph.op(f"{name}/biased", "Add", y, graph.weight(f"{name}.bias", bias))
+    matrix = _reserve(builder, name, *weights.shape, is_table=False)
+    matrix.write(weights)
+    y = matrix.multiply(name, x)
+    return y if bias is None else _biased(builder.graph, name, y, bias)
 
 
-def read_matrix(builder: Builder, name: str, rows: int, columns: int, *, is_table: bool = False) -> Matrix:
-    weights = builder.checkpoint.read(f"{name}.weight", rows, columns)
-    return _write_matrix(builder.graph, name, weights, builder.precision, is_table)
+def read_matrix(
+    builder: Builder, name: str, rows: int, columns: int, *, is_table: bool = False, factor: float = 1.0
+) -> Matrix:
+    """In pieces, since an embedding or a head can be many times the size of a layer."""
+    pieces = builder.checkpoint.pieces(f"{name}.weight", rows, columns, rows=rows_in_a_piece(columns))
+    matrix = _reserve(builder, name, rows, columns, is_table=is_table)
+    for piece in pieces:
+        matrix.write(piece if factor == 1 else piece * factor)
+    return matrix
 
 
-def _write_matrix(graph: GraphWriter, name: str, weights: Floats, precision: str, is_table: bool) -> Matrix:
-    """Whatever the weights are stored as, the activations that go in and come out are float32."""
-    inputs = weights.shape[1]
-    match precision:
-        case "fp32":
-            return _Float(graph, name, weights, is_table)
-        case "fp16":
-            return _Float(graph, name, _to_halves(name, weights), is_table)
-        case "int4" if not (is_table or name.endswith(_SENSITIVE)):
-            return _Quantized(graph, name, inputs, to_4_bits(weights))
-        case "int4" | "int8":
-            return _Quantized(graph, name, inputs, to_8_bits(weights))
-    raise ModelError(f"there is no precision {precision}: choose int8, int4, fp16 or fp32")
-
-
-def _to_halves(name: str, weights: Floats) -> NDArray[np.float16]:
+def to_halves(name: str, weights: Floats) -> NDArray[np.float16]:
     if max(weights.max(), -weights.min()) > np.finfo(np.float16).max:
         raise ModelError(f"{name} has weights too large for fp16: choose another precision")
     return weights.astype(np.float16)
 
 
+def _biased(graph: GraphWriter, name: str, y: ir.Value, bias: Floats) -> ir.Value:
+    return graph.op(f"{name}/biased", "Add", y, graph.weight(f"{name}.bias", bias))
+
+
+def _reserve(
+    builder: Builder, name: str, outputs: int, inputs: int, *, is_table: bool
+) -> "_Float | _Quantized":
+    """Whatever the weights are stored as, the activations that go in and come out are float32."""
+    graph, shape = builder.graph, (outputs, inputs)
+    match builder.precision:
+        case "fp32" | "fp16":
+            return _Float(graph, name, shape, is_half=builder.precision == "fp16", is_table=is_table)
+        case "int4" if not (is_table or name.endswith(_SENSITIVE)):
+            return _Quantized(graph, name, shape, to_4_bits)
+        case "int4" | "int8":
+            return _Quantized(graph, name, shape, to_8_bits)
+    raise ModelError(f"there is no precision {builder.precision}: choose int8, int4, fp16 or fp32")
+
+
 class _Float:
-    def __init__(self, graph: GraphWriter, name: str, weights: NDArray[np.floating], is_table: bool) -> None:
-        self._graph = graph
-        self._is_table = is_table
-        self._is_half = weights.dtype == np.float16
-        self._has_row_per_output = is_table or self._is_half  # a load packs halves a few rows at a time
-        self._weights = graph.weight(f"{name}.weight", weights if self._has_row_per_output else weights.T)
+    def __init__(
+        self, graph: GraphWriter, name: str, shape: tuple[int, int], *, is_half: bool, is_table: bool
+    ) -> None:
+        self._graph, self._name = graph, name
+        self._is_half, self._is_table = is_half, is_table
+        self._has_row_per_output = is_table or is_half  # a load packs halves a few rows at a time
+        dtype = np.float16 if is_half else np.float32
+        self._stream = graph.stream(
+            f"{name}.weight", dtype, shape if self._has_row_per_output else shape[::-1]
+        )
+        self._weights = self._stream.value
+
+    def write(self, rows: Floats) -> None:
+        if self._has_row_per_output:
+            self._stream.write(to_halves(self._name, rows) if self._is_half else rows)
+        else:
+            self._stream.write_columns(rows.T)
 
     def multiply(self, name: str, x: ir.Value) -> ir.Value:
         weights = self._weights
@@ -98,42 +132,60 @@ class _Float:
         return self._graph.op(f"{name}/widened", "Cast", value, to=ir.DataType.FLOAT)
 
 
-class _Quantized:
-    def __init__(self, graph: GraphWriter, name: str, inputs: int, weights: Quantized) -> None:
+class QuantizedWeights:
+    """[..., outputs, inputs], quantised and written some rows at a time."""
+
+    def __init__(
+        self, graph: GraphWriter, name: str, shape: tuple[int, ...], quantize: Callable[[Floats], Quantized]
+    ) -> None:
+        self._quantize = quantize
+        row = quantize(np.zeros((1, shape[-1]), np.float32))  # which shows the form of every row
+        self.bits, self.group_size = row.bits, row.group_size
+        self._streams = [
+            graph.stream(f"{name}.{role}", array.dtype, (*shape[:-1], *array.shape[1:]))
+            for role, array in row.arrays().items()
+        ]
+        self.levels, *self.scaling = (stream.value for stream in self._streams)
+
+    def write(self, rows: Floats) -> None:
+        for stream, array in zip(self._streams, self._quantize(rows).arrays().values(), strict=True):
+            stream.write(array)
+
+
+class _Quantized(QuantizedWeights):
+    def __init__(
+        self, graph: GraphWriter, name: str, shape: tuple[int, int], quantize: Callable[[Floats], Quantized]
+    ) -> None:
+        super().__init__(graph, name, shape, quantize)
         self._graph = graph
-        self._outputs, self._inputs = len(weights.levels), inputs
-        self._bits, self._group_size = weights.bits, weights.group_size
-        self._levels = graph.weight(f"{name}.levels", weights.levels)
-        self._scaling = [graph.weight(f"{name}.scales", weights.scales)]
-        if weights.zero_points is not None:
-            self._scaling.append(graph.weight(f"{name}.zero_points", weights.zero_points))
+        self._outputs, self._inputs = shape
 
     def multiply(self, name: str, x: ir.Value) -> ir.Value:
         # At accuracy level 4 stock kernels round x to 8 bits. At 0 they are exact, and several times slower.
         return self._graph.op(
             name,
             f"{MICROSOFT}.MatMulNBits",
-            *(x, self._levels, *self._scaling),
+            *(x, self.levels, *self.scaling),
             K=self._inputs,
             N=self._outputs,
-            bits=self._bits,
-            block_size=self._group_size,
+            bits=self.bits,
+            block_size=self.group_size,
             accuracy_level=4,
         )
 
     def look_up(self, name: str, ids: ir.Value) -> ir.Value:
-        assert self._bits == 8
+        assert self.bits == 8
         graph = self._graph
-        padding = -self._inputs % self._group_size
-        table = graph.reshaped(f"{name}.table", self._levels, (self._outputs, self._inputs + padding))
+        padding = -self._inputs % self.group_size
+        table = graph.reshaped(f"{name}.table", self.levels, (self._outputs, self._inputs + padding))
         rows = graph.op(
             name,
             f"{MICROSOFT}.GatherBlockQuantized",
             table,
             ids,
-            *self._scaling,
+            *self.scaling,
             bits=8,
-            block_size=self._group_size,
+            block_size=self.group_size,
         )
         if not padding:
             return rows

@@ -1,35 +1,33 @@
 """Reads a safetensors checkpoint, sharded or not, one tensor at a time."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
 
-import ml_dtypes  # noqa: F401 (teaches NumPy bfloat16)
 import numpy as np
 from numpy.typing import NDArray
-from safetensors import SafetensorError, safe_open
 
 from lastword.convert.sources import Source, required_file
-from lastword.core.errors import ModelError, first_line
-from lastword.system.files import check_not_lfs_pointer, read_json
+from lastword.convert.sources.tensors import Tensor, read_tensors
+from lastword.core.errors import ModelError
+from lastword.system.files import read_json
 
-_FLOAT_TYPES = ("F64", "F32", "F16", "BF16")
 _HEAD = "lm_head.weight"
-_ROWS_AT_ONCE = 4096
+_ROWS_AT_ONCE = 1024
 
 
 class Checkpoint:
     def __init__(self, source: Source) -> None:
-        # For each tensor: its file, and what that file calls it.
-        self._places = {name: (shard, name) for shard in _shards(source) for name in _tensor_names(shard)}
-        self._unread = set(self._places)
+        self._tensors: dict[str, Tensor] = {}
+        for shard in _shards(source):
+            self._tensors |= read_tensors(shard)
+        self._unread = set(self._tensors)
 
     def __contains__(self, name: str) -> bool:
-        return name in self._places
+        return name in self._tensors
 
     def rename(self, new_name: Callable[[str], str]) -> None:
-        self._places = {new_name(name): place for name, place in self._places.items()}
+        self._tensors = {new_name(name): tensor for name, tensor in self._tensors.items()}
         self._unread = set(map(new_name, self._unread))
 
     def skip(self, pattern: str) -> None:
@@ -47,47 +45,45 @@ class Checkpoint:
         """Whether lm_head differs from the embedding. Such a head is used even if config.json ties it."""
         if _HEAD not in self:
             return False
-        shape = self._shape(_HEAD)
-        tables = (name for name in self._places if name != _HEAD and self._shape(name) == shape)
-        return not any(self._are_equal(_HEAD, name) for name in tables)
-
-    def _shape(self, name: str) -> list[int]:
-        path, stored_name = self._places[name]
-        with _open(path) as shard:
-            return list(shard.get_slice(stored_name).get_shape())
-
-    def _are_equal(self, one: str, other: str) -> bool:
-        def rows(name: str, first: int) -> NDArray[Any]:
-            path, stored_name = self._places[name]
-            with _open(path) as shard:
-                return np.asarray(shard.get_slice(stored_name)[first : min(first + _ROWS_AT_ONCE, count)])
-
-        count = self._shape(one)[0]
-        firsts = range(0, count, _ROWS_AT_ONCE)
-        return all(np.array_equal(rows(one, first), rows(other, first)) for first in firsts)
+        head = self._tensors[_HEAD]
+        return not any(_are_equal(head, tensor) for name, tensor in self._tensors.items() if name != _HEAD)
 
     def read(self, name: str, *shape: int) -> NDArray[np.float32]:
+        [whole] = self.pieces(name, *shape, rows=shape[0])
+        return whole
+
+    def pieces(self, name: str, *shape: int, rows: int) -> Iterator[NDArray[np.float32]]:
+        """So many indices of the first axis at a time. The last piece may have fewer."""
         if name not in self:
             raise ModelError(f"the checkpoint has no tensor {name}, which its config.json implies")
-        path, stored_name = self._places[name]
-        with _open(path) as shard:
-            stored = shard.get_slice(stored_name)
-            if stored.get_dtype() not in _FLOAT_TYPES:
-                raise ModelError(f"{name} is {stored.get_dtype()}: pull the unquantised checkpoint")
-            if tuple(stored.get_shape()) != shape:
-                raise ModelError(f"{name} is {stored.get_shape()}, but config.json implies {list(shape)}")
-            tensor: NDArray[np.float32] = shard.get_tensor(stored_name).astype(np.float32, copy=False)
-        if not np.isfinite([tensor.min(), tensor.max()]).all():
-            raise ModelError(f"{name} holds NaN or infinity: the checkpoint is damaged")
+        if (tensor := self._tensors[name]).shape != shape:
+            raise ModelError(f"{name} is {list(tensor.shape)}, but config.json implies {list(shape)}")
         self._unread.discard(name)
-        return tensor
+        return (_finite(name, piece) for piece in _pieces(tensor, rows))
+
+
+def _pieces(tensor: Tensor, rows: int) -> Iterator[NDArray[np.float32]]:
+    count = tensor.shape[0]
+    return (tensor.rows(first, min(first + rows, count)) for first in range(0, count, rows))
+
+
+def _finite(name: str, piece: NDArray[np.float32]) -> NDArray[np.float32]:
+    if not np.isfinite([piece.min(), piece.max()]).all():
+        raise ModelError(f"{name} holds NaN or infinity: the checkpoint is damaged")
+    return piece
+
+
+def _are_equal(one: Tensor, other: Tensor) -> bool:
+    return one.shape == other.shape and all(
+        map(np.array_equal, _pieces(one, _ROWS_AT_ONCE), _pieces(other, _ROWS_AT_ONCE))
+    )
 
 
 def checked_shards(source: Source) -> list[Path]:
     """The weight files, each of them known to be whole."""
     shards = _shards(source)
     for shard in shards:
-        _tensor_names(shard)
+        read_tensors(shard)
     return shards
 
 
@@ -104,17 +100,3 @@ def _shards(source: Source) -> list[Path]:
         f"{source} has no model.safetensors or model.safetensors.index.json: "
         "save the weights with transformers' save_pretrained"
     )
-
-
-def _open(path: Path) -> safe_open:
-    """A file that is mapped would kill the process if someone cut it short meanwhile."""
-    return safe_open(path, framework="numpy", backend="pread")
-
-
-def _tensor_names(shard: Path) -> list[str]:
-    check_not_lfs_pointer(shard)
-    try:
-        with _open(shard) as opened:
-            return list(opened.keys())
-    except SafetensorError as error:
-        raise ModelError(f"{shard} is cut short or damaged ({first_line(error)}): fetch it again") from error
