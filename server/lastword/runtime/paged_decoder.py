@@ -96,6 +96,7 @@ class PagedDecoder:
 
     def _run(self, binding: ort.IOBinding, feeds: Feeds) -> None:
         """Inputs are bound anew for each run, since on CUDA binding one is what copies it."""
+        feeds |= {name: feeds["block_table"] for name in self._inputs if name.startswith("block_table")}
         for name in self._inputs.intersection(feeds):
             binding.bind_cpu_input(name, feeds[name])
         binding.synchronize_inputs()

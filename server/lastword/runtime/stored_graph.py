@@ -130,6 +130,17 @@ def read_signature(model: ir.Model) -> Signature:
     )
 
 
+def window_of(attention: ir.Node) -> int | None:
+    """How many tokens it sees, the current one included. None means all."""
+    window = attention.attributes.get_int("local_window_size", -1)
+    return window if window > 0 else None
+
+
+def table_name(window: int | None) -> str:
+    """The input of a lowered graph that says which blocks the layers with this window use."""
+    return f"block_table_{window}" if window else "block_table"
+
+
 def _table_lengths(graph: ir.Graph) -> Iterator[int]:
     for node in graph:
         if node.op_type == "GroupQueryAttention" and node.inputs[7:] and (table := node.inputs[7]):

@@ -105,7 +105,7 @@ static void add_query(const Attention *a, const Span *span, size_t token, size_t
     const float *query = head_of(a, a->queries, row, head);
     int16_t *levels = tile->queries + q * padded_head_size(a);
     tile->scales[q] = a->scale * quantize_head(a, query, position, a->rotated_pairs, levels);
-    tile->begins[q] = position + 1 - smaller(position + 1, a->window);
+    tile->begins[q] = window_start(a, position);
     tile->ends[q] = larger(position + 1, span->text_length);
     tile->outputs[q] = a->output + (row * a->heads + head) * a->head_size;
 }
@@ -114,8 +114,9 @@ static void add_query(const Attention *a, const Span *span, size_t token, size_t
 static void list_blocks(const Attention *a, const Span *span, size_t kv_head, size_t count,
                         const Block **blocks) {
     for (size_t b = 0; b < count; b++) {
-        blocks[b] = block_at(a, a->key_cache, span, kv_head, b * BLOCK_TOKENS);
-        blocks[count + b] = block_at(a, a->value_cache, span, kv_head, b * BLOCK_TOKENS);
+        const size_t position = larger(b * BLOCK_TOKENS, window_start(a, span->position));
+        blocks[b] = block_at(a, a->key_cache, span, kv_head, position);
+        blocks[count + b] = block_at(a, a->value_cache, span, kv_head, position);
     }
     for (size_t b = 0; b < LOOKAHEAD; b++) blocks[2 * count + b] = blocks[b];
 }

@@ -47,4 +47,9 @@ static inline size_t slot_size(const Attention *a) {
     return padded_head_size(a) + sizeof(float) / sizeof(int16_t);
 }
 
+/* The first position that a token sees. The blocks before it may be gone from the block table. */
+static inline size_t window_start(const Attention *a, size_t position) {
+    return position + 1 - smaller(position + 1, a->window);
+}
+
 Problem attend(const Call *call, Attention *a);

@@ -99,7 +99,7 @@ static Problem cut_spans(const Call *call, Attention *a) {
                      (const int32_t *)table.data + s * extent(table, 1)};
         const size_t length = span.position + (size_t)(starts[s + 1] - starts[s]);
         REQUIRE(length <= longest, "a sequence is longer than its blocks or the rotary tables");
-        for (size_t b = 0; b < ceil_div(length, block_size); b++)
+        for (size_t b = window_start(a, span.position) / block_size; b < ceil_div(length, block_size); b++)
             REQUIRE(span.blocks[b] >= 0 && span.blocks[b] < pool, "a block is outside the cache");
 
         for (; span.position < length; span.row += span.count, span.position += span.count) {

@@ -89,8 +89,10 @@ static const OrtCustomOp CALLBACKS = {
     .KernelDestroy = free,
 };
 
-static const Operator *const DEFINITIONS[] = {&LINEAR, &EMBEDDING, &PAGED_ATTENTION,
-                                              &ENCODER_ATTENTION, &GATED_ACTIVATION};
+static const Operator *const DEFINITIONS[] = {
+    &LINEAR, &EXPERTS, &EMBEDDING, &GATED_ACTIVATION, &PAGED_ATTENTION, &ENCODER_ATTENTION, &CAUSAL_CONV,
+    &DELTA_RULE,
+};
 enum { OPERATOR_COUNT = sizeof DEFINITIONS / sizeof *DEFINITIONS };
 
 /* The domain and its operators must outlive every session, so they are made once and kept. */

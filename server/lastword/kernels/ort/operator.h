@@ -43,13 +43,14 @@ typedef struct {
 typedef struct {
     OrtCustomOp callbacks; /* first, so that ONNX Runtime's pointer to it is ours too */
     const char *name;
-    Port inputs[12], outputs[4]; /* each list ends at the first port without a type */
+    Port inputs[16], outputs[4]; /* each list ends at the first port without a type */
     size_t settings_size;
     Problem (*configure)(void *settings, const Node *node);
     Problem (*compute)(const void *settings, const Call *call);
 } Operator;
 
-extern const Operator LINEAR, EMBEDDING, PAGED_ATTENTION, ENCODER_ATTENTION, GATED_ACTIVATION;
+extern const Operator LINEAR, EXPERTS, EMBEDDING, GATED_ACTIVATION;
+extern const Operator PAGED_ATTENTION, ENCODER_ATTENTION, CAUSAL_CONV, DELTA_RULE;
 
 int64_t int_attribute(const Node *node, const char *name, int64_t otherwise);
 float float_attribute(const Node *node, const char *name, float otherwise);

@@ -14,12 +14,15 @@ from onnx_ir.passes.common import LiftConstantsToInitializersPass, RemoveUnusedN
 from lastword.kernels import BLOCK_TOKENS, DOMAIN, Kernels, cache_slot_size
 from lastword.runtime.lowering import cuda
 from lastword.runtime.lowering.accepted import check_accepted, is_batch_invariant
+from lastword.runtime.lowering.activations import replace_activations
 from lastword.runtime.lowering.edits import CannotLower
 from lastword.runtime.lowering.encoders import split_biased_activations, unpad_attention
+from lastword.runtime.lowering.experts import lower_experts, pack_expert_tokens
 from lastword.runtime.lowering.fusions import fuse_into_linears
 from lastword.runtime.lowering.head_norms import pack_head_norms
 from lastword.runtime.lowering.linears import replace_linears
 from lastword.runtime.lowering.paging import declare_pools, page_attention, select_logit_rows
+from lastword.runtime.lowering.recurrent import page_states
 from lastword.runtime.lowering.weights import PackedMatrix
 from lastword.runtime.stored_graph import Signature, read_signature
 
@@ -41,7 +44,9 @@ def lower(model: ir.Model, kernels: Kernels) -> Lowered:
     """For the CPU, on our operators. Changes `model`, even if it then raises."""
     signature = with_our_caches(read_signature(model))
     _pack_tokens(model, signature, DOMAIN, BLOCK_TOKENS)
-    matrices = _lower_linears(model, kernels)
+    matrices = lower_experts(model.graph) + _lower_linears(model.graph)
+    replace_activations(model.graph)
+    _finish(model, kernels)
     return Lowered(model, signature, matrices, BLOCK_TOKENS, is_batch_invariant(model.graph))
 
 
@@ -57,7 +62,9 @@ def lower_encoder(model: ir.Model, kernels: Kernels) -> list[PackedMatrix]:
     """For one that `pull` built, whose matmuls already take [tokens, width]. Gives the inputs to pack."""
     unpad_attention(model.graph)
     split_biased_activations(model.graph)
-    return _lower_linears(model, kernels)
+    matrices = _lower_linears(model.graph)
+    _finish(model, kernels)
+    return matrices
 
 
 def lower_for_cuda(model: ir.Model) -> Lowered:
@@ -74,23 +81,28 @@ def lower_for_cuda(model: ir.Model) -> Lowered:
     return Lowered(model, signature, [], block_tokens, is_batch_invariant(model.graph))
 
 
-def _lower_linears(model: ir.Model, kernels: Kernels) -> list[PackedMatrix]:
+def _lower_linears(graph: ir.Graph) -> list[PackedMatrix]:
+    matrices = replace_linears(graph)
+    fuse_into_linears(graph)
+    return matrices
+
+
+def _finish(model: ir.Model, kernels: Kernels) -> None:
     model.graph.opset_imports[DOMAIN] = 1
-    matrices = replace_linears(model.graph)
-    fuse_into_linears(model.graph)
     _remove_unused(model)
     instruction_set = ir.AttrString("instruction_set", kernels.instruction_set)
     for node in model.graph:
         if node.domain == DOMAIN:
             node.attributes.add(instruction_set)
-    return matrices
 
 
 def _pack_tokens(model: ir.Model, signature: Signature, attention_domain: str, block_tokens: int) -> None:
     graph = model.graph
     graph.opset_imports[attention_domain] = 1
     LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)(model)
-    rewritten = page_attention(graph, attention_domain) | pack_head_norms(graph)
+    rewritten = page_attention(graph, attention_domain) | pack_head_norms(graph) | pack_expert_tokens(graph)
+    if attention_domain == DOMAIN:
+        rewritten |= page_states(graph)
     declare_pools(graph, signature.caches, block_tokens)
     _remove_unused(model)
     check_accepted(graph, rewritten)

@@ -43,8 +43,10 @@ def check_attributes(node: ir.Node, free: Sequence[str], fixed: Mapping[str, Any
 
 
 def add_input(graph: ir.Graph, name: str, dtype: ir.DataType, shape: Sequence[int | str]) -> ir.Value:
-    graph.inputs.append(ir.val(name, dtype, shape))
-    return graph.inputs[-1]
+    """Gives the input that has this name, if there is one already."""
+    if all(value.name != name for value in graph.inputs):
+        graph.inputs.append(ir.val(name, dtype, shape))
+    return next(value for value in graph.inputs if value.name == name)
 
 
 def insert_before(

@@ -16,7 +16,7 @@ from lastword.runtime.lowering.edits import (
     replace,
     unsupported,
 )
-from lastword.runtime.stored_graph import CacheTensor
+from lastword.runtime.stored_graph import CacheTensor, table_name, window_of
 
 _CARRIED_OVER = ("num_heads", "kv_num_heads", "scale", "do_rotary", "local_window_size")
 _NEUTRAL = {"rotary_interleaved": 0, "softcap": 0, "smooth_softmax": 0, "causal": 1}
@@ -37,7 +37,6 @@ def page_attention(graph: ir.Graph, domain: str) -> set[ir.Node]:
     batch = (
         add_input(graph, "sequence_starts", ir.DataType.INT32, ["sequences_and_one"]),
         add_input(graph, "past_lengths", ir.DataType.INT32, ["sequences"]),
-        add_input(graph, "block_table", ir.DataType.INT32, ["sequences", "most_blocks"]),
     )
     metadata: list[ir.Value | None] = []
     if domain != DOMAIN:  # without it, every node would wait for the GPU to learn the lengths
@@ -45,7 +44,9 @@ def page_attention(graph: ir.Graph, domain: str) -> set[ir.Node]:
     written = set()
     for node in nodes:
         _check_attention(node, ir.DataType.FLOAT if domain == DOMAIN else ir.DataType.FLOAT16)
-        inputs = (*node.inputs[: _PAST_VALUE + 1], *batch, node.inputs[_COS], node.inputs[_SIN], *metadata)
+        name = table_name(window_of(node))
+        table = add_input(graph, name, ir.DataType.INT32, ["sequences", f"{name}_width"])
+        inputs = (*node.inputs[: _PAST_VALUE + 1], *batch, table, *node.inputs[_COS : _SIN + 1], *metadata)
         attributes = {name: node.attributes[name] for name in _CARRIED_OVER if name in node.attributes}
         paged = insert_before(node, "PagedAttention", inputs, attributes, domain=domain, output_count=3)
         replace(node, paged)
