@@ -1,7 +1,5 @@
 """The lowered graph against the stored one, on tiny random models."""
 
-import itertools
-
 import numpy as np
 import onnx_ir as ir
 import pytest
@@ -23,7 +21,7 @@ from tests.support.decoders import (
     stock_logits,
 )
 from tests.support.operators import portable
-from tests.support.tiny import FAMILIES, LONGROPE
+from tests.support.tiny import LONGROPE
 
 ENDS = [3, 20, 21, 22, 50]
 
@@ -49,29 +47,6 @@ def test_gives_the_stored_graphs_logits(tmp_path, kernels, name, precision):
     if loaded.reproducible:
         plain_c = load(folder, portable(kernels), threads=1)
         assert_same_bits(logits_after(plain_c.decoder, TOKENS, [50])[0], logits[-1])
-
-
-@pytest.mark.parametrize("precision", ["int8", "int4", "fp16"])
-@pytest.mark.parametrize("family", FAMILIES)
-def test_every_family_gives_the_stored_graphs_logits_past_its_window(tmp_path, kernels, family, precision):
-    folder = build(tmp_path, precision, **FAMILIES[family])
-    loaded = load(folder, kernels)
-    assert (loaded.why_plain, loaded.reproducible) == (None, True)
-    logits = logits_after(loaded.decoder, TOKENS, range(1, 51))
-    np.testing.assert_allclose(logits, stock_logits(folder, TOKENS), atol=1e-2)
-
-
-@pytest.mark.parametrize("precision", ["int8", "int4", "fp16"])
-@pytest.mark.parametrize("family", FAMILIES)
-def test_no_familys_bits_depend_on_chunks_neighbours_or_threads(tmp_path, kernels, family, precision):
-    folder = build(tmp_path, precision, **FAMILIES[family])
-    expected = logits_after(load(folder, portable(kernels), threads=1).decoder, TOKENS, range(1, 51))
-
-    decoder = load(folder, kernels, threads=3).decoder
-    for start, end in itertools.pairwise([0, *ENDS]):
-        neighbour = Chunk("neighbour", 0, TOKENS[start:], range(4, 8), 1)
-        logits = logits_of(decoder, neighbour, Chunk("ours", start, TOKENS[start:end], range(4), 1))
-        assert_same_bits(logits[1], expected[end - 1])
 
 
 @pytest.mark.parametrize("native", [True, False])

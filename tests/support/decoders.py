@@ -68,6 +68,11 @@ def mean_kl(exact_logits, logits):
     return (np.exp(exact) * (exact - log_softmax(logits))).sum(axis=1).mean()
 
 
+def assert_near(logits, expected, share):
+    """Within a share of the logits' spread, which differs a hundredfold between families."""
+    np.testing.assert_allclose(logits, expected, rtol=0, atol=share * expected.std())
+
+
 def assert_same_bits(actual, expected):
     assert np.isfinite(expected).all()
     np.testing.assert_array_equal(np.asarray(actual).view(np.uint32), np.asarray(expected).view(np.uint32))

@@ -1,0 +1,7 @@
+"""Llama and its close relatives."""
+
+from tests.support.tiny import FAMILIES
+
+TINY = FAMILIES
+
+PUBLISHED = {}
