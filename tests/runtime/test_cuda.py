@@ -15,7 +15,7 @@ from lastword.runtime.lowering.paging import declare_pools
 from lastword.runtime.paged_decoder import PagedDecoder, batch_feeds
 from lastword.runtime.plain_decoder import PlainDecoder
 from lastword.runtime.session import open_session
-from lastword.runtime.stored_graph import read_graph, read_signature
+from lastword.runtime.stored_graph import read_graph, read_signature, table_name, window_of
 from tests.support.decoders import TOKENS, build, edit_graph, first, load, logits_of, stock_logits
 from tests.support.operators import installed_schema
 from tests.support.scripted import COSTS
@@ -84,7 +84,7 @@ def test_the_paged_graph_fits_the_installed_schemas(tmp_path, family, precision)
         "value_cache": "past_key_values.0.value",
         "cumulative_sequence_length": "sequence_starts",
         "past_seqlens": "past_lengths",
-        "block_table": "block_table",
+        "block_table": table_name(window_of(node)),
         "attention_metadata": "attention_metadata",
     }
     assert {inputs["key_cache"].dtype, inputs["value_cache"].dtype} == {ir.DataType.FLOAT16}
