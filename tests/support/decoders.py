@@ -53,6 +53,8 @@ def stock_logits(folder, token_ids):
         if node.op_type == "MatMulNBits":
             node.attributes.add(ir.AttrInt64("accuracy_level", 0))
     feeds = {"input_ids": np.array([token_ids]), "attention_mask": np.ones((1, len(token_ids)), np.int64)}
+    if any(value.name == "position_ids" for value in model.graph.inputs):
+        feeds["position_ids"] = np.arange(len(token_ids))[None]
     for cache in read_signature(model).caches:
         feeds[cache.input_name] = np.empty((1, cache.heads, 0, cache.head_size), cache.dtype)
     return open_session(model, folder, threads=2).run(["logits"], feeds)[0][0]

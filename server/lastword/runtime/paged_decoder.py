@@ -113,6 +113,7 @@ def batch_feeds(batch: Sequence[Chunk]) -> Feeds:
         row[: len(chunk.blocks)] = chunk.blocks
     return {
         "input_ids": np.array([token_id for chunk in batch for token_id in chunk.token_ids], np.int64),
+        "position_ids": np.array([at for chunk in batch for at in range(chunk.start, chunk.end)], np.int64),
         "sequence_starts": np.array(starts, np.int32),
         "past_lengths": np.array([chunk.start for chunk in batch], np.int32),
         "block_table": block_table,
