@@ -43,6 +43,8 @@ static void check_rows(const Isa *isa, size_t count) {
         isa->apply_gate(activation, gate, count % 3 ? up : NULL, count, result);
         show("apply_gate", result, count * sizeof *result);
     }
+    isa->soft_cap(gate, count, 30);
+    show("soft_cap", gate, count * sizeof *gate);
     fill_floats(result, count, count % 2 ? 2 : 7);
     float sum = isa->exponentiate(result, count);
     show("exponentiate", &sum, sizeof sum), show("exponentiate", result, count * sizeof *result);

@@ -25,6 +25,8 @@ class Activation(enum.IntEnum):
     SILU = 0
     GELU_TANH = 1
     GELU = 2
+    SIGMOID = 3
+    TANH = 4
 
 
 @dataclass(frozen=True)

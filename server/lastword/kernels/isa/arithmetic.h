@@ -53,7 +53,23 @@ static inline float exp_nonpositive(float x) {
     return x < EXP_FLOOR ? 0.0f : series * float_of(bits_of(rounded) << 23);
 }
 
-/* Each activation is x * sigmoid(z), where z is x times a polynomial in x squared. */
+static inline float sigmoid(float x) {
+    const float e = exp_nonpositive(-fabsf(x));
+    return (x < 0 ? e : 1.0f) / (1.0f + e);
+}
+
+/* Near 0, where 1 - e would lose its digits, Taylor's series serves. */
+static inline float tanh_of(float x) {
+    static const float terms[] = {62.0f / 2835, -17.0f / 315, 2.0f / 15, -1.0f / 3, 1.0f};
+    const float size = fabsf(x), e = exp_nonpositive(-2 * size);
+    float series = terms[0];
+    EACH(i, 4) series = fmaf(series, x * x, terms[i + 1]);
+    return copysignf(size < 0.25f ? size * series : (1.0f - e) / (1.0f + e), x);
+}
+
+static inline bool is_bounded(Activation activation) { return activation == SIGMOID || activation == TANH; }
+
+/* Each other activation is x * sigmoid(z), where z is x times a polynomial in x squared. */
 typedef struct {
     size_t count;
     float terms[5]; /* the highest power first */

@@ -2,7 +2,7 @@
  *
  * A tile's sums must stay in registers, so each tiled loop is inlined once for every tile height
  * and format, and a switch picks among the copies. */
-#include "arithmetic.h"
+#include "shared_loops.h"
 
 #ifndef __x86_64__
 const Isa *avx2_isa(void) { return NULL; }
@@ -306,12 +306,18 @@ AVX2_INLINE void gate_vectors(Activation activation, const float *gate, const fl
 
 AVX2 void apply_gate(Activation activation, const float *gate, const float *up, size_t count,
                      float *gated) {
+    if (is_bounded(activation)) {
+        apply_bounded_gate(activation, gate, up, count, gated);
+        return;
+    }
     size_t i = 0;
     for (; i + 8 * EXP_VECTORS <= count; i += 8 * EXP_VECTORS)
         gate_vectors(activation, gate + i, up ? up + i : NULL, EXP_VECTORS, gated + i);
     for (; i + 8 <= count; i += 8) gate_vectors(activation, gate + i, up ? up + i : NULL, 1, gated + i);
     for (; i < count; i++) gated[i] = activate(activation, gate[i]) * (up ? up[i] : 1.0f);
 }
+
+AVX2 void soft_cap(float *scores, size_t count, float cap) { cap_scores(scores, count, cap); }
 
 const Isa *avx2_isa(void) {
     static const Isa isa = {
@@ -322,6 +328,7 @@ const Isa *avx2_isa(void) {
         .exponentiate = exponentiate,
         .mix_values = mix_values,
         .apply_gate = apply_gate,
+        .soft_cap = soft_cap,
     };
     return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") ? &isa : NULL;
 }

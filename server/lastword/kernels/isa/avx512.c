@@ -3,7 +3,7 @@
  * One register holds a whole panel's sums, and one instruction multiplies a pair and adds it to them.
  * That takes four cycles, so each loop keeps at least eight sums going where it can. Tiles are inlined
  * for every size, as in avx2.c. */
-#include "arithmetic.h"
+#include "shared_loops.h"
 
 #ifndef __x86_64__
 const Isa *avx512_isa(void) { return NULL; }
@@ -326,6 +326,10 @@ AVX512_INLINE __m512 activate_vector(const Polynomial *polynomial, __m512 x) {
 
 AVX512 void apply_gate(Activation activation, const float *gate, const float *up, size_t count,
                        float *gated) {
+    if (is_bounded(activation)) {
+        apply_bounded_gate(activation, gate, up, count, gated);
+        return;
+    }
     size_t i = 0;
     for (; i + LANES <= count; i += LANES) {
         const __m512 activated = activate_vector(&ACTIVATIONS[activation], _mm512_loadu_ps(gate + i));
@@ -333,6 +337,8 @@ AVX512 void apply_gate(Activation activation, const float *gate, const float *up
     }
     for (; i < count; i++) gated[i] = activate(activation, gate[i]) * (up ? up[i] : 1.0f);
 }
+
+AVX512 void soft_cap(float *scores, size_t count, float cap) { cap_scores(scores, count, cap); }
 
 const Isa *avx512_isa(void) {
     static const Isa isa = {
@@ -343,6 +349,7 @@ const Isa *avx512_isa(void) {
         .exponentiate = exponentiate,
         .mix_values = mix_values,
         .apply_gate = apply_gate,
+        .soft_cap = soft_cap,
     };
     const bool has_parts = __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
                            __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512vnni");

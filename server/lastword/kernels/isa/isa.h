@@ -82,7 +82,7 @@ static inline const uint8_t *pair_at(Panel panel, size_t input) {
     return panel.levels + pair % PLANES * panel.plane_bytes + pair / PLANES * pair_bytes(panel.format);
 }
 
-typedef enum { SILU, GELU_TANH, GELU, ACTIVATION_COUNT } Activation;
+typedef enum { SILU, GELU_TANH, GELU, SIGMOID, TANH, ACTIVATION_COUNT } Activation;
 
 /* Row r is scales[r] * levels[r], and is as long as a panel's groups or a key. */
 typedef struct {
@@ -144,6 +144,9 @@ typedef struct {
     /* gated = activation(gate) * up, which may overwrite the gate. NULL stands for ones. */
     void (*apply_gate)(Activation activation, const float *gate, const float *up, size_t count,
                        float *gated);
+
+    /* scores = cap * tanh(scores / cap) */
+    void (*soft_cap)(float *scores, size_t count, float cap);
 } Isa;
 
 #define DECLARE_ISA(name) const Isa *name##_isa(void);

@@ -1,5 +1,5 @@
 /* The inner loops in plain C. They define the results; isa.h says what each one does. */
-#include "arithmetic.h"
+#include "shared_loops.h"
 
 static float to_levels(const float *row, size_t width, float norm, int16_t *quantized) {
     const float scale = scale_for(norm);
@@ -145,10 +145,13 @@ static inline void gate_as(Activation activation, const float *gate, const float
 /* A loop can be vectorised only if its activation is a constant. */
 static void apply_gate(Activation activation, const float *gate, const float *up, size_t count,
                        float *gated) {
-    if (activation == SILU) gate_as(SILU, gate, up, count, gated);
+    if (is_bounded(activation)) apply_bounded_gate(activation, gate, up, count, gated);
+    else if (activation == SILU) gate_as(SILU, gate, up, count, gated);
     else if (activation == GELU_TANH) gate_as(GELU_TANH, gate, up, count, gated);
     else gate_as(GELU, gate, up, count, gated);
 }
+
+static void soft_cap(float *scores, size_t count, float cap) { cap_scores(scores, count, cap); }
 
 const Isa *portable_isa(void) {
     static const Isa isa = {
@@ -159,6 +162,7 @@ const Isa *portable_isa(void) {
         .exponentiate = exponentiate,
         .mix_values = mix_values,
         .apply_gate = apply_gate,
+        .soft_cap = soft_cap,
     };
     return &isa;
 }

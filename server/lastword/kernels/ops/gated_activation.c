@@ -1,8 +1,11 @@
 /* GatedActivation: x [rows, 2 * width], a gate and then what it lets through, gives
- * activation(gate) * up as [rows, width]. Linear does the same where it gives x itself. */
+ * activation(gate) * up as [rows, width]. Linear does the same where it gives x itself.
+ *
+ * Activation: x of any shape gives activation(x). Stock kernels may round a number differently by
+ * its place in the batch. */
 #include "../ort/operator.h"
 
-enum { ROWS_PER_TASK = 4 };
+enum { ROWS_PER_TASK = 4, FLOATS_PER_TASK = 16384 };
 
 typedef struct {
     const Isa *isa;
@@ -37,4 +40,28 @@ const Operator GATED_ACTIVATION = {
     .settings_size = sizeof(Activation),
     .configure = configure,
     .compute = compute,
+};
+
+static void activate_task(void *shared, size_t task) {
+    const Gating *g = shared;
+    const size_t first = task * FLOATS_PER_TASK, count = smaller(FLOATS_PER_TASK, g->width - first);
+    g->isa->apply_gate(g->activation, g->x + first, NULL, count, g->y + first);
+}
+
+static Problem compute_ungated(const void *settings, const Call *call) {
+    const Tensor x = input(call, 0);
+    void *y = NULL;
+    REQUIRE(output(call, 0, x.shape, x.rank, &y), "no memory for the output");
+    Gating g = {call->isa, *(const Activation *)settings, .width = 1, .x = x.data, .y = y};
+    for (size_t axis = 0; axis < x.rank; axis++) g.width *= extent(x, axis);
+    return run_tasks(call, activate_task, ceil_div(g.width, FLOATS_PER_TASK), &g);
+}
+
+const Operator ACTIVATION = {
+    .name = "Activation",
+    .inputs = {{FLOAT}},
+    .outputs = {{FLOAT}},
+    .settings_size = sizeof(Activation),
+    .configure = configure,
+    .compute = compute_ungated,
 };

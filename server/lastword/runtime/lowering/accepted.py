@@ -23,10 +23,22 @@ class _Operator:
     """Those that must have this one."""
 
 
+_EXPERTS = _Operator(
+    batch_invariant=False,
+    free=(
+        *("k", "normalize_routing_weights", "expert_weight_bits", "block_size", "weights_prepacked"),
+        *("activation_type", "swiglu_fusion", "activation_alpha", "activation_beta", "swiglu_limit"),
+    ),
+)
+_ROUTER = _Operator(batch_invariant=False, free=("k", "normalized"))
+
 _ACCEPTED = {
     "Add": _Operator(batch_invariant=True),
     "Mul": _Operator(batch_invariant=True),
+    "Sub": _Operator(batch_invariant=True),
+    "Div": _Operator(batch_invariant=True),
     "Sigmoid": _Operator(batch_invariant=False),
+    "Tanh": _Operator(batch_invariant=False),
     "Gelu": _Operator(batch_invariant=False, free=("approximate",)),
     "Cast": _Operator(batch_invariant=True, free=("to",), fixed={"saturate": 1}),
     "Slice": _Operator(batch_invariant=True),
@@ -43,8 +55,16 @@ _ACCEPTED = {
     "com.microsoft.GatherBlockQuantized": _Operator(
         batch_invariant=True, free=("bits", "block_size"), fixed={"gather_axis": 0, "quantize_axis": 1}
     ),
+    "com.microsoft.MoE": _EXPERTS,
+    "com.microsoft.QMoE": _EXPERTS,
+    "lastword.functions.GeluMoE": _EXPERTS,
+    "lastword.functions.GeluQMoE": _EXPERTS,
+    "lastword.functions.SoftmaxRouter": _ROUTER,
+    "lastword.functions.SigmoidRouter": _ROUTER,
     "com.microsoft.PagedAttention": _Operator(batch_invariant=False, holds_state=True),
     f"{DOMAIN}.PagedAttention": _Operator(batch_invariant=True, holds_state=True),
+    f"{DOMAIN}.CausalConv": _Operator(batch_invariant=True, holds_state=True),
+    f"{DOMAIN}.DeltaRule": _Operator(batch_invariant=True, holds_state=True),
 }
 
 
@@ -60,7 +80,7 @@ def check_accepted(graph: ir.Graph, rewritten: Collection[ir.Node]) -> None:
         if not _has_token_wise_operands(node):
             raise unsupported(node, "has operands that may mix tokens")
     for value in graph.inputs:
-        if value.name != "input_ids" and not all(map(holds_state, value.consumers())):
+        if value.name not in ("input_ids", "position_ids") and not all(map(holds_state, value.consumers())):
             raise CannotLower(f"the input {value.name!r} is used outside attention")
 
 
@@ -88,8 +108,10 @@ def _operator_of(node: ir.Node) -> _Operator | None:
 
 def _has_token_wise_operands(node: ir.Node) -> bool:
     match node.op_type:
-        case "MatMul" | "MatMulNBits":
+        case "MatMul" | "MatMulNBits" | "SoftmaxRouter" | "SigmoidRouter":
             return all(map(is_fixed, node.inputs[1:]))
+        case "MoE" | "QMoE" | "GeluMoE" | "GeluQMoE":
+            return all(map(is_fixed, node.inputs[2:]))
         case "Gather" | "GatherBlockQuantized":
             return is_fixed(node.inputs[0])
         case "Split":
