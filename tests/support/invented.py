@@ -38,6 +38,12 @@ class _Inventor:
     def has_own_head(self):
         return False
 
+    def is_mxfp4(self, name):
+        return False
+
+    def shape(self, name):
+        return self.tensors[name].shape
+
     def read(self, name, *shape):
         noise = np.random.default_rng(zlib.crc32(name.encode())).standard_normal(shape, np.float32)
         is_gain = len(shape) == 1 and ("norm" in name or "scal" in name)

@@ -54,6 +54,7 @@ class GraphWriter:
     def __init__(self, data_file: BinaryIO) -> None:
         self._data_file, self._data_size = data_file, 0
         self._streams: list[Stream] = []
+        self._functions: dict[ir.OperatorIdentifier, ir.Function] = {}
         self._graph = ir.Graph([], [], nodes=[], name="model", opset_imports={"": 21, MICROSOFT: 1})
 
     def input(self, name: str, dtype: ir.DataType, shape: Shape) -> ir.Value:
@@ -76,6 +77,11 @@ class GraphWriter:
 
     def op(self, name: str, operator: str, *inputs: ir.Value | None, **attributes: Any) -> ir.Value:
         return self.node(name, operator, *inputs, **attributes).outputs[0]
+
+    def define(self, function: ir.Function) -> None:
+        """An operator of the model's own, made of stock ones. Defining it again changes nothing."""
+        self._functions[function.identifier()] = function
+        self._graph.opset_imports[function.domain] = 1
 
     def either(
         self, name: str, condition: ir.Value, if_true: Sequence[ir.Value], if_false: Sequence[ir.Value]
@@ -125,7 +131,9 @@ class GraphWriter:
 
     def save(self, folder: Path) -> None:
         assert all(stream.is_whole for stream in self._streams)
-        ir.save(ir.Model(self._graph, ir_version=10, producer_name="lastword"), folder / GRAPH_FILE)
+        functions = list(self._functions.values())
+        model = ir.Model(self._graph, ir_version=10, producer_name="lastword", functions=functions)
+        ir.save(model, folder / GRAPH_FILE)
 
     def _initializer(self, name: str, tensor: ir.TensorProtocol) -> ir.Value:
         value = ir.val(name, tensor.dtype, tensor.shape.numpy(), const_value=tensor)

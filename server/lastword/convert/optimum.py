@@ -57,6 +57,8 @@ def export_with_optimum(source: Source, folder: Path, task: str) -> None:
 
 def _check_optimum_can_read(config: Settings) -> None:
     check_buildable(config)
+    if "quantization_config" in config:
+        raise config.error("quantization_config", "Optimum needs the unquantised checkpoint")
     try:
         importlib.metadata.version("optimum-onnx")
         transformers = importlib.metadata.version("transformers")

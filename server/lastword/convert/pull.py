@@ -22,6 +22,7 @@ from lastword.core.errors import ModelError
 from lastword.modelfiles.digests import record_digests
 from lastword.modelfiles.layout import check_model_name, versions_in
 from lastword.modelfiles.modules import MODULES_FILE
+from lastword.modelfiles.quantization import check_stored_form
 from lastword.modelfiles.settings import Settings
 from lastword.system.files import read_json
 
@@ -133,6 +134,7 @@ def _copy_decoder(source: Source, graph: str, folder: Path, precision: str | Non
 def _build_decoder(source: Source, folder: Path, precision: str | None, rope: RopeChange, title: str) -> None:
     """From safetensors if we have its family, or else by Optimum."""
     settings = _read_settings(source, "give a model in transformers' format, or an ONNX export")
+    check_stored_form(settings)  # a family may look only at text_config
     if family := find_family(settings.text("model_type"), DecoderConfig):
         config = family.read_config(settings).with_rope(rope)
         copy_decoder_files(source, folder)

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from lastword.core.errors import ModelError
+from lastword.modelfiles.quantization import check_stored_form
 from lastword.modelfiles.settings import Settings
 
 _CONTEXT_FIELDS = ("max_position_embeddings", "n_positions", "max_seq_len", "context_length")
@@ -26,10 +27,8 @@ def check_causal(folder: Path) -> None:
 
 def check_buildable(config: Settings) -> None:
     """For the keys that transformers reads for every family."""
-    if "quantization_config" in config:
-        raise config.error("quantization_config", "lastword needs the unquantised checkpoint")
+    check_stored_form(config)
     config.forbid("per_layer_config")
-    config.require("transformers_weights", "model.safetensors", "model.safetensors.index.json")
 
 
 def read_context_length(folder: Path, configured: int | None) -> int:

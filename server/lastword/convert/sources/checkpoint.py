@@ -8,8 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lastword.convert.sources import Source, required_file
+from lastword.convert.sources.quantized import Mxfp4, dequantized
 from lastword.convert.sources.tensors import Tensor, read_tensors
 from lastword.core.errors import ModelError
+from lastword.modelfiles.quantization import read_fp8_block
+from lastword.modelfiles.settings import Settings
 from lastword.system.files import read_json
 
 _HEAD = "lm_head.weight"
@@ -18,9 +21,9 @@ _ROWS_AT_ONCE = 1024
 
 class Checkpoint:
     def __init__(self, source: Source) -> None:
-        self._tensors: dict[str, Tensor] = {}
-        for shard in _shards(source):
-            self._tensors |= read_tensors(shard)
+        stored = {name: tensor for shard in _shards(source) for name, tensor in read_tensors(shard).items()}
+        config = Settings(read_json(path) if (path := source.file("config.json")) else {})
+        self._tensors = dequantized(stored, read_fp8_block(config))
         self._unread = set(self._tensors)
 
     def __contains__(self, name: str) -> bool:
@@ -48,18 +51,25 @@ class Checkpoint:
         head = self._tensors[_HEAD]
         return not any(_are_equal(head, tensor) for name, tensor in self._tensors.items() if name != _HEAD)
 
+    def shape(self, name: str) -> tuple[int, ...]:
+        if name not in self:
+            raise ModelError(f"the checkpoint has no tensor {name}, which its config.json implies")
+        return self._tensors[name].shape
+
+    def is_mxfp4(self, name: str) -> bool:
+        """Whether each 32 of its inputs are 4-bit floats times one power of two."""
+        return isinstance(self._tensors.get(name), Mxfp4)
+
     def read(self, name: str, *shape: int) -> NDArray[np.float32]:
         [whole] = self.pieces(name, *shape, rows=shape[0])
         return whole
 
     def pieces(self, name: str, *shape: int, rows: int) -> Iterator[NDArray[np.float32]]:
         """So many indices of the first axis at a time. The last piece may have fewer."""
-        if name not in self:
-            raise ModelError(f"the checkpoint has no tensor {name}, which its config.json implies")
-        if (tensor := self._tensors[name]).shape != shape:
-            raise ModelError(f"{name} is {list(tensor.shape)}, but config.json implies {list(shape)}")
+        if (found := self.shape(name)) != shape:
+            raise ModelError(f"{name} is {list(found)}, but config.json implies {list(shape)}")
         self._unread.discard(name)
-        return (_finite(name, piece) for piece in _pieces(tensor, rows))
+        return (_finite(name, piece) for piece in _pieces(self._tensors[name], rows))
 
 
 def _pieces(tensor: Tensor, rows: int) -> Iterator[NDArray[np.float32]]:
