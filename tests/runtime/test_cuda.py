@@ -160,11 +160,11 @@ def test_paged_on_a_gpu(tmp_path, family, precision):
 
 @needs_gpu
 def test_plain_on_a_gpu(tmp_path):
-    def cap_scores(graph):
-        first(graph, "GroupQueryAttention").attributes.add(ir.AttrFloat32("softcap", 30.0))
+    def smooth_scores(graph):
+        first(graph, "GroupQueryAttention").attributes.add(ir.AttrInt64("smooth_softmax", 1))
 
     folder = build_long(tmp_path, "llama", "fp16")
-    edit_graph(folder, cap_scores)
+    edit_graph(folder, smooth_scores)
     loaded = load(folder, None, device="cuda")
     assert (loaded.kernels, loaded.provider) == ("plain", "CUDAExecutionProvider")
     assert_follows_the_stored_graph(loaded.decoder, folder)

@@ -142,8 +142,8 @@ def regroup_tokens(graph):
         sigmoid.replace_input_with(0, reshape.outputs[0])
 
 
-def cap_scores(graph):
-    first(graph, "GroupQueryAttention").attributes.add(ir.AttrFloat32("softcap", 30.0))
+def smooth_scores(graph):
+    first(graph, "GroupQueryAttention").attributes.add(ir.AttrInt64("smooth_softmax", 1))
 
 
 def norm_over_tokens(graph):
@@ -155,7 +155,7 @@ def norm_over_tokens(graph):
     [
         (sum_over_tokens, "'mixer' (CumSum)"),
         (regroup_tokens, "'split' (Reshape)"),
-        (cap_scores, "sets softcap to 30"),
+        (smooth_scores, "sets smooth_softmax to 1"),
         (norm_over_tokens, "sets axis"),
     ],
 )

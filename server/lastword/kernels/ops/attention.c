@@ -1,4 +1,4 @@
-/* The arithmetic of PagedAttention and EncoderAttention.
+/* The arithmetic of PagedAttention, SharedAttention and EncoderAttention.
  *
  * New keys and values are stored first and then read back like older ones, and each sum runs over
  * positions in order. So a token's result is the same however its sequence was cut into steps. */
@@ -7,16 +7,17 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* Up to QUERY_TILE queries that share a key head. Query q sees positions [begins[q], ends[q]).
+/* Up to QUERY_TILE queries that share a key head. Query q sees positions origin + [begins[q], ends[q]).
  * They are in order and of one span, so none begins before the first, and all end in one block. */
 typedef struct {
-    size_t count, begins[QUERY_TILE], ends[QUERY_TILE];
+    size_t origin; /* the start of the first run that the span sees: what lies before a window costs nothing */
+    size_t count, heads[QUERY_TILE], begins[QUERY_TILE], ends[QUERY_TILE];
     float scales[QUERY_TILE], *outputs[QUERY_TILE];
     int16_t *queries; /* [QUERY_TILE, padded head size] */
     float *mixed;     /* likewise */
     float *weights;   /* [QUERY_TILE, stride] */
     size_t stride;
-    Blocks keys, values; /* the sequence's, from its first */
+    Blocks keys, values; /* the sequence's, from the origin */
 } Tile;
 
 static const float *head_of(const Attention *a, Heads heads, size_t row, size_t head) {
@@ -74,7 +75,11 @@ static void store_task(void *shared, size_t task) {
 /* Turns query q's scores in blocks [first, end) into weights, which are 0 where it does not see. */
 static float softmax(const Attention *a, const Tile *tile, size_t q, size_t first, size_t end) {
     float *weights = tile->weights + q * tile->stride;
-    const float total = a->isa->exponentiate(weights + tile->begins[q], tile->ends[q] - tile->begins[q]);
+    float *scores = weights + tile->begins[q];
+    size_t count = tile->ends[q] - tile->begins[q];
+    if (a->score_cap > 0) a->isa->soft_cap(scores, count, a->score_cap);
+    if (a->sinks) scores[count++] = a->sinks[tile->heads[q]];
+    const float total = a->isa->exponentiate(scores, count);
     for (size_t t = first * BLOCK_TOKENS; t < tile->begins[q]; t++) weights[t] = 0;
     for (size_t t = tile->ends[q]; t < end * BLOCK_TOKENS; t++) weights[t] = 0;
     return total;
@@ -105,16 +110,17 @@ static void add_query(const Attention *a, const Span *span, size_t token, size_t
     const float *query = head_of(a, a->queries, row, head);
     int16_t *levels = tile->queries + q * padded_head_size(a);
     tile->scales[q] = a->scale * quantize_head(a, query, position, a->rotated_pairs, levels);
-    tile->begins[q] = window_start(a, position);
-    tile->ends[q] = larger(position + 1, span->text_length);
+    tile->heads[q] = head;
+    tile->begins[q] = window_start(a, position) - tile->origin;
+    tile->ends[q] = larger(position + 1, span->text_length) - tile->origin;
     tile->outputs[q] = a->output + (row * a->heads + head) * a->head_size;
 }
 
 /* Keys, values, and the first keys again: a tile's order, so each list's lookahead is what comes next. */
-static void list_blocks(const Attention *a, const Span *span, size_t kv_head, size_t count,
+static void list_blocks(const Attention *a, const Span *span, size_t kv_head, size_t origin, size_t count,
                         const Block **blocks) {
     for (size_t b = 0; b < count; b++) {
-        const size_t position = larger(b * BLOCK_TOKENS, window_start(a, span->position));
+        const size_t position = larger(origin + b * BLOCK_TOKENS, window_start(a, span->position));
         blocks[b] = block_at(a, a->key_cache, span, kv_head, position);
         blocks[count + b] = block_at(a, a->value_cache, span, kv_head, position);
     }
@@ -136,17 +142,18 @@ static void attend_task(void *shared, size_t task) {
     Attention *a = shared;
     const Span *span = &a->spans[task % a->span_count];
     const size_t kv_head = task / a->span_count;
-    const size_t block_count = ceil_div(larger(span->position + 1, span->text_length), BLOCK_TOKENS);
+    const size_t origin = window_start(a, span->position) / RUN_TOKENS * RUN_TOKENS;
+    const size_t block_count = ceil_div(larger(span->position + 1, span->text_length) - origin, BLOCK_TOKENS);
 
-    /* A row of weights runs to the end of the last block, with room for exponentiate's padding. */
+    /* A row of weights runs to the end of the last block, with room for a sink and exponentiate's padding. */
     const size_t stride = (block_count + 1) * BLOCK_TOKENS;
     float *weights = aligned_alloc(64, QUERY_TILE * (stride + padded_head_size(a)) * sizeof(float));
     const Block **blocks = malloc((2 * block_count + LOOKAHEAD) * sizeof *blocks);
     if (weights && blocks) {
-        list_blocks(a, span, kv_head, block_count, blocks);
+        list_blocks(a, span, kv_head, origin, block_count, blocks);
         _Alignas(64) int16_t queries[QUERY_TILE * MAX_HEAD_SIZE];
-        Tile tile = {.queries = queries, .mixed = weights + QUERY_TILE * stride, .weights = weights,
-                     .stride = stride, .keys = blocks, .values = blocks + block_count};
+        Tile tile = {.origin = origin, .queries = queries, .mixed = weights + QUERY_TILE * stride,
+                     .weights = weights, .stride = stride, .keys = blocks, .values = blocks + block_count};
         attend_span(a, span, kv_head, &tile);
     } else {
         a->out_of_memory = true;
@@ -167,6 +174,7 @@ static bool any_span_needs_another(const Attention *a) {
 
 Problem attend(const Call *call, Attention *a) {
     const size_t tasks = a->span_count * a->kv_heads;
+    if (!a->keys.rows) return run_tasks(call, attend_task, tasks, a);
     /* As in a step that only decodes, where waking the threads twice would show. */
     if (!any_span_needs_another(a)) return run_tasks(call, store_and_attend_task, tasks, a);
     const Problem problem = run_tasks(call, store_task, tasks, a);

@@ -1,4 +1,4 @@
-/* One call of either attention operator, once its shapes and indices have been checked.
+/* One call of an attention operator, once its shapes and indices have been checked.
  *
  * The caches are declared int16 [blocks, block_size, kv_heads, slot_size], but hold a Block for each
  * BLOCK_TOKENS tokens and each head. block_size is larger than that only as CUDA needs it, which
@@ -29,7 +29,9 @@ typedef struct {
     size_t heads, kv_heads, head_size;
     size_t window; /* how many positions a token sees, its own included */
     float scale;
-    Heads queries, keys, values;
+    float score_cap;    /* if not 0, a score becomes score_cap * tanh(score / score_cap) */
+    const float *sinks; /* if not NULL, each head has one more score, which goes with no value */
+    Heads queries, keys, values; /* keys and values have no rows where the caches hold them already */
     const float *cos, *sin; /* [positions, rotated_pairs] */
     size_t rotated_pairs;   /* may be 0 */
     int16_t *key_cache, *value_cache;

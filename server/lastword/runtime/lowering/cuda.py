@@ -5,7 +5,8 @@ Activations stay float32 between nodes, so no residual stream can overflow.
 
 import onnx_ir as ir
 
-from lastword.runtime.lowering.edits import input_at, insert_before, producer_of
+from lastword.runtime.lowering.edits import input_at, insert_before, nodes_of, producer_of
+from lastword.runtime.lowering.paging import cache_writer
 
 _HALF, _FLOAT = ir.DataType.FLOAT16, ir.DataType.FLOAT
 
@@ -28,8 +29,9 @@ def use_halves(graph: ir.Graph) -> None:
                 [halves[value]] = insert_before(node, "Cast", [value], {"to": _HALF}, domain="").outputs
             node.replace_input_with(index, halves[value])
 
+    in_floats = set(filter(_has_float_caches, nodes_of(graph, "GroupQueryAttention")))
     for node in list(graph):
-        if node.op_type == "GroupQueryAttention" and _has_float_caches(node):
+        if node in in_floats:
             for index in _FLOAT_INPUTS:
                 narrow(node, index)
             for cache in filter(None, [*node.inputs[_CACHES], *node.outputs[1:3]]):
@@ -55,6 +57,7 @@ def widen(half: ir.Value) -> None:
 
 
 def _has_float_caches(attention: ir.Node) -> bool:
+    attention = cache_writer(attention) or attention
     return all(past and past.is_graph_input() and past.dtype == _FLOAT for past in attention.inputs[_CACHES])
 
 

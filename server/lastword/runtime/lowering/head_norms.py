@@ -8,20 +8,21 @@ from lastword.runtime.stored_graph import read_array
 
 
 def pack_head_norms(graph: ir.Graph) -> set[ir.Node]:
-    """Returns the Reshapes, which now take [tokens, width] to [tokens, heads, head_size] and back."""
+    """Returns the Reshapes, which now take [tokens, width] to [tokens * heads, head_size] and back."""
     reshapes: set[ir.Node] = set()
     for join in nodes_of(graph, "Reshape"):
         norm = producer_of(join.inputs[0], "SimplifiedLayerNormalization")
         split = producer_of(norm.inputs[0], "Reshape") if norm else None
         if norm is None or split is None or len(split.outputs[0].uses()) + len(norm.outputs[0].uses()) != 2:
             continue
-        if _last_size(split) and (width := _last_size(join)):
-            shape = ir.val(
-                f"head_norm_shape.{len(reshapes)}", const_value=ir.tensor(np.array([0, width], np.int64))
-            )
+        if not (_last_size(split) and _last_size(join)):
+            continue
+        for reshape in (split, join):
+            sizes = np.array([-1, _last_size(reshape)], np.int64)  # which also suits no tokens at all
+            shape = ir.val(f"head_norm_shape.{len(reshapes)}", const_value=ir.tensor(sizes))
             graph.register_initializer(shape)
-            join.replace_input_with(1, shape)
-            reshapes |= {split, join}
+            reshape.replace_input_with(1, shape)
+            reshapes.add(reshape)
     return reshapes
 
 
