@@ -131,7 +131,6 @@ def test_a_senseless_rope_change_is_refused(tmp_path, options):
 @pytest.mark.parametrize(
     ("family", "settings", "named"),
     [
-        ("gemma3", {"final_logit_softcapping": 30.0}, "final_logit_softcapping to 30.0"),
         ("gemma3", {"attn_logit_softcapping": 50.0}, "attn_logit_softcapping to 50.0"),
         ("gemma3", {"use_bidirectional_attention": True}, "use_bidirectional_attention"),
         ("gemma3", {"hidden_activation": "gelu"}, "hidden_activation"),

@@ -21,7 +21,7 @@ from lastword.modelfiles.settings import Settings
 
 _MOST_POSITIONS = 1 << 24  # above this, float32 cannot tell one position from the next
 # A model that was saved without its head, or with an image encoder, has its layers under another prefix.
-_BODY = re.compile(r"^(model\.|language_model\.)*(?=embed_tokens\.|layers\.|(embedding_)?norm\.)")
+_BODY = re.compile(r"^(model\.|language_model\.)*(?=embed_tokens|per_layer_|layers\.|(embedding_)?norm\.)")
 _TOKENS = ("batch_size", "sequence_length")
 
 FULL, SLIDING = "full_attention", "sliding_attention"
@@ -116,7 +116,7 @@ class Decoder:
         self.builder, self.config, graph = builder, config, builder.graph
         builder.checkpoint.rename(lambda name: _BODY.sub("model.", name).removeprefix("language_model."))
         builder.checkpoint.skip(r"lm_head\.weight$|rotary_emb\.inv_freq$")  # these may repeat other values
-        self._ids = graph.input("input_ids", ir.DataType.INT64, _TOKENS)
+        self.ids = graph.input("input_ids", ir.DataType.INT64, _TOKENS)
         mask = graph.input("attention_mask", ir.DataType.INT64, ("batch_size", "total_sequence_length"))
 
         one = graph.constant("one", 1)
@@ -131,7 +131,7 @@ class Decoder:
     def embed(self, name: str, *, scale: float = 1.0) -> ir.Value:
         graph, config = self.builder.graph, self.config
         self._embedding = read_matrix(self.builder, name, config.vocabulary, config.width, is_table=True)
-        x = self._embedding.look_up(name, self._ids)
+        x = self._embedding.look_up(name, self.ids)
         if scale == 1:
             return x
         return graph.op(f"{name}/scaled", "Mul", x, graph.constant("embedding_scale", scale))

@@ -15,6 +15,7 @@ class RMSNorm:
     size: int
     epsilon: float
     gain_offset: float = 0.0
+    has_gain: bool = True
 
     def __call__(self, name: str, x: ir.Value) -> ir.Value:
         gain = self._gain(name)
@@ -32,7 +33,18 @@ class RMSNorm:
         mean.name = deviation.name = ""
         return total, normed
 
+    def of_parts(self, name: str, x: ir.Value, parts: int, gain: Floats) -> ir.Value:
+        """Norms each of x's parts alone, such as its heads."""
+        graph = self.builder.graph
+        split = graph.op(f"{name}/split", "Reshape", x, graph.constant(f"{name}.split", [0, -1, len(gain)]))
+        inputs = (split, graph.weight(f"{name}.weight", gain))
+        normed = graph.op(name, "SimplifiedLayerNormalization", *inputs, epsilon=self.epsilon)
+        joined_shape = graph.constant(f"{name}.joined", [0, -1, parts * len(gain)])
+        return graph.op(f"{name}/joined", "Reshape", normed, joined_shape)
+
     def read_gain(self, name: str, size: int) -> Floats:
+        if not self.has_gain:
+            return np.ones(size, np.float32)
         return self.builder.checkpoint.read(f"{name}.weight", size) + np.float32(self.gain_offset)
 
     def _gain(self, name: str) -> ir.Value:
@@ -55,6 +67,12 @@ class ResidualStream:
         total, normed = self._norm.of_sum(name, *self._terms)
         self._terms = [total]
         return normed
+
+    def total(self, name: str) -> ir.Value:
+        """The stream as it stands, for a layer that reads it with no norm."""
+        if len(self._terms) > 1:
+            self._terms = [self._norm.builder.graph.op(name, "Add", *self._terms)]
+        return self._terms[0]
 
 
 def layer_norm_of_sum(builder: Builder, name: str, *terms: ir.Value, size: int, epsilon: float) -> ir.Value:

@@ -46,17 +46,19 @@ class Rope:
     short: tuple[int, Scaling] | None = None
     """LongRoPE scales a sequence of up to so many tokens in another way."""
     stretch: float = 1.0
+    span: int = 0
+    """If not 0, the pairs that rotate are the first of those that would in a RoPE of this size."""
 
     def changed(self, change: RopeChange) -> "Rope":
         short = self.short and (int(self.short[0] * change.scale), self.short[1])
         return replace(self, base=change.base or self.base, stretch=change.scale, short=short)
 
-    def tables(self, positions: int, scaling: Scaling) -> tuple[Floats, Floats]:
+    def tables(self, positions: range, scaling: Scaling) -> tuple[Floats, Floats]:
         """Gives cosines and sines, each [positions, size / 2]."""
-        exponents = np.arange(0, self.size, 2, dtype=np.float32) / np.float32(self.size)
+        exponents = np.arange(0, self.size, 2, dtype=np.float32) / np.float32(self.span or self.size)
         plain = np.reciprocal((self.base ** exponents.astype(np.float64)).astype(np.float32))
         frequencies = scaling(plain, self.base) / self.stretch
-        angles = np.outer(np.arange(positions, dtype=np.float32), frequencies).astype(np.float64)
+        angles = np.outer(np.array(positions, np.float32), frequencies).astype(np.float64)
         cos, sin = ((wave(angles) * self.magnitude).astype(np.float32) for wave in (np.cos, np.sin))
         return cos, sin
 
@@ -94,12 +96,25 @@ def rotary_size(rope: Settings, config: Settings, head_size: int, may_be_partial
 
 
 def read_rope(rope: Settings, config: Settings, size: int) -> Rope:
-    holder = rope if "rope_theta" in rope else config
-    if (base := holder.number("rope_theta", 10_000)) <= 1:
-        raise holder.error("rope_theta", "must be above 1")
+    base = _base(rope if "rope_theta" in rope else config)
     name = "type" if "type" in rope and "rope_type" not in rope else "rope_type"
     kind = rope.choice(name, tuple(_KINDS), default=None if "factor" in rope else "default")
     return _KINDS[kind](Rope(size, base), rope, config)
+
+
+def read_proportional_rope(rope: Settings, head_size: int) -> Rope:
+    """A RoPE of the whole head, in which all but the fastest waves stand still."""
+    rope.allow_only("rope_type", "rope_theta", "partial_rotary_factor", "factor")
+    size = 2 * int(rope.number("partial_rotary_factor", 1) * head_size // 2)
+    if head_size % 2 or not 0 < size <= head_size:
+        raise rope.error("partial_rotary_factor", "must leave a part of an even head to rotate")
+    return Rope(size, _base(rope), _slowed_by(rope.number("factor", 1)), span=head_size)
+
+
+def _base(holder: Settings) -> float:
+    if (base := holder.number("rope_theta", 10_000)) <= 1:
+        raise holder.error("rope_theta", "must be above 1")
+    return base
 
 
 def _unscaled(plain: Rope, rope: Settings, config: Settings) -> Rope:
