@@ -156,7 +156,7 @@ def test_no_rows_give_no_rows(kernels):
         (rows(1, 64), {"bits": 16, "has_zero_points": 1}, "bits must be"),
         (rows(1, 64), {"bits": 4, "has_zero_points": 1}, "do not match"),
         (rows(1, 64), {"inputs": -1}, "positive"),
-        (rows(1, 64), {"activation": 3}, "no such activation"),
+        (rows(1, 64), {"activation": 99}, "no such activation"),
         (rows(1, 64), {"instruction_set": "mmx"}, "no such instruction set"),
         (rows(1, 64), {"instruction_set": "portable" * 9}, "no such instruction set"),
         (rows(1, 64), {"gain": rows(1, 63)[0]}, "gain must be"),

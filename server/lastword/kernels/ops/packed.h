@@ -1,4 +1,4 @@
-/* A quantised weight matrix as Linear and Embedding take it. It is declared uint8 [panels, groups,
+/* A quantised weight matrix as our operators take it. It is declared uint8 [panels, groups,
  * bytes of a group], but has the layout that isa.h gives and packing.py writes. Padding has no weight. */
 #pragma once
 
@@ -23,20 +23,20 @@ static inline Problem configure_format(Format *format, const Node *node) {
     return NULL;
 }
 
+static inline Packing packing_of(Format format, size_t inputs, size_t outputs) {
+    const size_t groups = ceil_div(inputs, format.group_size);
+    return (Packing){format, inputs, outputs, groups, ceil_div(outputs, PANEL), groups * group_bytes(format)};
+}
+
 static inline Problem configure_packing(void *settings, const Node *node) {
     int64_t inputs = int_attribute(node, "inputs", 0), outputs = int_attribute(node, "outputs", 0);
     REQUIRE(inputs > 0 && inputs <= INT32_MAX && outputs > 0 && outputs <= INT32_MAX,
             "inputs and outputs must be positive");
 
-    Packing *packing = settings;
-    Problem problem = configure_format(&packing->format, node);
-    if (problem) return problem;
-    packing->inputs = (size_t)inputs;
-    packing->outputs = (size_t)outputs;
-    packing->groups = ceil_div(packing->inputs, packing->format.group_size);
-    packing->panels = ceil_div(packing->outputs, PANEL);
-    packing->panel_bytes = packing->groups * group_bytes(packing->format);
-    return NULL;
+    Format format;
+    Problem problem = configure_format(&format, node);
+    if (!problem) *(Packing *)settings = packing_of(format, (size_t)inputs, (size_t)outputs);
+    return problem;
 }
 
 static inline Panel panel_at(const Packing *packing, const uint8_t *weights, size_t index) {
