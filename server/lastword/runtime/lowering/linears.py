@@ -15,6 +15,7 @@ from lastword.runtime.lowering.edits import (
 )
 from lastword.runtime.lowering.weights import (
     HalfMatrix,
+    PackedLinear,
     PackedMatrix,
     QuantizedMatrix,
     StoredMatrix,
@@ -23,7 +24,7 @@ from lastword.runtime.lowering.weights import (
 )
 from lastword.runtime.stored_graph import storage_of
 
-_Linears = dict[ir.Node, PackedMatrix]
+_Linears = dict[ir.Node, PackedLinear]
 
 
 def replace_linears(graph: ir.Graph) -> list[PackedMatrix]:
@@ -46,7 +47,7 @@ def _linear_before(
     anchor: ir.Node, x: ir.Value | None, parts: list[StoredMatrix], linears: _Linears
 ) -> ir.Node:
     assert anchor.graph is not None
-    matrix = PackedMatrix(f"packed.{len(linears)}", tuple(parts))
+    matrix = PackedLinear(f"packed.{len(linears)}", tuple(parts))
     weights = add_input(anchor.graph, matrix.input_name, ir.DataType.UINT8, matrix.shape)
     linear = insert_before(anchor, "Linear", (x, weights), matrix.attributes)
     linears[linear] = matrix

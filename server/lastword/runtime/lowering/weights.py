@@ -3,6 +3,7 @@
 They are read a few rows at a time and bound to the graph as inputs, so they are in memory only once.
 """
 
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
@@ -21,6 +22,9 @@ from lastword.runtime.stored_graph import read_rows
 _ROWS_AT_ONCE = 16 * PANEL  # few enough to stay in the CPU's cache
 _GROUP_SIZES = (16, 32, 64, 128, 256)
 
+_Rows = tuple[NDArray[Any], NDArray[np.float32], NDArray[np.uint8] | None]
+"""Some outputs' levels, scales and zero points, as `Format.pack` takes them."""
+
 
 @dataclass(frozen=True)
 class QuantizedMatrix:
@@ -34,14 +38,21 @@ class QuantizedMatrix:
     @classmethod
     def of(cls, node: ir.Node) -> "QuantizedMatrix":
         """The weights of a MatMulNBits node."""
-        levels, scales, zero_points = (constant_at(node, index) for index in (1, 2, 3))
-        inputs, outputs, group_size = (node.attributes.get_int(name, 0) for name in ("K", "N", "block_size"))
-        bits = node.attributes.get_int("bits", 4)
         if any(node.inputs[4:]):
             raise unsupported(node, "has group indices or a bias")
+        inputs, outputs = (node.attributes.get_int(name, 0) for name in ("K", "N"))
+        return cls.at(node, (1, 2, 3), inputs, outputs, node.attributes.get_int("bits", 4))
+
+    @classmethod
+    def at(
+        cls, node: ir.Node, ports: tuple[int, int, int], inputs: int, outputs: int, bits: int
+    ) -> "QuantizedMatrix":
+        """`ports` are the node's inputs that hold the levels, the scales and any zero points."""
+        levels, scales, zero_points = (constant_at(node, index) for index in ports)
+        group_size = node.attributes.get_int("block_size", 0)
         if levels is None or scales is None or scales.dtype != ir.DataType.FLOAT:
             raise unsupported(node, "does not have fixed weights with float32 scales")
-        if input_at(node, 3) and (zero_points is None or zero_points.dtype != ir.DataType.UINT8):
+        if input_at(node, ports[2]) and (zero_points is None or zero_points.dtype != ir.DataType.UINT8):
             raise unsupported(node, "has zero points that are not fixed integers")
         if bits not in (4, 8) or group_size not in _GROUP_SIZES:
             raise unsupported(node, f"has {bits} bits in blocks of {group_size}")
@@ -55,14 +66,12 @@ class QuantizedMatrix:
     def groups(self) -> int:
         return -(-self.inputs // self.format.group_size)
 
-    def pack_rows(self, first: int, packed: NDArray[np.uint8], panel: int) -> None:
-        """Fills some panels, from `panel` on, with the outputs from `first` on."""
-
+    def read(self, first: int, count: int) -> _Rows:
         def read(tensor: ir.TensorProtocol) -> NDArray[Any]:
-            return read_rows(tensor, self.outputs, first, _ROWS_AT_ONCE)
+            return read_rows(tensor, self.outputs, first, count)
 
         zero_points = None if self.zero_points is None else read(self.zero_points)
-        self.format.pack(read(self.levels), read(self.scales), zero_points, packed, panel)
+        return read(self.levels), read(self.scales), zero_points
 
     def _has_right_sizes(self) -> bool:
         row_sizes = (
@@ -96,9 +105,9 @@ class HalfMatrix:
         is_swapped = list(transpose.attributes.get_ints("perm", [1, 0])) == [1, 0]
         return cls(halves, inputs, outputs) if is_swapped else None
 
-    def pack_rows(self, first: int, packed: NDArray[np.uint8], panel: int) -> None:
-        rows = read_rows(self.halves, self.outputs, first, _ROWS_AT_ONCE)
-        self.format.pack(*to_16_bits(rows, self.format.group_size), None, packed, panel)
+    def read(self, first: int, count: int) -> _Rows:
+        rows = read_rows(self.halves, self.outputs, first, count)
+        return *to_16_bits(rows, self.format.group_size), None
 
 
 StoredMatrix = QuantizedMatrix | HalfMatrix
@@ -112,7 +121,7 @@ def matrix_of(node: ir.Node | None) -> StoredMatrix | None:
 
 
 @dataclass(frozen=True)
-class PackedMatrix:
+class PackedLinear:
     """Stored matrices with the same inputs, one above the other. Each starts a new panel."""
 
     input_name: str
@@ -124,17 +133,55 @@ class PackedMatrix:
 
     @property
     def attributes(self) -> dict[str, int]:
-        first, outputs = self.parts[0], sum(part.outputs for part in self.parts)
-        return {"inputs": first.inputs, "outputs": outputs} | {
-            name: int(value) for name, value in asdict(first.format).items()
-        }
+        return _attributes(self.parts[0], sum(part.outputs for part in self.parts))
 
     def pack_into(self, packed: NDArray[np.uint8]) -> None:
         above = 0
         for part in self.parts:
             for first in range(0, part.outputs, _ROWS_AT_ONCE):
-                part.pack_rows(first, packed, (above + first) // PANEL)
+                part.format.pack(*part.read(first, _ROWS_AT_ONCE), packed, (above + first) // PANEL)
             above += part.outputs
+
+
+@dataclass(frozen=True)
+class PackedExperts:
+    """A matrix for each expert. `stored` has them all, one above the other."""
+
+    input_name: str
+    stored: StoredMatrix
+    count: int
+    is_gated: bool
+    """Its stored rows are a gate's and an up's in turn. Packed, the gates come first."""
+
+    @property
+    def outputs(self) -> int:
+        return self.stored.outputs // self.count
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.count, *self.stored.format.packed_shape(self.outputs, self.stored.inputs)
+
+    @property
+    def attributes(self) -> dict[str, int]:
+        return _attributes(self.stored, self.outputs)
+
+    def pack_into(self, packed: NDArray[np.uint8]) -> None:
+        parts = 2 if self.is_gated else 1
+        for expert, first in itertools.product(range(self.count), range(0, self.outputs, _ROWS_AT_ONCE)):
+            count = min(_ROWS_AT_ONCE, self.outputs - first)
+            levels, scales, zero_points = self.stored.read(expert * self.outputs + first, count)
+            for part in range(parts):
+                rows, panel = slice(part, None, parts), (part * self.outputs + first) // parts // PANEL
+                its_points = None if zero_points is None else zero_points[rows]
+                self.stored.format.pack(levels[rows], scales[rows], its_points, packed[expert], panel)
+
+
+PackedMatrix = PackedLinear | PackedExperts
+
+
+def _attributes(matrix: StoredMatrix, outputs: int) -> dict[str, int]:
+    format = {name: int(value) for name, value in asdict(matrix.format).items()}
+    return {"inputs": matrix.inputs, "outputs": outputs} | format
 
 
 def can_stack(upper: StoredMatrix, lower: StoredMatrix) -> bool:
