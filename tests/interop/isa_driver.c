@@ -43,6 +43,8 @@ static void check_rows(const Isa *isa, size_t count) {
         isa->apply_gate(activation, gate, count % 3 ? up : NULL, count, result);
         show("apply_gate", result, count * sizeof *result);
     }
+    isa->dot_rows(gate, up, 3, count / 3, result);
+    show("dot_rows", result, 3 * sizeof *result);
     isa->soft_cap(gate, count, 30);
     show("soft_cap", gate, count * sizeof *gate);
     fill_floats(result, count, count % 2 ? 2 : 7);
@@ -112,6 +114,19 @@ static void check_attention(const Isa *isa, size_t query_count, size_t width) {
     for (size_t b = 0; b < RUN_BLOCKS + LOOKAHEAD; b++) free(keys[b]), free(values[b]);
 }
 
+static void check_delta_rule(const Isa *isa, size_t key_size, size_t value_size) {
+    static float past[HEAD * HEAD], state[HEAD * HEAD], vectors[ROWS][3][HEAD], outputs[ROWS][HEAD];
+    DeltaToken tokens[ROWS];
+    fill_floats(past, HEAD * HEAD, 2);
+    for (size_t t = 0; t < ROWS; t++) {
+        for (size_t v = 0; v < 3; v++) fill_floats(vectors[t][v], HEAD, 2);
+        const float *query = vectors[t][0], *key = vectors[t][1], *value = vectors[t][2];
+        tokens[t] = (DeltaToken){query, key, value, 0.3f, 0.05f, 0.9f, 0.7f, outputs[t]};
+    }
+    isa->delta_rule(tokens, ROWS, key_size, value_size, past, state);
+    show("delta_rule", state, sizeof state), show("delta_rule", outputs, sizeof outputs);
+}
+
 int main(int argc, char **argv) {
     const Isa *isa = argc == 2 ? find_isa(argv[1]) : NULL;
     if (!isa) return fputs("this CPU has no such instruction set\n", stderr), 1;
@@ -123,6 +138,7 @@ int main(int argc, char **argv) {
             check_gemm(isa, (Format){group_size, 8, true}, rows);
             check_gemm(isa, (Format){group_size, 4, true}, rows);
         }
+    for (size_t size = 5; size < HEAD; size += 41) check_delta_rule(isa, HEAD - size, size);
     for (size_t queries = 1; queries <= QUERY_TILE; queries++)
         for (size_t head_size = 16; head_size <= HEAD; head_size += 16)
             check_attention(isa, queries, head_size);

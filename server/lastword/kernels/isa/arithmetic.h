@@ -58,6 +58,14 @@ static inline float sigmoid(float x) {
     return (x < 0 ? e : 1.0f) / (1.0f + e);
 }
 
+/* log(1 + exp(x)), by log(1 + e) = 2 atanh(z) with z = e / (2 + e), which is at most a third. */
+static inline float softplus(float x) {
+    const float e = exp_nonpositive(-fabsf(x)), z = e / (2.0f + e);
+    float series = 0;
+    for (int power = 13; power > 0; power -= 2) series = fmaf(series, z * z, 2.0f / (float)power);
+    return fmaf(series, z, x > 0 ? x : 0.0f);
+}
+
 /* Near 0, where 1 - e would lose its digits, Taylor's series serves. */
 static inline float tanh_of(float x) {
     static const float terms[] = {62.0f / 2835, -17.0f / 315, 2.0f / 15, -1.0f / 3, 1.0f};

@@ -319,6 +319,15 @@ AVX2 void apply_gate(Activation activation, const float *gate, const float *up, 
 
 AVX2 void soft_cap(float *scores, size_t count, float cap) { cap_scores(scores, count, cap); }
 
+AVX2 void dot_rows(const float *row, const float *weights, size_t count, size_t width, float *products) {
+    for (size_t n = 0; n < count; n++) products[n] = dot(row, weights + n * width, width);
+}
+
+AVX2 void delta_rule(const DeltaToken *tokens, size_t count, size_t key_size, size_t value_size,
+                     const float *past, float *state) {
+    run_delta_rule(tokens, count, key_size, value_size, past, state);
+}
+
 const Isa *avx2_isa(void) {
     static const Isa isa = {
         .quantize_row = quantize_row,
@@ -329,6 +338,8 @@ const Isa *avx2_isa(void) {
         .mix_values = mix_values,
         .apply_gate = apply_gate,
         .soft_cap = soft_cap,
+        .dot_rows = dot_rows,
+        .delta_rule = delta_rule,
     };
     return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") ? &isa : NULL;
 }

@@ -340,6 +340,15 @@ AVX512 void apply_gate(Activation activation, const float *gate, const float *up
 
 AVX512 void soft_cap(float *scores, size_t count, float cap) { cap_scores(scores, count, cap); }
 
+AVX512 void dot_rows(const float *row, const float *weights, size_t count, size_t width, float *products) {
+    for (size_t n = 0; n < count; n++) products[n] = dot(row, weights + n * width, width);
+}
+
+AVX512 void delta_rule(const DeltaToken *tokens, size_t count, size_t key_size, size_t value_size,
+                       const float *past, float *state) {
+    run_delta_rule(tokens, count, key_size, value_size, past, state);
+}
+
 const Isa *avx512_isa(void) {
     static const Isa isa = {
         .quantize_row = quantize_row,
@@ -350,6 +359,8 @@ const Isa *avx512_isa(void) {
         .mix_values = mix_values,
         .apply_gate = apply_gate,
         .soft_cap = soft_cap,
+        .dot_rows = dot_rows,
+        .delta_rule = delta_rule,
     };
     const bool has_parts = __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
                            __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512vnni");

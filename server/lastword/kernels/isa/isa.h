@@ -27,6 +27,7 @@ enum {
     RUN_BLOCKS = 4,    /* blocks over which attention's weights share a scale */
     LOOKAHEAD = 4,     /* blocks of the cache that are fetched ahead */
     SUM_LANES = 8,     /* partial sums of a softmax or a norm */
+    STRIP = 32,        /* columns of a recurrent state, or of a float product, that go at once */
     RUN_TOKENS = RUN_BLOCKS * BLOCK_TOKENS,
 };
 
@@ -115,6 +116,13 @@ static inline size_t value_index(size_t slot, size_t d) {
 /* An implementation may prefetch the LOOKAHEAD entries after those that it is asked to read. */
 typedef const Block *const *Blocks;
 
+/* What one token brings to one head of a delta net. The query and the key count times their scales. */
+typedef struct {
+    const float *query, *key, *value;
+    float query_scale, key_scale, decay, rate;
+    float *output;
+} DeltaToken;
+
 typedef struct {
     /* Fills `quantized` with row / scale and returns the scale, NaN if the row is not finite. */
     float (*quantize_row)(const float *row, size_t width, int16_t *quantized);
@@ -141,12 +149,21 @@ typedef struct {
     void (*mix_values)(const float *weights, size_t stride, size_t query_count, Blocks values,
                        size_t block_count, size_t width, float *mixed);
 
-    /* gated = activation(gate) * up, which may overwrite the gate. NULL stands for ones. */
+    /* gated = activation(gate) * up, which may overwrite either. NULL stands for ones. */
     void (*apply_gate)(Activation activation, const float *gate, const float *up, size_t count,
                        float *gated);
 
     /* scores = cap * tanh(scores / cap) */
     void (*soft_cap)(float *scores, size_t count, float cap);
+
+    /* products[n] = row . weights[n], for `count` rows of weights, each `width` long. */
+    void (*dot_rows)(const float *row, const float *weights, size_t count, size_t width, float *products);
+
+    /* For each of at least one token: S *= decay; S += key (x) rate * (value - key . S); output = query . S.
+     * S starts as `past` and ends in `state`, which may be the same. It is [key_size, value_size], kept as
+     * one [key_size][STRIP] after another, of which the last may be narrower. */
+    void (*delta_rule)(const DeltaToken *tokens, size_t count, size_t key_size, size_t value_size,
+                       const float *past, float *state);
 } Isa;
 
 #define DECLARE_ISA(name) const Isa *name##_isa(void);

@@ -153,6 +153,15 @@ static void apply_gate(Activation activation, const float *gate, const float *up
 
 static void soft_cap(float *scores, size_t count, float cap) { cap_scores(scores, count, cap); }
 
+static void dot_rows(const float *row, const float *weights, size_t count, size_t width, float *products) {
+    for (size_t n = 0; n < count; n++) products[n] = dot(row, weights + n * width, width);
+}
+
+static void delta_rule(const DeltaToken *tokens, size_t count, size_t key_size, size_t value_size,
+                       const float *past, float *state) {
+    run_delta_rule(tokens, count, key_size, value_size, past, state);
+}
+
 const Isa *portable_isa(void) {
     static const Isa isa = {
         .quantize_row = quantize_row,
@@ -163,6 +172,8 @@ const Isa *portable_isa(void) {
         .mix_values = mix_values,
         .apply_gate = apply_gate,
         .soft_cap = soft_cap,
+        .dot_rows = dot_rows,
+        .delta_rule = delta_rule,
     };
     return &isa;
 }

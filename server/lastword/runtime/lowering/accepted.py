@@ -63,6 +63,7 @@ _ACCEPTED = {
     "lastword.functions.SigmoidRouter": _ROUTER,
     "com.microsoft.PagedAttention": _Operator(batch_invariant=False, holds_state=True),
     f"{DOMAIN}.PagedAttention": _Operator(batch_invariant=True, holds_state=True),
+    f"{DOMAIN}.SharedAttention": _Operator(batch_invariant=True, holds_state=True),
     f"{DOMAIN}.CausalConv": _Operator(batch_invariant=True, holds_state=True),
     f"{DOMAIN}.DeltaRule": _Operator(batch_invariant=True, holds_state=True),
 }
