@@ -29,7 +29,7 @@ class HeadLayout:
         if np.array_equal(self._order, range(self._head_size)):
             return array
         places = np.add.outer(np.arange(0, array.shape[axis], self._head_size), self._order)
-        stored = array.take(places.ravel(), axis)
+        stored: Floats = array.take(places.ravel(), axis)
         stored.swapaxes(0, axis)[np.tile(self._order == _ZERO, len(places))] = 0
         return stored
 
