@@ -1,3 +1,5 @@
+"""Granite's mixtures of experts."""
+
 TINY = {
     "granitemoe": {
         "model_type": "granitemoe",

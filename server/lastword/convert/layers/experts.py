@@ -92,8 +92,13 @@ class Experts:
 
     def read(self, name: str, parts: tuple[str, str, str] = PROJECTIONS) -> Iterator[Expert]:
         """From two stacks, or else from each expert's gate, up and down, whose names are `parts`."""
-        if f"{name}.gate_up_proj" in self._checkpoint:
-            return self.read_stacks(f"{name}.gate_up_proj", f"{name}.down_proj")
+        gate_up, down = f"{name}.gate_up_proj", f"{name}.down_proj"
+        if gate_up in self._checkpoint:
+            # Qwen3-VL was published with a column for each output. The two are never both square.
+            shapes = self._checkpoint.shape(gate_up)[1:], self._checkpoint.shape(down)[1:]
+            width, mlp_width = self._shape.width, self._shape.mlp_width
+            is_transposed = shapes == ((width, 2 * mlp_width), (mlp_width, width))
+            return self.read_stacks(gate_up, down, is_transposed=is_transposed)
         names = (f"{name}.{index}" for index in range(self._shape.count))
         return (read_expert(self._checkpoint, each, self._shape, parts) for each in names)
 
