@@ -1,4 +1,4 @@
-"""Random arrivals, cancels and failures on a small pool. Two-token prompts force sharing and drafts."""
+"""Random arrivals, cancels and failures on small pools. Two-token prompts force sharing and drafts."""
 
 import random
 import zlib
@@ -9,33 +9,42 @@ import pytest
 from lastword.core.endings import StopReason
 from lastword.core.events import Admitted, Ended, Scored, Token
 from lastword.core.requests import Request, Sampling
+from lastword.engine.cache.full import Full
+from lastword.engine.cache.recurrent import Recurrent
+from lastword.engine.cache.window import Window
 from lastword.engine.generate.engine import Engine
 from lastword.engine.generate.logprobs import HostRow, logprobs
 from lastword.engine.generate.sampling import Sampler
 from lastword.engine.generate.scheduler import Limits
 from tests.support.decoders import of, run_to_end, step
-from tests.support.scripted import FakeDecoder
+from tests.support.fake_groups import GroupedDecoder
 
 EOS = 2
+GROUPS = {
+    "full": [Full()],
+    "window": [Window(5)],
+    "full and windows": [Full(), Window(1), Window(4)],
+    "full and recurrent": [Full(), Recurrent()],
+    "every kind": [Full(), Window(6), Recurrent()],
+}
 
 
-def logits_after(history):
-    digest = zlib.crc32(np.asarray(history, np.int64).tobytes())
+def logits_after(history, is_long):
+    digest = zlib.crc32(np.asarray(history, np.int64).tobytes(), is_long)
     return np.float32([digest % 5, digest // 5 % 5, digest // 25 % 5 - 3])
 
 
-class FlakyDecoder(FakeDecoder):
-    def __init__(self, rng):
+class FlakyDecoder(GroupedDecoder):
+    def __init__(self, rng, groups):
         costs = {"step_tokens": rng.randint(1, 12), "shared_step_tokens": rng.randint(1, 6)}
         costs["prompt_rows"] = rng.choice([1, 3, 99])
-        super().__init__(logits_after, rng.randint(6, 20), block_tokens=rng.choice([2, 3, 4]), **costs)
+        counts = {
+            group: rng.randint(2, 9) if group == Recurrent() else rng.randint(6, 20) for group in groups
+        }
+        super().__init__(logits_after, counts, rng.choice([2, 3, 4]), rng.randint(1, 9), **costs)
         self._rng = rng
 
     def run(self, batch):
-        for chunk in batch:
-            written = chunk.blocks[chunk.start // self.cache.block_tokens :]
-            if any(set(written) & set(other.blocks) for other in batch if other is not chunk):
-                pytest.fail("a block that is being written has two owners")
         of_prompts = [chunk.logit_count for chunk in batch if chunk.sequence.gap > 1]
         if sum(of_prompts) > self.costs.prompt_rows:
             pytest.fail("a step holds too many logits")
@@ -45,36 +54,43 @@ class FlakyDecoder(FakeDecoder):
         return [HostRow(row.whole() * np.nan) if self._rng.random() < 0.01 else row for row in rows]
 
 
-def plain_loop(request, context_length):
+def plain_loop(request, limits):
     """What the answer must be, with no scheduler, blocks or cache."""
     tokens, sampler = list(request.prompt), Sampler(request.sampling)
     for answered in range(request.max_tokens):
-        if len(tokens) == context_length:
+        if len(tokens) == limits.context_length:
             return tokens, StopReason.CONTEXT_FULL
-        if (token_id := sampler.choose(logits_after(tokens), tokens, answered)) == EOS:
+        logits = logits_after(tokens, len(tokens) > limits.short_length)
+        if (token_id := sampler.choose(logits, tokens, answered)) == EOS:
             return tokens, StopReason.EOS
         tokens.append(token_id)
     return tokens, StopReason.MAX_TOKENS
 
 
-def plain_scores(request):
+def plain_scores(request, limits):
     places = list(enumerate(request.prompt))[1:] if request.prompt_logprobs else []
-    return [(each, logprobs(HostRow(logits_after(request.prompt[:at])), each, 2)) for at, each in places]
+    is_long = len(request.prompt) > limits.short_length
+    return [
+        (each, logprobs(HostRow(logits_after(request.prompt[:at], is_long)), each, 2)) for at, each in places
+    ]
 
 
-@pytest.mark.parametrize("seed", range(60))
-def test_each_request_gets_one_ending_and_its_own_answer_and_every_block_returns(seed):
-    rng = random.Random(seed)
-    decoder = FlakyDecoder(rng)
-    context = decoder.cache.token_capacity
-    engine = Engine(decoder, lambda _: b"x", Limits(context, rng.randint(1, 6), rng.choice([0, 2, 9])))
+@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize("groups", GROUPS)
+def test_each_request_gets_one_ending_and_its_own_answer_and_every_block_returns(groups, seed):
+    rng = random.Random(f"{groups}{seed}")
+    decoder = FlakyDecoder(rng, GROUPS[groups])
+    context, drafts = decoder.cache.longest(80), rng.choice([0, 2, 9]) * decoder.cache.can_rewind
+    limits = Limits(context, rng.randint(1, 6), drafts, short_length=rng.choice([context, 11]))
+    engine = Engine(decoder, lambda _: b"x", limits)
     requests, events, cancelled_at = [], [], {}
 
     for _ in range(250):
         if rng.random() < 0.3:
-            prompt = tuple(rng.choices([0, 1], [9, 1], k=rng.randint(1, min(14, context - 1))))
+            prompt = tuple(rng.choices([0, 1], [9, 1], k=rng.randint(1, min(24, context - 1))))
             fields = {"priority": rng.randint(0, 1), "sampling": Sampling(seed=rng.randrange(3))}
             fields["prompt_logprobs"] = rng.choice([None, None, 2])
+            fields["stable_tokens"] = rng.choice([None, rng.randint(0, len(prompt))])
             max_tokens = rng.randint(0 if fields["prompt_logprobs"] else 1, 16)
             requests.append(Request(prompt, max_tokens, eos_ids=frozenset([EOS]), **fields))
             engine.add(requests[-1])
@@ -85,14 +101,14 @@ def test_each_request_gets_one_ending_and_its_own_answer_and_every_block_returns
             events += step(engine)
     events += run_to_end(engine)
 
-    assert engine.blocks_in_use == 0
+    assert engine.cache_usage == 0
     for request in requests:
         own = of(request, object, events)
         tokens = [*request.prompt, *(token.token_id for token in of(request, Token, own))]
-        expected, reason = plain_loop(request, context)
+        expected, reason = plain_loop(request, limits)
         scored = of(request, Scored, own)
         scores = [score for event in scored for score in event.scores]
-        assert scores == plain_scores(request)[: len(scores)]
+        assert scores == plain_scores(request, limits)[: len(scores)]
         kinds = [Admitted, *[Scored] * len(scored), *[Token] * (len(tokens) - len(request.prompt)), Ended]
         assert [type(event) for event in own] == kinds[: len(own)]
         assert tokens == expected[: len(tokens)]
@@ -101,10 +117,10 @@ def test_each_request_gets_one_ending_and_its_own_answer_and_every_block_returns
         elif (ending := of(request, Ended, own)[0].ending).reason is StopReason.ERROR:
             assert "injected" in ending.error or "not finite" in ending.error
         else:
-            assert (scores, tokens, ending.reason) == (plain_scores(request), expected, reason)
+            assert (scores, tokens, ending.reason) == (plain_scores(request, limits), expected, reason)
 
-    # No block was lost or returned twice: one sequence can still fill the whole pool, and is read back whole.
+    # No block was lost or returned twice: the longest sequence still fits, and is read back whole.
     decoder.run = super(FlakyDecoder, decoder).run
     filler = Request((1,), context, sampling=Sampling(logit_bias=((EOS, -1e9),)))
     tokens = [token.token_id for token in of(filler, Token, run_to_end(engine, filler))]
-    assert [1, *tokens] == plain_loop(filler, context)[0]
+    assert [1, *tokens] == plain_loop(filler, limits)[0]

@@ -91,7 +91,7 @@ def test_one_who_waits_for_a_prefix_holds_nothing_and_outlives_its_owner():
     engine.add(owner)
     engine.add(waiter)
     step(engine)
-    assert engine.blocks_in_use == 10
+    assert engine.cache_usage == 10 / 64
     engine.cancel(owner)
     assert cached_counts(run_to_end(engine)) == [16]
 
@@ -120,7 +120,7 @@ def test_a_cancelled_request_is_computed_no_further():
     step(engine)
     engine.cancel(queued)
     engine.cancel(running)
-    assert (run_to_end(engine), len(decoder.batches), engine.blocks_in_use) == ([], 1, 0)
+    assert (run_to_end(engine), len(decoder.batches), engine.cache_usage) == ([], 1, 0)
 
 
 def test_logits_that_are_not_finite_end_only_their_sequence_and_are_not_cached():

@@ -52,5 +52,5 @@ def test_shifts_give_the_plain_loops_answer_with_drafts_preemption_and_resumes(d
     for request, answer in expected.items():
         assert [token.token_id for token in of(request, Token, events)] == answer
         assert [ended.ending.reason for ended in of(request, Ended, events)] == [StopReason.MAX_TOKENS]
-    assert engine.blocks_in_use == 0
+    assert engine.cache_usage == 0
     assert any(chunk.logit_count > 1 for batch in decoder.batches for chunk in batch) == bool(draft_tokens)

@@ -76,7 +76,7 @@ def test_an_answer_ends_in_the_middle_of_a_draft(fields, context, reason, length
     assert answer_of(request, events) == PASSAGE[:length]
     assert [ended.ending.reason for ended in of(request, Ended, events)] == [reason]
     assert max(chunk.end for batch in decoder.batches for chunk in batch) < context
-    assert engine.blocks_in_use == 0
+    assert engine.cache_usage == 0
 
 
 def test_only_tokens_that_stood_are_cached():

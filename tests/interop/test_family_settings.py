@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 from lastword.convert.pull import pull
-from lastword.runtime.load import CacheBudget, load_decoder
+from lastword.runtime.cache_budget import CacheBudget
+from lastword.runtime.load import load_decoder
 from tests.interop.tools import run, torch_python
 from tests.support.decoders import logits_after, stock_logits
 from tests.support.tiny import FAMILIES, LLAMA, LONGROPE, llama_tensors, write_checkpoint
@@ -74,12 +75,12 @@ def expected_logits(originals, name, length="all"):
     return np.load(originals / name / "logits.npz")[length]
 
 
-def assert_decodes(folder, kernels, expected, context_length=128):
-    budget = CacheBudget(context_length, 16)
+def assert_decodes(folder, kernels, expected):
+    budget = CacheBudget(128, 16)
     loaded = load_decoder(folder / "model.onnx", budget, threads=1, kernels=kernels)
     assert (loaded.why_plain is None) == bool(kernels), loaded.why_plain
     ends = [end for end in ENDS if end <= len(expected)]
-    logits = logits_after(loaded.decoder, TOKENS, ends)
+    logits = logits_after(loaded.decoder, TOKENS, ends, is_long=len(expected) > (loaded.short_length or 128))
     # The lowered graph keeps its cache in fp16.
     np.testing.assert_allclose(logits, expected[np.array(ends) - 1], atol=1e-2 if kernels else 1e-4)
 
@@ -99,7 +100,7 @@ def test_decoding_in_steps_gives_transformers_logits(originals, tmp_path, kernel
     folder = pull(str(originals / name / "source"), tmp_path / "model", precision="fp32")
     kernels = kernels if lowered else None
     assert_decodes(folder, kernels, expected_logits(originals, name))
-    assert_decodes(folder, kernels, expected_logits(originals, name, "short"), context_length=32)
+    assert_decodes(folder, kernels, expected_logits(originals, name, "short"))
 
 
 def test_a_changed_base_and_scale_are_transformers_theta_and_linear_factor(originals, tmp_path):

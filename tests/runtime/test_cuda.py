@@ -5,7 +5,7 @@ import onnx_ir as ir
 import pytest
 
 from lastword.core.errors import ModelError
-from lastword.engine.cache.pool import CacheLayout
+from lastword.engine.cache.layout import CacheLayout
 from lastword.engine.generate.decoder import Chunk
 from lastword.runtime.devices import choose_device
 from lastword.runtime.hidden_states import expose_hidden_states
@@ -14,9 +14,11 @@ from lastword.runtime.lowering.cuda import use_halves
 from lastword.runtime.lowering.paging import declare_pools
 from lastword.runtime.paged_decoder import PagedDecoder, batch_feeds
 from lastword.runtime.plain_decoder import PlainDecoder
+from lastword.runtime.rotary import RotaryInputs
 from lastword.runtime.session import open_session
-from lastword.runtime.stored_graph import read_graph, read_signature, table_name, window_of
-from tests.support.decoders import TOKENS, build, edit_graph, first, load, logits_of, stock_logits
+from lastword.runtime.signature import group_of, read_signature, table_name
+from lastword.runtime.stored_graph import read_graph
+from tests.support.decoders import TOKENS, build, edit_graph, first, in_blocks, load, logits_of, stock_logits
 from tests.support.operators import installed_schema
 from tests.support.scripted import COSTS
 from tests.support.tiny import FAMILIES
@@ -61,7 +63,10 @@ def use_our_attention(lowered):
 
 def assert_follows_the_stored_graph(decoder, folder):
     expected, blocks = stock_logits(folder, LONG_TEXT), decoder.cache.blocks_for(len(LONG_TEXT))
-    ours, theirs = range(2 * blocks - 1, blocks - 1, -1), range(blocks)
+    ours, theirs = (
+        in_blocks(decoder, range(2 * blocks - 1, blocks - 1, -1)),
+        in_blocks(decoder, range(blocks)),
+    )
     assert decoder.run([Chunk("ours", 0, LONG_TEXT[:250], ours, 0)]) == []
     for start, end in ((250, 270), (270, 271), (271, 300)):
         batch = [
@@ -84,7 +89,7 @@ def test_the_paged_graph_fits_the_installed_schemas(tmp_path, family, precision)
         "value_cache": "past_key_values.0.value",
         "cumulative_sequence_length": "sequence_starts",
         "past_seqlens": "past_lengths",
-        "block_table": table_name(window_of(node)),
+        "block_table": table_name(group_of(node)),
         "attention_metadata": "attention_metadata",
     }
     assert {inputs["key_cache"].dtype, inputs["value_cache"].dtype} == {ir.DataType.FLOAT16}
@@ -121,7 +126,8 @@ def test_the_paged_graph_and_its_feeds_are_right_on_our_operator(tmp_path, kerne
     signature = use_our_attention(lowered)
     expose_hidden_states(lowered.model.graph)
     session = open_session(lowered.model, folder, threads=1, library=kernels.library)
-    decoder = PagedDecoder(session, signature, CacheLayout(4, lowered.block_tokens, True), COSTS, {})
+    cache = CacheLayout(lowered.block_tokens, 256, dict.fromkeys(signature.block_bytes(1), 4), is_paged=True)
+    decoder = PagedDecoder(session, signature, cache, COSTS, {}, RotaryInputs())
     assert_follows_the_stored_graph(decoder, folder)
 
     [expected] = load(folder, None, hidden_states=True).encoder.run([TOKENS])
@@ -129,7 +135,7 @@ def test_the_paged_graph_and_its_feeds_are_right_on_our_operator(tmp_path, kerne
 
 
 def test_the_metadata_bounds_every_sequence():
-    feeds = batch_feeds([Chunk("a", 0, TOKENS[:9], [0], 1), Chunk("b", 300, TOKENS[:1], [1, 2], 1)])
+    feeds = batch_feeds([Chunk("a", 0, TOKENS[:9], {}, 1), Chunk("b", 300, TOKENS[:1], {}, 1)])
     assert feeds["attention_metadata"].tolist() == [9, 301]
 
 
@@ -141,7 +147,11 @@ def test_the_plain_graph_attends_in_halves(tmp_path, family, precision):
     signature = read_signature(model)
     assert (signature.positions, {cache.dtype for cache in signature.caches}) == (512, {np.dtype(np.float16)})
     decoder = PlainDecoder(
-        open_session(model, folder, threads=1), signature, CacheLayout(64, 16, False), COSTS
+        open_session(model, folder, threads=1),
+        signature,
+        CacheLayout(16, 256, {}, is_paged=False),
+        COSTS,
+        RotaryInputs(),
     )
     assert_follows_the_stored_graph(decoder, folder)
 

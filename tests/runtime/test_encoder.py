@@ -5,8 +5,9 @@ import onnx_ir as ir
 import pytest
 
 from lastword.core.errors import ModelError, Reason, Refusal
+from lastword.runtime.cache_budget import CacheBudget
 from lastword.runtime.encoder import GraphEncoder
-from lastword.runtime.load import CacheBudget, GraphFile, load_decoder
+from lastword.runtime.load import GraphFile, load_decoder
 from tests.support.encoders import MINILM, XENOVA, Embedder, build, cosines, write_bert
 from tests.support.smollm import PROSE
 

@@ -13,6 +13,7 @@ from tests.support.decoders import (
     assert_same_bits,
     build,
     edit_graph,
+    in_blocks,
     load,
     logits_after,
     logits_of,
@@ -47,10 +48,12 @@ def test_embedding_on_another_thread_leaves_an_answer_and_the_weights_alone(tmp_
     without, loaded = load(folder, kernels), load(folder, kernels, hidden_states=True)
     assert (without.encoder, without.weight_bytes) == (None, loaded.weight_bytes)
 
-    loaded.decoder.run([Chunk("answer", 0, TOKENS[:20], range(4), 0)])
+    loaded.decoder.run([Chunk("answer", 0, TOKENS[:20], in_blocks(loaded.decoder, range(4)), 0)])
     with ThreadPoolExecutor(1) as thread:
         thread.submit(loaded.encoder.run, [TOKENS[::-1]]).result()
-    logits = logits_of(loaded.decoder, Chunk("answer", 20, TOKENS[20:], range(4), 1))
+    logits = logits_of(
+        loaded.decoder, Chunk("answer", 20, TOKENS[20:], in_blocks(loaded.decoder, range(4)), 1)
+    )
     np.testing.assert_allclose(logits, logits_after(without.decoder, TOKENS, [20, 50])[1:], atol=1e-5)
 
 

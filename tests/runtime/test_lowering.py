@@ -5,8 +5,8 @@ import onnx_ir as ir
 import pytest
 
 from lastword.core.errors import ModelError
+from lastword.engine.cache.full import Full
 from lastword.engine.generate.decoder import Chunk
-from lastword.runtime.load import CacheBudget
 from lastword.runtime.lowering import CannotLower, lower, lower_for_cuda
 from lastword.runtime.stored_graph import read_graph
 from tests.support.decoders import (
@@ -21,7 +21,6 @@ from tests.support.decoders import (
     stock_logits,
 )
 from tests.support.operators import portable
-from tests.support.tiny import LONGROPE
 
 ENDS = [3, 20, 21, 22, 50]
 
@@ -49,24 +48,15 @@ def test_gives_the_stored_graphs_logits(tmp_path, kernels, name, precision):
         assert_same_bits(logits_after(plain_c.decoder, TOKENS, [50])[0], logits[-1])
 
 
-@pytest.mark.parametrize("native", [True, False])
-def test_longrope_takes_its_tables_from_the_context_length(tmp_path, kernels, native):
-    """The stored graph takes the short tables for 32 tokens, and the long ones for 50."""
-    folder = build(tmp_path, "fp32", **LONGROPE)
-    short, long = stock_logits(folder, TOKENS[:32]), stock_logits(folder, TOKENS)[:32]
-    assert np.abs(short - long).max() > 0.1
-    for context, positions, expected in ((32, 32, short), (33, 128, long)):
-        loaded = load(folder, kernels if native else None, context=context)
-        assert (loaded.decoder.cache.is_paged, loaded.signature.positions) == (native, positions)
-        np.testing.assert_allclose(logits_after(loaded.decoder, TOKENS, range(1, 33)), expected, atol=1e-2)
-
-
 def test_four_bit_weights_stay_small_and_a_load_says_what_it_holds(tmp_path, kernels):
     int8, int4 = (load(build(tmp_path / bits, bits, vocab_size=16), kernels) for bits in ("int8", "int4"))
     weights, tables = 2 * 64 * (128 + 64 + 3 * 128), 2 * 128 * 8 * 4
     assert 1 < (int8.weight_bytes - tables) / weights < 1.15
     assert 0.5 < (int4.weight_bytes - tables) / weights < 0.8
-    assert (int4.provider, int4.cache_bytes_per_token) == ("CPUExecutionProvider", 2 * 2 * (32 * 2 + 2 * 4))
+    assert (int4.provider, int4.signature.cache_bytes_per_token) == (
+        "CPUExecutionProvider",
+        2 * 2 * (32 * 2 + 2 * 4),
+    )
 
 
 @pytest.mark.parametrize("precision", ["int8", "fp16"])
@@ -91,8 +81,8 @@ def test_a_layer_is_four_linears_and_attention(tmp_path, kernels, precision):
 @pytest.mark.parametrize("native", [True, False])
 def test_only_the_chunks_that_want_logits_get_them(tmp_path, kernels, native):
     decoder = load(build(tmp_path), kernels if native else None).decoder
-    assert decoder.run([Chunk("a", 0, TOKENS[:5], [0], 0)]) == []
-    batch = [Chunk("b", 0, TOKENS[9:12], [1], 0), Chunk("a", 5, TOKENS[5:9], [0], 1)]
+    assert decoder.run([Chunk("a", 0, TOKENS[:5], {Full(): [0]}, 0)]) == []
+    batch = [Chunk("b", 0, TOKENS[9:12], {Full(): [1]}, 0), Chunk("a", 5, TOKENS[5:9], {Full(): [0]}, 1)]
     np.testing.assert_array_equal(
         logits_of(decoder, *batch), logits_after(decoder, TOKENS, [5, 9], first_block=2)[1:]
     )
@@ -196,16 +186,3 @@ def test_a_damaged_version_is_named(tmp_path, kernels, file, content, complaint)
     (folder / file).write_bytes(content)
     with pytest.raises(ModelError, match=complaint):
         load(folder, kernels)
-
-
-@pytest.mark.parametrize(
-    ("budget", "tokens"),
-    [
-        (CacheBudget(100), 1024),
-        (CacheBudget(2000), 2000),
-        (CacheBudget(9000), 4096),
-        (CacheBudget(9000, 48), 48),
-    ],
-)
-def test_the_cache_is_sized_by_its_budget(budget, tokens):
-    assert budget.layout(1 << 20, is_paged=True).token_capacity == tokens

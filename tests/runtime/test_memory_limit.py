@@ -1,7 +1,7 @@
 import psutil
 import pytest
 
-from lastword.runtime import load as loading
+from lastword.runtime import cache_budget
 from lastword.runtime.memory import memory_limit
 from tests.support.decoders import build, load
 
@@ -32,11 +32,13 @@ def test_a_cache_larger_than_memory_is_cut_to_fit_but_keeps_a_context(
     tmp_path, kernels, monkeypatch, caplog, megabytes, lowered
 ):
     def loaded_within(limit):
-        monkeypatch.setattr(loading, "memory_limit", lambda: limit)
+        monkeypatch.setattr(cache_budget, "memory_limit", lambda: limit)
         return load(folder, kernels if lowered else None, megabytes=megabytes, context=128)
 
     folder = build(tmp_path)
     loaded = loaded_within(512 * MIB)
-    assert 100 * MIB < loaded.decoder.cache.token_capacity * loaded.cache_bytes_per_token < 256 * MIB
+    assert (
+        100 * MIB < loaded.decoder.cache.token_capacity * loaded.signature.cache_bytes_per_token < 256 * MIB
+    )
     assert "do not fit in 512 MiB of memory" in caplog.text
     assert loaded_within(MIB).decoder.cache.token_capacity == 128

@@ -1,7 +1,6 @@
 """On the real model, nothing but a sequence's own tokens moves a bit of its logits."""
 
 import dataclasses
-from collections import defaultdict
 
 import pytest
 
@@ -10,33 +9,10 @@ from lastword.core.requests import Request, Sampling
 from lastword.engine.generate.engine import Engine
 from lastword.engine.generate.scheduler import Limits
 from tests.support.decoders import assert_same_bits, load, logits_after, of, run_to_end
-from tests.support.operators import STALE
+from tests.support.recorder import Recorder
 from tests.support.smollm import PROSE
 
 ANSWER = 14
-
-
-class Recorder:
-    """Passes batches to a real decoder, and keeps each request's logits and where its chunks began."""
-
-    def __init__(self, decoder, blocks, **costs):
-        self.cache = dataclasses.replace(decoder.cache, block_count=blocks)
-        self.costs = dataclasses.replace(decoder.costs, **costs)
-        self.logits, self.starts, self.largest_batch = defaultdict(list), defaultdict(list), 0
-        self.forget, self._decoder = decoder.forget, decoder
-        for pool in decoder.pools:
-            pool.numpy()[:blocks] = STALE
-        assert (decoder.pools[0].numpy()[0] == STALE).all()
-
-    def run(self, batch):
-        rows = self._decoder.run(batch)
-        self.largest_batch = max(self.largest_batch, len(batch))
-        for chunk in batch:
-            self.starts[chunk.sequence.request].append(chunk.start)
-        owners = [chunk for chunk in batch for _ in range(chunk.logit_count)]
-        for chunk, row in zip(owners, rows, strict=True):
-            self.logits[chunk.sequence.request].append(row.whole())
-        return rows
 
 
 @pytest.fixture(scope="module")

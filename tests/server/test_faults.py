@@ -57,7 +57,7 @@ def logged_outcome(server, request_id):
     "place",
     [
         "Sequence.catch_up:0",
-        "Scheduler._lease_for:0",
+        "Scheduler._find_room:0",
         "Sequence.advance:0",
         "Sequence.advance:5",
         "Drafter.draft:0",

@@ -1,13 +1,18 @@
 """Drives decoders and engines directly."""
 
+import itertools
+
 import numpy as np
 import onnx_ir as ir
 
 from lastword.convert.pull import pull
+from lastword.engine.cache.manager import CacheManager
 from lastword.engine.generate.decoder import Chunk
-from lastword.runtime.load import CacheBudget, load_decoder
+from lastword.runtime.cache_budget import CacheBudget
+from lastword.runtime.load import load_decoder
 from lastword.runtime.session import open_session
-from lastword.runtime.stored_graph import read_graph, read_signature
+from lastword.runtime.signature import read_signature
+from lastword.runtime.stored_graph import read_graph
 from tests.support.tiny import write_checkpoint
 
 TOKENS = np.random.default_rng(0).integers(0, 301, 50).tolist()
@@ -39,11 +44,27 @@ def logits_of(decoder, *batch):
     return np.array([row.whole() for row in decoder.run(batch)])
 
 
-def logits_after(decoder, token_ids, ends, first_block=0):
+def logits_after(decoder, token_ids, ends, first_block=0, *, is_long=False):
     """Runs one sequence in chunks that end at `ends`, and gives the logits at the end of each."""
-    blocks = list(range(first_block, first_block + decoder.cache.blocks_for(len(token_ids))))
-    chunks = (Chunk("only", a, token_ids[a:b], blocks, 1) for a, b in zip([0, *ends], ends, strict=False))
-    return np.concatenate([logits_of(decoder, chunk) for chunk in chunks])
+    cache = CacheManager(decoder.cache)
+    for pool, _ in itertools.product(cache.pools.values(), range(first_block)):
+        pool.take()
+    lease, rows = cache.lease(None, token_ids, ()), []
+    start = cache.match(lease, 0)
+    for end in ends:
+        while start < end:
+            assert cache.reserve(lease, start, end)
+            stop = min(end, start + cache.room(lease, start))
+            tables = {group: table.blocks for group, table in lease.tables.items()}
+            chunk = Chunk("only", start, token_ids[start:stop], tables, int(stop == end), is_long)
+            rows.extend(logits_of(decoder, chunk))
+            cache.commit(lease, token_ids, start := stop)
+    return np.array(rows)
+
+
+def in_blocks(decoder, blocks):
+    """A Chunk's tables, for a model with no recurrent layer."""
+    return dict.fromkeys(decoder.cache.block_counts, blocks)
 
 
 def stock_logits(folder, token_ids):
@@ -55,8 +76,7 @@ def stock_logits(folder, token_ids):
     feeds = {"input_ids": np.array([token_ids]), "attention_mask": np.ones((1, len(token_ids)), np.int64)}
     if any(value.name == "position_ids" for value in model.graph.inputs):
         feeds["position_ids"] = np.arange(len(token_ids))[None]
-    for cache in read_signature(model).caches:
-        feeds[cache.input_name] = np.empty((1, cache.heads, 0, cache.head_size), cache.dtype)
+    feeds |= {past.input_name: past.at_start() for past in read_signature(model).pasts}
     return open_session(model, folder, threads=2).run(["logits"], feeds)[0][0]
 
 

@@ -57,7 +57,7 @@ def main():
     before(Runner, "submit", lambda _, stream: ids.update({stream.request: stream.call.request_id}))
     before(Scheduler, "add", lambda _, sequence: ids.update({sequence.drafter: id_of_first(sequence)}))
     inject(Sequence, "catch_up advance", id_of_first)
-    inject(Scheduler, "_lease_for", lambda _, sequence: id_of_first(sequence))
+    inject(Scheduler, "_find_room", lambda _, sequence: id_of_first(sequence))
     inject(Drafter, "draft add", lambda drafter, *_: ids.get(drafter, ""))
     inject(Job, "__init__", lambda _, request: ids.get(request, ""))
     inject(Job, "candidates record", id_of_first)

@@ -7,10 +7,11 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from lastword.engine.cache.pool import CacheLayout
+from lastword.engine.cache.full import Full
+from lastword.engine.cache.layout import CacheLayout
 from lastword.engine.generate.logprobs import HostRow
+from lastword.runtime.signature import Signature
 from lastword.runtime.step_costs import step_costs
-from lastword.runtime.stored_graph import Signature
 from tests.support.smollm import HELLO, VOCABULARY
 
 COSTS = step_costs(Signature(VOCABULARY, (), None), weight_bytes=0)
@@ -20,7 +21,7 @@ class FakeDecoder:
     """Keeps token ids where a real model keeps keys and values, so a wrong block gives a wrong history."""
 
     def __init__(self, logits_after, blocks=256, block_tokens=16, **costs):
-        self.cache = CacheLayout(blocks, block_tokens, is_paged=True)
+        self.cache = CacheLayout(block_tokens, COSTS.step_tokens, {Full(): blocks}, is_paged=True)
         self.costs = dataclasses.replace(COSTS, **costs)
         self.batches = []
         self._logits_after = logits_after
@@ -30,9 +31,9 @@ class FakeDecoder:
         self.batches = [*self.batches[-999:], batch]
         for chunk in batch:
             blocks, slots = divmod(np.arange(chunk.start, chunk.end), self.cache.block_tokens)
-            self._slots[np.array(chunk.blocks)[blocks], slots] = chunk.token_ids
+            self._slots[np.array(chunk.tables[Full()])[blocks], slots] = chunk.token_ids
         return [
-            HostRow(self._logits_after(self._slots[chunk.blocks].ravel()[: last + 1]))
+            HostRow(self._logits_after(self._slots[chunk.tables[Full()]].ravel()[: last + 1]))
             for chunk in batch
             for last in range(chunk.end - chunk.logit_count, chunk.end)
         ]

@@ -35,7 +35,7 @@ def scripted_server(root, *flags, config="", parameters=None, wait=True, env=Non
 def main():
     from lastword import cli
     from lastword.runtime.load import GraphFile, LoadedDecoder
-    from lastword.runtime.stored_graph import Signature
+    from lastword.runtime.signature import Signature
     from tests.support.scripted import ScriptedDecoder
 
     class ScriptedGraph:

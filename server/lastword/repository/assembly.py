@@ -30,9 +30,10 @@ from lastword.repository.embedding_settings import (
 )
 from lastword.repository.fingerprint import Fingerprinter
 from lastword.requests.model import Embedder, Generator, Model
+from lastword.runtime.cache_budget import CacheBudget
 from lastword.runtime.devices import PROVIDERS
 from lastword.runtime.encoder import GraphEncoder
-from lastword.runtime.load import CacheBudget, GraphFile, LoadedDecoder
+from lastword.runtime.load import GraphFile, LoadedDecoder
 from lastword.runtime.memory import return_freed_memory
 from lastword.text.chat_template import ChatTemplate, read_chat_template
 from lastword.text.grammar.constraint import ConstraintCompiler
@@ -109,7 +110,7 @@ class _VersionAssembler:
         context_length = self._usable_context(budget.context_length, loaded)
         model = self._generator(loaded, generation, tokenizer, chat_template, context_length)
         draft_tokens = MAX_DRAFT_TOKENS if config.speculation and loaded.can_speculate else 0
-        limits = Limits(context_length, config.capacity.max_running, draft_tokens)
+        limits = Limits(context_length, config.capacity.max_running, draft_tokens, loaded.short_length)
         fast_draw = CompiledDraw(self._kernels) if self._kernels else None
         engine = Engine(loaded.decoder, tokenizer.token_bytes, limits, fast_draw)
         _warm_up(engine, Request(prompt=(0,), max_tokens=2))
@@ -159,10 +160,10 @@ class _VersionAssembler:
             default_stop=generation.stop,
             suppressed_ids=known(generation.suppressed_ids),
             suppressed_first_ids=known(generation.suppressed_first_ids),
-            cache_bytes_per_token=loaded.cache_bytes_per_token,
+            cache_bytes_per_token=loaded.signature.cache_bytes_per_token,
             cache_token_capacity=loaded.decoder.cache.token_capacity,
         )
-        return self._fingerprinter.identified(model)
+        return self._fingerprinter.identified(model, short_length=loaded.short_length)
 
     def _embedder(
         self, encoder: Encoder, task: Task, context_length: int | None, **facts: Any
@@ -193,12 +194,12 @@ class _VersionAssembler:
 
     def _usable_context(self, wanted: int, loaded: LoadedDecoder) -> int:
         wanted = min(wanted, loaded.signature.positions or wanted)
-        if (capacity := loaded.decoder.cache.token_capacity) < wanted:
+        if (capacity := loaded.decoder.cache.longest(wanted)) < wanted:
             name = self._folder.parent.name
             log.warning(
                 "%s has a context of only %d tokens, all that kv_cache_megabytes holds", name, capacity
             )
-        return min(wanted, capacity)
+        return capacity
 
 
 def _warm_up(engine: AnyEngine, request: object) -> None:

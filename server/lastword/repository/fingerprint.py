@@ -40,11 +40,11 @@ class Fingerprinter:
         self._config = config
         self._digests = Digests(folder, graph_files)
 
-    def identified(self, model: _Model) -> _Model:
+    def identified(self, model: _Model, **more_deviations: object) -> _Model:
         """The model with its fingerprint. Files that are not what `pull` wrote get none."""
         self._digests.check()
         files = [path for path in dict.fromkeys(self._files(model)) if path.exists()]
-        deviations = sorted(_deviations(model).items())
+        deviations = sorted((_deviations(model) | more_deviations).items())
         text = self._settings(model) + "".join(f"; {name}={json.dumps(v)}" for name, v in deviations if v)
         digest = hashlib.sha256(b"".join(map(self._digests.of, files)) + text.encode())
         return dataclasses.replace(model, fingerprint=digest.hexdigest()[:32])

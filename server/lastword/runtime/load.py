@@ -1,6 +1,6 @@
 """Chooses how to run a version's graph, and sizes its cache."""
 
-import logging
+import math
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -8,44 +8,23 @@ from typing import Any
 import onnx_ir as ir
 import onnxruntime as ort
 
-from lastword.core.errors import ModelError
-from lastword.engine.cache.pool import CacheLayout
+from lastword.engine.cache.group import Sizes
+from lastword.engine.cache.layout import CacheLayout
 from lastword.engine.generate.decoder import Decoder
 from lastword.kernels import BLOCK_TOKENS, Kernels
+from lastword.runtime.cache_budget import CacheBudget
 from lastword.runtime.devices import PROVIDERS, check_device
 from lastword.runtime.hidden_states import DecoderEncoder, expose_hidden_states
 from lastword.runtime.lowering import CannotLower, lower, lower_for_cuda
 from lastword.runtime.lowering.cuda import use_halves
 from lastword.runtime.lowering.weights import pack_all
-from lastword.runtime.memory import memory_limit
 from lastword.runtime.paged_decoder import PagedDecoder
 from lastword.runtime.plain_decoder import PlainDecoder
-from lastword.runtime.rotary import fix_rotary_tables
+from lastword.runtime.rotary import RotaryInputs, ShortTables, feed_rotary_tables, fix_rotary_tables
 from lastword.runtime.session import open_session
-from lastword.runtime.step_costs import step_costs
-from lastword.runtime.stored_graph import Signature, data_files, read_graph, read_signature, weight_bytes
-
-log = logging.getLogger(__name__)
-
-_GIB = 1 << 30
-_OVERHEAD = 256 << 20  # what a server needs besides weights and cache
-
-
-@dataclass(frozen=True)
-class CacheBudget:
-    context_length: int
-    megabytes: int | None = None
-
-    def layout(
-        self, bytes_per_token: int, *, is_paged: bool, block_tokens: int = BLOCK_TOKENS
-    ) -> CacheLayout:
-        """The default has room for one full context, but is no less than 1 GiB and no more than 4."""
-        block_bytes = block_tokens * bytes_per_token
-        one_context = -(-self.context_length // block_tokens) * block_bytes
-        budget = self.megabytes << 20 if self.megabytes else min(max(one_context, _GIB), 4 * _GIB)
-        if budget < block_bytes:
-            raise ModelError(f"kv_cache_megabytes must be at least {-(-block_bytes >> 20)} for this model")
-        return CacheLayout(budget // block_bytes, block_tokens, is_paged)
+from lastword.runtime.signature import Signature, is_decoder, read_signature
+from lastword.runtime.step_costs import STEP_TOKENS, step_costs
+from lastword.runtime.stored_graph import data_files, read_graph, weight_bytes
 
 
 @dataclass(frozen=True)
@@ -60,7 +39,8 @@ class LoadedDecoder:
     provider: str = PROVIDERS["cpu"]
     weight_bytes: int = 0
     """As packed or as stored. Stock kernels may keep more, such as fp16 weights that they widen."""
-    cache_bytes_per_token: int = 0
+    short_length: int | None = None
+    """With LongRoPE, the longest sequence that takes the short frequencies."""
     encoder: DecoderEncoder | None = None
 
 
@@ -71,7 +51,7 @@ class GraphFile:
         model = read_graph(path)
         self.path = path
         self.files = [path, *sorted(data_files(model))]
-        self.is_decoder = any(str(value.name).startswith("past_key_values.") for value in model.graph.inputs)
+        self.is_decoder = is_decoder(model)
 
     def load_decoder(self, budget: CacheBudget, **options: Any) -> LoadedDecoder:
         return load_decoder(self.path, budget, **options)
@@ -107,7 +87,7 @@ class _DecoderOpener:
     hidden_states: bool
 
     def paged(self, kernels: Kernels | None) -> LoadedDecoder:
-        model = self._read()
+        model, short = self._read()
         if self.device == "cuda":
             lowered, name, library = lower_for_cuda(model), "cuda", None
         elif kernels:
@@ -115,80 +95,66 @@ class _DecoderOpener:
         else:
             raise CannotLower("the C operators were not compiled at install")
         signature = lowered.signature
-        token_bytes = signature.cache_bytes_per_token
-        cache = self.budget.layout(token_bytes, is_paged=True, block_tokens=lowered.block_tokens)
-        session, packed = self._open(model, library=library), pack_all(lowered.matrices)
-        weights = weight_bytes(model) + sum(array.nbytes for array in packed.values())
-        cache = self._within_memory(cache, token_bytes, weights)
-        costs = step_costs(signature, weights)
+        weights = weight_bytes(model) + sum(math.prod(matrix.shape) for matrix in lowered.matrices)
+        cache = self._cache(signature, weights, lowered.block_tokens, is_paged=True)
+        session, rotary = self._open(model, short, library=library)
+        packed, costs = pack_all(lowered.matrices), step_costs(signature, weights)
         decoder = PagedDecoder(
-            session, signature, cache, costs, packed, device=self.device, device_id=self.device_id
+            session, signature, cache, costs, packed, rotary, device=self.device, device_id=self.device_id
         )
-        return LoadedDecoder(
-            decoder,
-            signature,
-            name,
-            reproducible=lowered.reproducible,
-            can_speculate=True,
-            provider=PROVIDERS[self.device],
-            weight_bytes=weights,
-            cache_bytes_per_token=token_bytes,
-            encoder=DecoderEncoder(decoder.hidden_states) if self.hidden_states else None,
-        )
+        loaded = self._loaded(decoder, signature, name, weights, short)
+        return replace(loaded, reproducible=lowered.reproducible, can_speculate=cache.can_rewind)
 
     def plain(self, why: str) -> LoadedDecoder:
-        model = self._read()
+        model, short = self._read()
         if self.device == "cuda":
             use_halves(model.graph)
-        signature = read_signature(model)
-        token_bytes = signature.cache_bytes_per_token
-        cache = self.budget.layout(token_bytes, is_paged=False)
-        cache = self._within_memory(cache, token_bytes, weight_bytes(model))
+        signature, weights = read_signature(model).unwindowed(), weight_bytes(model)
+        cache = self._cache(signature, weights, BLOCK_TOKENS, is_paged=False)
         # Each step's caches are a little larger than the last's, so an arena could never reuse their memory.
-        session = self._open(model, arena=False)
-        costs = step_costs(signature, weight_bytes(model))
-        decoder = PlainDecoder(session, signature, cache, costs, device=self.device, device_id=self.device_id)
+        session, rotary = self._open(model, short, arena=False)
+        costs = step_costs(signature, weights)
+        decoder = PlainDecoder(
+            session, signature, cache, costs, rotary, device=self.device, device_id=self.device_id
+        )
+        return replace(self._loaded(decoder, signature, "plain", weights, short), why_plain=why)
+
+    def _loaded(
+        self,
+        decoder: PagedDecoder | PlainDecoder,
+        signature: Signature,
+        kernels: str,
+        weights: int,
+        short: ShortTables,
+    ) -> LoadedDecoder:
         return LoadedDecoder(
             decoder,
             signature,
-            "plain",
-            why_plain=why,
+            kernels,
             provider=PROVIDERS[self.device],
-            weight_bytes=weight_bytes(model),
-            cache_bytes_per_token=token_bytes,
+            weight_bytes=weights,
+            short_length=short.limit,
             encoder=DecoderEncoder(decoder.hidden_states) if self.hidden_states else None,
         )
 
-    def _within_memory(self, cache: CacheLayout, token_bytes: int, weights: int) -> CacheLayout:
-        """A cache takes memory as it fills, so one that is too large would get the process killed much later.
-
-        It keeps room for a whole context, since answers and the fingerprint depend on that.
-        """
-        limit, wanted = memory_limit(), cache.token_capacity * token_bytes
-        spare = limit - weights - _OVERHEAD
-        if self.device != "cpu" or wanted <= spare:
+    def _cache(self, signature: Signature, weights: int, block_tokens: int, *, is_paged: bool) -> CacheLayout:
+        block_bytes = signature.block_bytes(block_tokens)
+        cache = self.budget.layout(block_bytes, Sizes(block_tokens, STEP_TOKENS), is_paged=is_paged)
+        if self.device != "cpu":
             return cache
-        tokens = max(spare // 2 // token_bytes, self.budget.context_length)
-        cache = replace(cache, block_count=min(cache.block_count, cache.blocks_for(tokens)))
-        log.warning(
-            "%s: a cache of %d MiB and the weights do not fit in %d MiB of memory, so the cache gets %d MiB: "
-            "lower kv_cache_megabytes, or add memory",
-            self.path.parent,
-            *(size >> 20 for size in (wanted, limit, cache.token_capacity * token_bytes)),
-        )
-        return cache
+        return self.budget.within_memory(cache, block_bytes, weights, self.path.parent)
 
-    def _read(self) -> ir.Model:
+    def _read(self) -> tuple[ir.Model, ShortTables]:
         model = read_graph(self.path)
-        fix_rotary_tables(model, self.budget.context_length)
-        return model
+        return model, fix_rotary_tables(model, self.budget.context_length)
 
     def _open(
-        self, model: ir.Model, *, library: Path | None = None, arena: bool = True
-    ) -> ort.InferenceSession:
+        self, model: ir.Model, short: ShortTables, *, library: Path | None = None, arena: bool = True
+    ) -> tuple[ort.InferenceSession, RotaryInputs]:
         if self.hidden_states:
             expose_hidden_states(model.graph)
-        return open_session(
+        rotary = feed_rotary_tables(model.graph, short, self.device, self.device_id)
+        session = open_session(
             model,
             self.path.parent,
             threads=self.threads,
@@ -197,3 +163,4 @@ class _DecoderOpener:
             device=self.device,
             device_id=self.device_id,
         )
+        return session, rotary

@@ -2,16 +2,18 @@
 
 import itertools
 from collections.abc import Hashable, Sequence
+from dataclasses import replace
 
 import numpy as np
 import onnxruntime as ort
 
 from lastword.core.errors import ModelError
-from lastword.engine.cache.pool import CacheLayout
+from lastword.engine.cache.layout import CacheLayout
 from lastword.engine.generate.decoder import Chunk, StepCosts
 from lastword.engine.generate.logprobs import HostRow
 from lastword.runtime.hidden_states import States, Texts
-from lastword.runtime.stored_graph import Signature
+from lastword.runtime.rotary import RotaryInputs
+from lastword.runtime.signature import Signature
 
 _TOKEN_INPUTS = ("input_ids", "attention_mask", "position_ids", "head_rows")
 
@@ -23,6 +25,7 @@ class PlainDecoder:
         signature: Signature,
         cache: CacheLayout,
         costs: StepCosts,
+        rotary: RotaryInputs,
         *,
         device: str = "cpu",
         device_id: int = 0,
@@ -30,15 +33,13 @@ class PlainDecoder:
         self.cache, self.costs = cache, costs
         self._session = session
         self._signature = signature
+        self._rotary = rotary
         self._device = device, device_id
         self._inputs = {value.name for value in session.get_inputs()}
-        self._inputs -= {tensor.input_name for tensor in signature.caches}
+        self._inputs -= {*(tensor.input_name for tensor in signature.pasts), *rotary.tables}
         if unknown := sorted(self._inputs - set(_TOKEN_INPUTS)):
             raise ModelError(f"the graph has an input {unknown[0]}, which lastword cannot fill")
-        self._empty = [
-            ort.OrtValue.ortvalue_from_numpy(np.empty((1, tensor.heads, 0, tensor.head_size), tensor.dtype))
-            for tensor in signature.caches
-        ]
+        self._empty = [ort.OrtValue.ortvalue_from_numpy(tensor.at_start()) for tensor in signature.pasts]
         self._pasts: dict[Hashable, list[ort.OrtValue]] = {}
 
     def run(self, batch: Sequence[Chunk]) -> list[HostRow]:
@@ -48,8 +49,8 @@ class PlainDecoder:
         self._pasts.pop(sequence, None)
 
     def hidden_states(self, texts: Texts) -> States:
-        outputs = (self._run("hidden_states", Chunk(None, 0, text, (), 0), self._empty) for text in texts)
-        return [states.numpy()[0].copy() for states, *_ in outputs]
+        chunks = (Chunk(None, 0, text, {}, 0, self._rotary.is_long(len(text))) for text in texts)
+        return [self._run("hidden_states", chunk, self._empty)[0].numpy()[0].copy() for chunk in chunks]
 
     def _run_chunk(self, chunk: Chunk) -> list[HostRow]:
         pasts = self._pasts[chunk.sequence] if chunk.start else self._empty
@@ -71,8 +72,9 @@ class PlainDecoder:
         }
         for name in self._inputs:
             binding.bind_cpu_input(name, feeds[name])
+        self._rotary.bind(binding, chunk.is_long)
         binding.bind_output(output)
-        for tensor, past in zip(self._signature.caches, pasts, strict=True):
+        for tensor, past in zip(self._signature.pasts, pasts, strict=True):
             binding.bind_ortvalue_input(tensor.input_name, past)
             binding.bind_output(tensor.output_name, *self._device)
         binding.synchronize_inputs()
@@ -83,4 +85,6 @@ class PlainDecoder:
 def _one_row_each(chunk: Chunk) -> list[Chunk]:
     length = len(chunk.token_ids)
     spans = itertools.pairwise([0, *range(length - chunk.logit_count + 1, length + 1)])
-    return [Chunk(chunk.sequence, chunk.start + a, chunk.token_ids[a:b], (), 1) for a, b in spans]
+    return [
+        replace(chunk, start=chunk.start + a, token_ids=chunk.token_ids[a:b], logit_count=1) for a, b in spans
+    ]

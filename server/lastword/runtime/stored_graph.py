@@ -4,7 +4,6 @@ Weights are read from there and never mapped, since a mapped file that is cut sh
 """
 
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -13,37 +12,12 @@ import onnx_ir as ir
 from numpy.typing import NDArray
 
 from lastword.core.errors import ModelError, first_line
+from lastword.runtime.signature import CacheTensor as CacheTensor
+from lastword.runtime.signature import group_of
+from lastword.runtime.signature import table_name as table_name
 from lastword.system.files import check_not_lfs_pointer
 
-_PAST = "past_key_values."
-
-
-@dataclass(frozen=True)
-class CacheTensor:
-    """One layer's keys or values: [batch, heads, tokens, head_size]."""
-
-    input_name: str
-    output_name: str
-    heads: int
-    head_size: int
-    """In a pool of our attention's, with the padding and the scale that go with a head."""
-    dtype: np.dtype[Any]
-
-    @property
-    def is_keys(self) -> bool:
-        return self.input_name.endswith("key")
-
-
-@dataclass(frozen=True)
-class Signature:
-    vocabulary: int
-    caches: tuple[CacheTensor, ...]
-    positions: int | None
-    """The length of the rotary tables, where the graph has any that we can see."""
-
-    @property
-    def cache_bytes_per_token(self) -> int:
-        return sum(cache.heads * cache.head_size * cache.dtype.itemsize for cache in self.caches)
+window_of = group_of
 
 
 def read_graph(path: Path) -> ir.Model:
@@ -115,60 +89,3 @@ def read_bytes(tensor: ir.ExternalTensor, start: int, count: int) -> NDArray[np.
     if len(data) < count:
         raise ModelError(f"{tensor.path} is cut short: copy or pull it again")
     return data
-
-
-def read_signature(model: ir.Model) -> Signature:
-    outputs = {value.name: value for value in model.graph.outputs}
-    pasts = [value for value in model.graph.inputs if str(value.name).startswith(_PAST)]
-    if "logits" not in outputs or not pasts:
-        raise ModelError(f"the graph is not a decoder: it needs {_PAST}* inputs and a logits output")
-    caches = tuple(_cache_tensor(past) for past in pasts)
-    if missing := [cache.output_name for cache in caches if cache.output_name not in outputs]:
-        raise ModelError(f"the graph has no output {missing[0]}")
-    return Signature(
-        _fixed_size(outputs["logits"], -1), caches, min(_table_lengths(model.graph), default=None)
-    )
-
-
-def window_of(attention: ir.Node) -> int | None:
-    """How many tokens it sees, the current one included. None means all."""
-    window = attention.attributes.get_int("local_window_size", -1)
-    return window if window > 0 else None
-
-
-def table_name(window: int | None) -> str:
-    """The input of a lowered graph that says which blocks the layers with this window use."""
-    return f"block_table_{window}" if window else "block_table"
-
-
-def _table_lengths(graph: ir.Graph) -> Iterator[int]:
-    for node in graph:
-        if node.op_type == "GroupQueryAttention" and node.inputs[7:] and (table := node.inputs[7]):
-            cast = table.producer()
-            stored = cast.inputs[0] if cast is not None and cast.op_type == "Cast" else table
-            if stored and stored.is_initializer():
-                yield _fixed_size(stored, -2)
-
-
-def _cache_tensor(past: ir.Value) -> CacheTensor:
-    name = str(past.name)
-    if past.dtype is None or past.dtype not in (ir.DataType.FLOAT, ir.DataType.FLOAT16):
-        raise ModelError(f"{name} is {past.dtype}: export the model with a float32 or float16 cache")
-    output_name = name.replace(_PAST, "present.")
-    return CacheTensor(name, output_name, _fixed_size(past, -3), _head_size(past), past.dtype.numpy())
-
-
-def _head_size(past: ir.Value) -> int:
-    """onnxruntime-genai leaves a cache's head size symbolic, but not the width of attention's output."""
-    if past.shape and not isinstance(past.shape[-1], int):
-        for node in past.consumers():
-            if node.op_type == "GroupQueryAttention" and (heads := node.attributes.get_int("num_heads")):
-                return _fixed_size(node.outputs[0], -1) // heads
-    return _fixed_size(past, -1)
-
-
-def _fixed_size(value: ir.Value, axis: int) -> int:
-    size = value.shape[axis] if value.shape and len(value.shape) >= -axis else None
-    if not isinstance(size, int):
-        raise ModelError(f"the graph does not fix the size of axis {axis} of {value.name}")
-    return size

@@ -1,13 +1,14 @@
 """What the engine needs from a model."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from lastword.engine.cache.pool import CacheLayout
+from lastword.engine.cache.group import Group
+from lastword.engine.cache.layout import CacheLayout
 
 Logits = NDArray[np.float32]
 
@@ -19,9 +20,12 @@ class Chunk:
     sequence: Hashable
     start: int
     token_ids: Sequence[int]
-    blocks: Sequence[int]
+    tables: Mapping[Group, Sequence[int]]
+    """The sequence's blocks in each group of the cache."""
     logit_count: int
     """How many of the last tokens need a Row."""
+    is_long: bool = False
+    """Whether the sequence has outgrown LongRoPE's short frequencies, even if this chunk has not."""
 
     @property
     def end(self) -> int:

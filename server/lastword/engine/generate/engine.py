@@ -12,6 +12,7 @@ from collections.abc import Callable, Collection, Iterator
 from lastword.core.endings import Ending, StopReason, ending_for
 from lastword.core.events import Admitted, Ended, Event
 from lastword.core.requests import Request
+from lastword.engine.cache.group import Group
 from lastword.engine.faults import together_or_alone
 from lastword.engine.generate.decoder import Chunk, Decoder, Row
 from lastword.engine.generate.draw import FastDraw
@@ -39,16 +40,18 @@ class Engine:
         return not self._sequences
 
     @property
-    def blocks_in_use(self) -> int:
-        return self._decoder.cache.block_count - self._scheduler.pool.available
+    def blocks_in_use(self) -> dict[Group, int]:
+        return {group: pool.in_use for group, pool in self._scheduler.cache.pools.items()}
 
     @property
     def cache_usage(self) -> float:
-        return self.blocks_in_use / self._decoder.cache.block_count
+        """Of the fullest group, which is the one that keeps requests waiting."""
+        return max(pool.in_use / pool.block_count for pool in self._scheduler.cache.pools.values())
 
     def add(self, request: Request) -> None:
         """If this raises, the engine is as it was."""
-        sequence = Sequence(request, self._limits.context_length, self._token_bytes, self._fast_draw)
+        context, short = self._limits.context_length, self._limits.short_length
+        sequence = Sequence(request, context, self._token_bytes, self._fast_draw, short)
         sequence.catch_up()
         self._scheduler.add(sequence)
         self._sequences[request] = sequence
@@ -97,7 +100,7 @@ class Engine:
 
     def _advance(self, sequence: Sequence, rows: list[Row], draft: list[int]) -> Iterator[Event]:
         """Scores the prompt, then draws from each row for as long as the draft guessed the token before."""
-        unscored, shifted_before = sequence.unscored, sequence.shifted_count
+        unscored, placement = sequence.unscored, sequence.placement
         if unscored and rows:
             if isinstance(scored := sequence.score(rows[:unscored]), Ending):
                 yield self._end(sequence, scored)
@@ -111,7 +114,7 @@ class Engine:
             if ending:
                 yield self._end(sequence, ending)
                 return
-            if sequence.shifted_count != shifted_before:
+            if sequence.placement != placement:
                 self._scheduler.start_again(sequence)
                 self._decoder.forget(sequence)
                 return
@@ -132,4 +135,5 @@ class Engine:
 def _chunk_of(sequence: Sequence, plan: Plan) -> Chunk:
     start, count, draft = sequence.computed, plan.token_counts[sequence], plan.drafts.get(sequence, [])
     token_ids = sequence.tokens[start : start + count] + draft
-    return Chunk(sequence, start, token_ids, sequence.lease.blocks, sequence.rows_in(len(token_ids)))
+    tables = {group: table.blocks for group, table in sequence.lease.tables.items()}
+    return Chunk(sequence, start, token_ids, tables, sequence.rows_in(len(token_ids)), sequence.is_long)

@@ -1,11 +1,12 @@
-"""Decides which tokens each step computes, and owns the blocks that they go into.
+"""Decides which tokens each step computes, and has the cache make room for them.
 
 - Answers in progress get their token first; what is left of the step's budget goes to prompts, oldest first.
 - Prompts also share a number of rows of logits, which bounds the memory that scoring one takes.
 - A step with no prompt in it also computes the drafts that are likely enough to be worth their rows.
-- A sequence is admitted only if blocks for all its known tokens are there, and nobody skips it meanwhile.
-- When an answer outgrows the pool, the youngest sequence gives its blocks back and is recomputed later.
-- A shift moves tokens to other positions, so it too is followed by recomputing.
+- A sequence is admitted only if the cache has room for its known tokens, and nobody skips it meanwhile.
+- It also waits while another computes a prefix of its own.
+- When an answer outgrows a pool, the youngest sequence gives its blocks back and is recomputed later.
+- So is one whose tokens a shift has moved, or that has outgrown LongRoPE's short frequencies.
 """
 
 import math
@@ -14,7 +15,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
-from lastword.engine.cache.pool import BlockPool, CacheLayout, Lease
+from lastword.engine.cache.layout import CacheLayout
+from lastword.engine.cache.manager import CacheManager
 from lastword.engine.generate.decoder import StepCosts
 from lastword.engine.generate.sequence import Sequence
 
@@ -30,6 +32,8 @@ class Limits:
     max_sequences: int
     draft_tokens: int = 0
     """The most for one sequence in one step."""
+    short_length: int | None = None
+    """With LongRoPE, the longest sequence that takes the short frequencies."""
 
 
 @dataclass(frozen=True)
@@ -43,15 +47,16 @@ class Plan:
 
 class Scheduler:
     def __init__(self, cache: CacheLayout, costs: StepCosts, limits: Limits) -> None:
-        assert limits.context_length <= cache.token_capacity, "one sequence must always fit"
-        self.pool = BlockPool(cache.block_count, cache.block_tokens)
+        assert cache.longest(limits.context_length) == limits.context_length, "one sequence must always fit"
+        assert cache.can_rewind or not limits.draft_tokens
+        self.cache = CacheManager(cache)
         self.waiting: FairQueue[Sequence] = FairQueue()
         self.running: list[Sequence] = []  # the oldest first
-        self._cache = cache
         self._costs = costs
         self._limits = limits
 
     def add(self, sequence: Sequence) -> None:
+        self._give_lease(sequence)
         self.waiting.add(sequence, sequence.request.priority)
 
     def plan(self) -> Plan:
@@ -64,7 +69,7 @@ class Scheduler:
         rows = self._costs.prompt_rows
         while budget > 0 and rows and (sequence := next(prompts, None) or self._admit(faults)):
             cost, within_rows = self._token_cost(sequence), sequence.first_wanted + rows - sequence.computed
-            counts[sequence] = min(sequence.gap, math.ceil(budget / cost), within_rows)
+            counts[sequence] = min(self._prefill_room(sequence), math.ceil(budget / cost), within_rows)
             budget -= math.ceil(counts[sequence] * cost)
             rows -= sequence.rows_in(counts[sequence])
         drafts = {}
@@ -79,21 +84,28 @@ class Scheduler:
 
     def record(self, sequence: Sequence, token_count: int) -> None:
         sequence.computed += token_count
-        if self._cache.is_paged:
-            self.pool.publish(sequence.lease, sequence.tokens, sequence.computed)
+        self.cache.commit(sequence.lease, sequence.tokens, sequence.computed)
 
     def remove(self, sequence: Sequence, *, keep_cached: bool) -> None:
-        if not keep_cached:
-            self.pool.unpublish(sequence.lease)
-        self.pool.release(sequence.lease)
+        self.cache.release(sequence.lease, keep_cached=keep_cached)
         (self.running if sequence in self.running else self.waiting).remove(sequence)
 
     def start_again(self, sequence: Sequence) -> None:
         """Takes a running sequence's blocks, and has it recomputed before any other is admitted."""
         self.running.remove(sequence)
-        self.pool.release(sequence.lease)
-        sequence.computed = 0
+        self.cache.release(sequence.lease)
+        self._give_lease(sequence)
         self.waiting.put_back(sequence)
+
+    def _give_lease(self, sequence: Sequence) -> None:
+        scope = sequence.request.cache_scope, sequence.is_long
+        sequence.lease, sequence.computed = self.cache.lease(scope, sequence.tokens, sequence.checkpoints), 0
+
+    def _prefill_room(self, sequence: Sequence) -> int:
+        """The next in the queue is looked at now, since a recurrent layer cannot go back for a snapshot."""
+        if successor := next(iter(self.waiting), None):
+            self._will_share(sequence, successor)
+        return min(sequence.gap, self.cache.room(sequence.lease, sequence.computed))
 
     def _token_cost(self, sequence: Sequence) -> float:
         cost = min(1 + sequence.computed / self._costs.doubling_depth, self._costs.dearest_token)
@@ -103,16 +115,19 @@ class Scheduler:
         """A guess costs one row. If it stands, it saves its sequence's share of a whole step."""
         break_even = answering / (answering + self._costs.fixed_cost)
         draft = sequence.drafter.draft(min(self._limits.draft_tokens, sequence.room - 1), break_even)
-        blocks = self._cache.blocks_for(len(sequence.tokens) + len(draft))
-        return draft if self.pool.extend(sequence.lease, blocks) else []
+        if not draft or not self._reserve(sequence, len(draft)):
+            return []
+        return draft[: self.cache.room(sequence.lease, sequence.computed) - 1]
+
+    def _reserve(self, sequence: Sequence, guesses: int = 0) -> bool:
+        return self.cache.reserve(sequence.lease, sequence.computed, len(sequence.tokens) + guesses)
 
     def _make_room(self) -> list[Sequence]:
         """Gives each running sequence blocks for its known tokens, at the cost of the youngest."""
         preempted: list[Sequence] = []
         served = 0
         while served < len(self.running):
-            sequence = self.running[served]
-            if self.pool.extend(sequence.lease, self._cache.blocks_for(len(sequence.tokens))):
+            if self._reserve(self.running[served]):
                 served += 1
                 continue
             preempted.append(self.running[-1])
@@ -124,34 +139,26 @@ class Scheduler:
         if sequence is None or len(self.running) == self._limits.max_sequences:
             return None
         try:
-            lease = self._lease_for(sequence)
+            if not self._find_room(sequence):
+                return None
         except Exception as error:
             faults[sequence] = error
             return None
-        if lease is None:
-            return None
-        sequence.lease, sequence.computed = lease, lease.cached_count * self._cache.block_tokens
         self.waiting.remove(sequence)
         self.running.append(sequence)
         return sequence
 
-    def _lease_for(self, sequence: Sequence) -> Lease | None:
-        if self._cache.is_paged and any(self._is_about_to_share(other, sequence) for other in self.running):
-            return None
-        reusable, blocks = (
-            sequence.tokens[: sequence.first_wanted],
-            self._cache.blocks_for(len(sequence.tokens)),
-        )
-        return self.pool.lease(sequence.request.cache_scope, reusable, blocks)
+    def _find_room(self, sequence: Sequence) -> bool:
+        if any(self._will_share(other, sequence) for other in self.running):
+            return False
+        sequence.computed = self.cache.match(sequence.lease, sequence.first_wanted)
+        if not (has_room := self._reserve(sequence)):
+            self.cache.release(sequence.lease)
+        return has_room
 
-    def _is_about_to_share(self, other: Sequence, sequence: Sequence) -> bool:
-        """Whether `other` is computing a block of prompt that `sequence` could use after this step."""
-        end = (other.lease.cached_count + 1) * self._cache.block_tokens
-        return (
-            other.gap > 1
-            and end <= sequence.first_wanted
-            and other.request.cache_scope == sequence.request.cache_scope
-            and other.tokens[:end] == sequence.tokens[:end]
+    def _will_share(self, running: Sequence, waiting: Sequence) -> bool:
+        return running.gap > 1 and self.cache.promise(
+            running.lease, running.computed, waiting.lease, waiting.first_wanted
         )
 
 

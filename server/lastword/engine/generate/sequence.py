@@ -10,7 +10,7 @@ from lastword.core.constraint import ConstraintError
 from lastword.core.endings import Ending, StopReason
 from lastword.core.events import Logprobs, Scored, Token
 from lastword.core.requests import Request
-from lastword.engine.cache.pool import Lease
+from lastword.engine.cache.manager import Lease
 from lastword.engine.generate.decoder import Row
 from lastword.engine.generate.drafts import Drafter
 from lastword.engine.generate.draw import FastDraw
@@ -18,23 +18,27 @@ from lastword.engine.generate.logprobs import logprobs
 from lastword.engine.generate.sampling import Sampler
 from lastword.text.answer import AnswerText
 
+_GENERATION_PROMPT = 8  # tokens: those of the usual templates are no longer
 _NOT_FINITE = Ending(StopReason.ERROR, error="the model's output is not finite")
 
 
 class Sequence:
+    lease: Lease
+    """The scheduler gives it."""
+
     def __init__(
         self,
         request: Request,
         context_length: int,
         token_bytes: Callable[[int], bytes],
         fast_draw: FastDraw | None = None,
+        short_length: int | None = None,
     ) -> None:
         assert 0 < len(request.prompt) <= context_length - bool(request.max_tokens)
         self.request = request
         self.tokens = list(request.prompt)
         """Those in the context: the prompt and the answer, less what shifts have cut."""
         self.computed = 0
-        self.lease = Lease(request.cache_scope)
         self.has_started = False
         self.drafter = Drafter(request.prompt + request.resumed)
         self.constraint = request.constraint.copy() if request.constraint else None
@@ -42,6 +46,7 @@ class Sequence:
         self._scored = request.resumed_score_count
         self._history = list(request.prompt)
         self._context_length = context_length
+        self._short_length = short_length or context_length
         self._token_bytes = request.spelling(token_bytes)
         self._sampler = Sampler(request.sampling, fast_draw)
         self._text = AnswerText(request.stop_strings)
@@ -72,9 +77,28 @@ class Sequence:
         return len(self._history) - len(self.tokens)
 
     @property
+    def is_long(self) -> bool:
+        return len(self.tokens) > self._short_length
+
+    @property
+    def placement(self) -> tuple[int, bool]:
+        """Changes when the tokens get other positions or frequencies, and so must all be computed again."""
+        return self.shifted_count, self.is_long
+
+    @property
     def room(self) -> int:
-        """How many more tokens may be added before the answer ends or shifts."""
-        return min(self.request.max_tokens - self.answered, self._context_length - len(self.tokens))
+        """How many more tokens may be added before the answer ends or its placement changes."""
+        longest = self._context_length if self.is_long else min(self._context_length, self._short_length + 1)
+        return min(self.request.max_tokens - self.answered, longest - len(self.tokens))
+
+    @property
+    def checkpoints(self) -> list[int]:
+        """Where a later prompt is likely to branch off: before a chat's generation prompt, or near the end.
+
+        A raw prompt may be a chat too, whose template its caller applied.
+        """
+        last, stable = len(self.request.prompt) - 1, self.request.stable_tokens
+        return [last - _GENERATION_PROMPT, last] if stable is None else [min(stable, last)]
 
     @property
     def stops(self) -> frozenset[int]:

@@ -24,7 +24,7 @@ from lastword.runtime.lowering.linears import replace_linears
 from lastword.runtime.lowering.paging import declare_pools, page_attention, select_logit_rows
 from lastword.runtime.lowering.recurrent import page_states
 from lastword.runtime.lowering.weights import PackedMatrix
-from lastword.runtime.stored_graph import Signature, read_signature
+from lastword.runtime.signature import Signature, read_signature
 
 __all__ = ["CannotLower", "Lowered", "lower", "lower_encoder", "lower_for_cuda"]
 

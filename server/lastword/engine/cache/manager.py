@@ -1,0 +1,83 @@
+"""The cache as the scheduler sees it: match, reserve, commit and release, over all groups at once."""
+
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass, field
+
+from lastword.engine.cache.full import Full
+from lastword.engine.cache.group import Group, Table
+from lastword.engine.cache.layout import CacheLayout
+from lastword.engine.cache.pool import BlockPool
+from lastword.engine.cache.prefixes import Prefixes
+
+
+@dataclass
+class Lease:
+    """One sequence's place in the cache. It has tables only between `match` and `release`."""
+
+    prefixes: Prefixes
+    tables: dict[Group, Table] = field(default_factory=dict)
+
+
+class CacheManager:
+    """Positions are in tokens."""
+
+    def __init__(self, layout: CacheLayout) -> None:
+        self.pools = {group: BlockPool(count) for group, count in layout.block_counts.items()}
+        self._layout, self._block_tokens = layout, layout.block_tokens
+
+    def lease(self, scope: Hashable, tokens: Sequence[int], checkpoints: Iterable[int]) -> Lease:
+        """Sequences share prefixes only within one scope. Each checkpoint moves back to a block's end."""
+        lease = Lease(Prefixes(scope, self._block_tokens))
+        if self._layout.is_paged:
+            lease.prefixes.extend(tokens)
+            lease.prefixes.checkpoints.update(position // self._block_tokens for position in checkpoints)
+        return lease
+
+    def match(self, lease: Lease, reusable: int) -> int:
+        """Attaches the longest cached prefix, within `reusable`, that every group can go on from."""
+        prefixes = lease.prefixes
+        lease.tables = {g: g.table(pool, prefixes, self._layout) for g, pool in self.pools.items()}
+        hit = min(reusable // self._block_tokens, len(prefixes.keys))
+        seen = lease.tables[Full()].longest_hit(hit) if Full() in lease.tables else 0
+        while (shorter := min(table.longest_hit(hit) for table in lease.tables.values())) < hit:
+            hit = shorter
+        for table in lease.tables.values():
+            table.attach(hit)
+        prefixes.checkpoints.add(hit)
+        if seen > hit + 1:  # two sequences have begun so, and a third should not have to compute it
+            prefixes.checkpoints.add(seen)
+        return hit * self._block_tokens
+
+    def promise(self, lease: Lease, computed: int, waiting: Lease, reusable: int) -> bool:
+        """Whether `lease` has yet to compute some prefix of `waiting`, which it will then leave cached."""
+        shared = lease.prefixes.shared_with(waiting.prefixes, reusable // self._block_tokens)
+        if is_ahead := shared * self._block_tokens > computed:
+            lease.prefixes.checkpoints.add(shared)
+        return is_ahead
+
+    def reserve(self, lease: Lease, computed: int, known: int) -> bool:
+        """Takes what the next step needs from every pool, or else from none."""
+        needs = [(self.pools[g], table, table.missing(computed, known)) for g, table in lease.tables.items()]
+        if any(missing > pool.available for pool, _, missing in needs):
+            return False
+        for pool, table, missing in needs:
+            table.blocks.extend(pool.take() for _ in range(missing))
+        return True
+
+    def room(self, lease: Lease, computed: int) -> int:
+        """The most tokens that the next chunk may have."""
+        reaches = (table.reach(computed) - computed for table in lease.tables.values())
+        return int(min(self._layout.chunk_tokens, *reaches))
+
+    def commit(self, lease: Lease, tokens: Sequence[int], computed: int) -> None:
+        if self._layout.is_paged:
+            lease.prefixes.extend(tokens)
+        for table in lease.tables.values():
+            table.commit(computed)
+
+    def release(self, lease: Lease, *, keep_cached: bool = True) -> None:
+        for group, table in lease.tables.items():
+            table.release()
+            for key in () if keep_cached else lease.prefixes.keys:
+                self.pools[group].unpublish(key)
+        lease.tables = {}

@@ -1,0 +1,27 @@
+"""Names each prefix of a sequence that ends with a block, by its content."""
+
+import bisect
+import hashlib
+from array import array
+from collections.abc import Hashable, Sequence
+
+
+class Prefixes:
+    """Lengths here are in blocks."""
+
+    def __init__(self, scope: Hashable, block_tokens: int) -> None:
+        self.keys: list[tuple[Hashable, bytes]] = []
+        """Key n stands for the scope and for all the tokens up to the end of block n."""
+        self.checkpoints: set[int] = set()
+        self._scope, self._block_tokens = scope, block_tokens
+        self._hash = hashlib.sha256()  # a weaker one would let a caller forge another's prefix
+
+    def extend(self, tokens: Sequence[int]) -> None:
+        size = self._block_tokens
+        for start in range(len(self.keys) * size, len(tokens) - size + 1, size):
+            self._hash.update(array("I", tokens[start : start + size]))
+            self.keys.append((self._scope, self._hash.digest()))
+
+    def shared_with(self, other: "Prefixes", most: int) -> int:
+        blocks = range(min(len(self.keys), len(other.keys), most))
+        return bisect.bisect(blocks, False, key=lambda block: self.keys[block] != other.keys[block])

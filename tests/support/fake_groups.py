@@ -1,0 +1,80 @@
+"""A model with any groups of cache, which fails the test as soon as it reads what is not its own."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+
+from lastword.engine.cache.full import Full
+from lastword.engine.cache.layout import CacheLayout
+from lastword.engine.cache.recurrent import Recurrent
+from lastword.engine.generate.logprobs import HostRow
+from tests.support.scripted import COSTS
+
+
+class GroupedDecoder:
+    """Where a real model keeps a token's keys, or its state after that token, this keeps all that led there.
+
+    So it can tell a block that is stale, of another sequence, or of the other rotary tables.
+    """
+
+    def __init__(self, logits_after, block_counts, block_tokens=4, chunk_tokens=8, **costs):
+        self.cache = CacheLayout(block_tokens, chunk_tokens, block_counts, is_paged=True)
+        self.costs = dataclasses.replace(COSTS, **costs)
+        self.computed = 0
+        self.touched = {group: set() for group in block_counts}
+        self._logits_after, self._memory = logits_after, {}
+
+    def run(self, batch):
+        for group in self.cache.block_counts:
+            self._check_owners(batch, group)
+            for chunk in batch:
+                self._write(chunk, group)
+            for chunk in batch:
+                self._read(chunk, group)
+        self.computed += sum(len(chunk.token_ids) for chunk in batch)
+        return [
+            HostRow(self._logits_after(np.array(_history(chunk, position)[1:]), chunk.is_long))
+            for chunk in batch
+            for position in range(chunk.end - chunk.logit_count, chunk.end)
+        ]
+
+    def forget(self, sequence):
+        pass
+
+    def _written(self, chunk, group):
+        """The place of each position."""
+        if group == Recurrent():
+            return {chunk.end - 1: (chunk.tables[group][1], 0)}
+        return self._places(chunk, group, range(chunk.start, chunk.end))
+
+    def _places(self, chunk, group, positions):
+        size = self.cache.block_tokens
+        return {at: (chunk.tables[group][at // size], at % size) for at in positions}
+
+    def _check_owners(self, batch, group):
+        for chunk in batch:
+            written = {block for block, _ in self._written(chunk, group).values()}
+            self.touched[group] |= written
+            if any(written & set(other.tables[group]) for other in batch if other is not chunk):
+                pytest.fail("a block that is being written has two owners")
+            if not written <= set(range(self.cache.block_counts[group])):
+                pytest.fail(f"{written} are not all in the pool")
+
+    def _write(self, chunk, group):
+        for position, place in self._written(chunk, group).items():
+            self._memory[group, place] = _history(chunk, position)
+
+    def _read(self, chunk, group):
+        if group == Recurrent():
+            places = {chunk.start - 1: (chunk.tables[group][0], 0)} if chunk.start else {}
+        else:
+            first = 0 if group == Full() else max(0, chunk.start + 1 - group.tokens)
+            places = self._places(chunk, group, range(first, chunk.end))
+        for position, place in places.items():
+            if self._memory.get((group, place)) != _history(chunk, position):
+                pytest.fail(f"{group} holds something else for position {position}")
+
+
+def _history(chunk, position):
+    return chunk.is_long, *[*chunk.sequence.tokens[: chunk.start], *chunk.token_ids][: position + 1]
