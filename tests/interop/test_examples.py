@@ -18,11 +18,12 @@ from pathlib import Path
 import pytest
 from huggingface_hub import hf_hub_download
 
-from tests.interop.tools import LONG_PATIENCE, conda, grpc_tool, tritonclient_python
+from tests.interop.tools import LONG_PATIENCE, conda, grpc_tool, torch_python, tritonclient_python
 from tests.support.docs import PAGES, code_blocks
 from tests.support.server import Server
 from tests.support.smollm import ROOT
 
+OTHER_PYTHONS = {"tritonclient": tritonclient_python, "import peft": torch_python}
 VARYING = re.compile(
     r"""
     \d{4}-\d\d-\d\d\ [\d:,]{12}                         # the time of a line in the log
@@ -62,8 +63,8 @@ class Reader:
         words = shlex.split(example.source) if example.language == "console" else []
         match words:
             case []:
-                python = tritonclient_python() if "tritonclient" in example.source else sys.executable
-                self._run(example, python, "-c")
+                found = (python() for line, python in OTHER_PYTHONS.items() if line in example.source)
+                self._run(example, next(found, sys.executable), "-c")
             case ["cat", name]:
                 (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
                 (self.folder / name).write_text(example.output + "\n")

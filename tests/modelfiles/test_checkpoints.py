@@ -31,7 +31,7 @@ def test_a_head_is_tied_only_if_it_is_the_embedding(tmp_path):
     ("write", "settings"),
     [
         (write_checkpoint, {"is_causal": False}),
-        (write_checkpoint, {"is_causal": False, "model_type": "for_optimum"}),
+        (write_checkpoint, {"is_causal": False, "model_type": "olmo"}),
         (write_checkpoint, {"per_layer_config": {"0": {"rms_norm_eps": 1}}}),
         (write_checkpoint, {"transformers_weights": "other.safetensors"}),
         (write_bert, {"is_causal": True}),
@@ -49,12 +49,6 @@ def test_a_stored_decoder_that_should_look_ahead_is_not_served(tmp_path):
     write_json(folder / "config.json", LLAMA | {"is_causal": False})
     with pytest.raises(ModelError, match="is_causal"):
         loaded(folder)
-
-
-@pytest.mark.parametrize("write", [write_checkpoint, write_bert, lambda folder: folder])
-def test_an_adapter_is_never_passed_over(tmp_path, write):
-    write_json(write(tmp_path / "source") / "adapter_config.json", {"peft_type": "LORA"})
-    assert "holds a PEFT adapter" in complaint_about(tmp_path / "source", tmp_path)
 
 
 def test_documents_that_a_sigmoid_scores_alike_are_ordered_by_logit(tmp_path):

@@ -1,4 +1,4 @@
-"""Plays the Hugging Face hub on loopback, with one model."""
+"""Plays the Hugging Face hub on loopback, with one model and perhaps an adapter."""
 
 import hashlib
 import http.server
@@ -8,18 +8,24 @@ import threading
 
 from tests.support.server import run_lastword
 
-HUB_ID, COMMIT = "owner/model", "a" * 40
+HUB_ID, ADAPTER_ID, COMMIT = "owner/model", "owner/adapter", "a" * 40
 
 
 class MockHub(http.server.ThreadingHTTPServer):
-    def __init__(self, folder, home):
+    def __init__(self, folder, home, adapter=None):
         """It serves the files of `folder`. Its pulls keep their cache and their repository in `home`."""
         super().__init__(("127.0.0.1", 0), _Handler)
-        self.folder, self.home = folder, home
+        self.folder, self.adapter, self.home = folder, adapter, home
         self.snapshot = home / "cache/models--owner--model/snapshots" / COMMIT
         self.refusals = 0
         """How many more requests get a 429."""
         self.listing_count = 0
+        self.paths = []
+        """Of all requests."""
+
+    @property
+    def fetched_weights(self):
+        return {path.split("/", 5)[-1] for path in self.paths if path.endswith((".safetensors", ".bin"))}
 
     def __enter__(self):
         threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
@@ -29,7 +35,7 @@ class MockHub(http.server.ThreadingHTTPServer):
         self.shutdown()
         self.server_close()
 
-    def pull(self, *, offline=False):
+    def pull(self, source=HUB_ID, *flags, offline=False):
         env = os.environ | {
             "HF_ENDPOINT": f"http://127.0.0.1:{self.server_port}",
             "NO_PROXY": "127.0.0.1",
@@ -38,7 +44,7 @@ class MockHub(http.server.ThreadingHTTPServer):
             "HF_HUB_OFFLINE": str(int(offline)),
             "HF_HUB_DISABLE_PROGRESS_BARS": "1",
         }
-        return run_lastword("pull", HUB_ID, "--model-repository", self.home / "repository", env=env)
+        return run_lastword("pull", source, *flags, "--model-repository", self.home / "repository", env=env)
 
 
 class _Handler(http.server.BaseHTTPRequestHandler):
@@ -56,14 +62,17 @@ class _Handler(http.server.BaseHTTPRequestHandler):
 
     def _answer(self):
         hub = self.server
-        hub.listing_count += self.path.startswith(f"/api/models/{HUB_ID}")
+        hub.paths.append(self.path)
+        hub_id, folder = (ADAPTER_ID, hub.adapter) if ADAPTER_ID in self.path else (HUB_ID, hub.folder)
+        is_listing = self.path.startswith(f"/api/models/{hub_id}")
+        hub.listing_count += is_listing
         if hub.refusals:
             hub.refusals -= 1
             return 429, b""
-        files = {str(path.relative_to(hub.folder)): path for path in hub.folder.rglob("*") if path.is_file()}
-        if self.path.startswith(f"/api/models/{HUB_ID}"):
+        files = {str(path.relative_to(folder)): path for path in folder.rglob("*") if path.is_file()}
+        if is_listing:
             siblings = [{"rfilename": name} for name in files]
-            return 200, json.dumps({"id": HUB_ID, "sha": COMMIT, "siblings": siblings}).encode()
+            return 200, json.dumps({"id": hub_id, "sha": COMMIT, "siblings": siblings}).encode()
         path = files.get(self.path.split("/", 5)[-1])
         return (200, path.read_bytes()) if path else (404, b"")
 

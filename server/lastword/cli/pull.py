@@ -15,9 +15,13 @@ from lastword.modelfiles.layout import PRECISIONS, check_model_name
     type=click.Path(file_okay=False, path_type=Path),
     help="The folder of models. It is made if need be.",
 )
-@click.option("--name", help="The model's name. By default the last part of SOURCE, in lower case.")
+@click.option(
+    "--name", help="The model's name. By default the last part of SOURCE or --adapter, in lower case."
+)
 @click.option("--version", type=click.IntRange(1, 10**17), help="By default the next one.")
 @click.option("--revision", help="A branch, tag or commit on the hub.")
+@click.option("--adapter", help="A PEFT LoRA adapter to merge into SOURCE: a hub id or a folder.")
+@click.option("--adapter-revision", help="A branch, tag or commit of that adapter on the hub.")
 @click.option(
     "--precision",
     type=click.Choice(PRECISIONS, case_sensitive=False),
@@ -36,17 +40,19 @@ def pull(
     name: str | None,
     version: int | None,
     revision: str | None,
+    adapter: str | None,
+    adapter_revision: str | None,
     precision: str | None,
     rope_base: float | None,
     rope_scale: float,
 ) -> None:
-    """Build the next version of a model from SOURCE, a hub id or a folder."""
+    """Build the next version of a model from SOURCE, a hub id or a folder of a model or an adapter."""
     from lastword.convert.pull import pull as build
     from lastword.convert.staging import exit_cleanly_on_signals
 
     exit_cleanly_on_signals()
     if name is None:
-        name = "-".join(Path(source).resolve().name.lower().split())
+        name = "-".join(Path(adapter or source).resolve().name.lower().split())
     try:
         check_model_name(name)
         folder = build(
@@ -54,6 +60,8 @@ def pull(
             model_repository / name,
             version=version,
             revision=revision,
+            adapter=adapter,
+            adapter_revision=adapter_revision,
             precision=precision,
             rope_base=rope_base,
             rope_scale=rope_scale,

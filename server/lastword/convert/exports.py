@@ -6,6 +6,7 @@ from pathlib import Path, PurePosixPath
 import onnx_ir as ir
 
 from lastword.convert.sources import Source, required_file
+from lastword.convert.sources.checkpoint import has_checkpoint
 from lastword.core.errors import ModelError, first_line, quoted
 from lastword.modelfiles.layout import GRAPH_FILE
 from lastword.modelfiles.modules import stays_inside
@@ -16,7 +17,7 @@ def find_export(source: Source) -> str | None:
     """The name of the source's graph, if it has one and no checkpoint that we would sooner start from."""
     names = source.names()
     graphs = sorted(name for name in names if name.endswith(".onnx"))
-    if not graphs or names & {"model.safetensors", "model.safetensors.index.json"}:
+    if not graphs or has_checkpoint(source):
         return None
     for usual in (GRAPH_FILE, f"onnx/{GRAPH_FILE}"):
         if usual in graphs:

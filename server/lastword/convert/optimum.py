@@ -23,14 +23,16 @@ from lastword.modelfiles.model_config import check_buildable
 from lastword.modelfiles.settings import Settings
 from lastword.system.files import check_not_lfs_pointer, read_json
 
+# Known here, so that nobody installs torch or fetches weights for a model that Optimum would refuse.
+EXPORTED_DECODERS = (
+    *("arcee", "bart", "bigbird_pegasus", "blenderbot", "blenderbot-small", "bloom", "codegen", "cohere"),
+    *("falcon", "gemma", "glm", "gpt2", "gpt_bigcode", "gpt_neo", "gpt_neox", "gptj", "helium", "marian"),
+    *("mbart", "mpt", "nemotron", "olmo", "olmo2", "opt", "pegasus", "phi", "stablelm"),
+)
 _REQUIREMENT = "optimum-onnx>=0.1"
 _EXPORT = """
-import functools, json, pathlib, sys
+import sys
 from optimum.exporters.onnx import main_export
-from optimum.exporters.tasks import TasksManager as tasks
-if json.loads(pathlib.Path(sys.argv[1], "config.json").read_text()).get("attn_logit_softcapping"):
-    # The default attention leaves the cap out, and main_export has no way to ask for another.
-    tasks.get_model_from_task = functools.partial(tasks.get_model_from_task, attn_implementation="eager")
 main_export(*sys.argv[1:], library_name="transformers", trust_remote_code=False)
 """
 # transformers fills a missing tensor with random numbers, and only warns.

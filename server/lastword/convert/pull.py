@@ -1,6 +1,7 @@
 """Turns a checkpoint or an export into the next version of a model, by whichever way suits it."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 from tqdm import tqdm
@@ -12,13 +13,15 @@ from lastword.convert.layers.builder import Builder
 from lastword.convert.layers.decoder import DecoderConfig
 from lastword.convert.layers.encoder import EncoderConfig, has_head, is_cross_encoder
 from lastword.convert.layers.rope import RopeChange
-from lastword.convert.optimum import export_with_optimum
+from lastword.convert.optimum import EXPORTED_DECODERS, export_with_optimum
 from lastword.convert.sources import Source, required_file
-from lastword.convert.sources.checkpoint import Checkpoint
+from lastword.convert.sources.adapted import Adapted, with_adapter, with_its_base
+from lastword.convert.sources.checkpoint import Checkpoint, has_checkpoint
 from lastword.convert.sources.hub import open_source
 from lastword.convert.staging import staged
 from lastword.convert.text_files import copy_decoder_files, copy_encoder_files
 from lastword.core.errors import ModelError
+from lastword.modelfiles.adapter_config import ADAPTER_FILE, MERGE_REMEDY
 from lastword.modelfiles.digests import record_digests
 from lastword.modelfiles.layout import check_model_name, versions_in
 from lastword.modelfiles.modules import MODULES_FILE
@@ -30,7 +33,6 @@ _EXPORTED_ENCODERS = (
     *("albert", "camembert", "deberta", "deberta-v2", "distilbert", "electra"),
     *("mobilebert", "modernbert", "mpnet", "nomic_bert", "roformer"),
 )
-_CHECKPOINTS = {"model.safetensors", "model.safetensors.index.json"}
 _READY_ENCODERS = {"fp32": "model.onnx", "fp16": "model_fp16.onnx", "int8": "model_quantized.onnx"}
 
 
@@ -40,6 +42,8 @@ def pull(
     *,
     version: int | None = None,
     revision: str | None = None,
+    adapter: str | None = None,
+    adapter_revision: str | None = None,
     precision: str | None = None,
     rope_base: float | None = None,
     rope_scale: float = 1.0,
@@ -51,7 +55,7 @@ def pull(
         version_folder = model_folder / str(version or max(versions_in(model_folder), default=0) + 1)
         if version_folder.exists():
             raise ModelError(f"{version_folder} exists already: choose another version, or none for the next")
-        files = open_source(source, revision)
+        files = _open(source, revision, adapter, adapter_revision)
         with staged(version_folder) as folder:
             try:
                 _fill(files, folder, precision, rope, title=f"Building {model_folder.name}")
@@ -65,17 +69,24 @@ def pull(
     return version_folder
 
 
-def _fill(source: Source, folder: Path, precision: str | None, rope: RopeChange, title: str) -> None:
-    if "adapter_config.json" in source.names():
+def _open(name: str, revision: str | None, adapter: str | None, adapter_revision: str | None) -> Source:
+    if adapter_revision and adapter is None:
         raise ModelError(
-            f"{source} holds a PEFT adapter (adapter_config.json), which lastword cannot apply: "
-            "merge it with PEFT's merge_and_unload, and pull the folder that you save the result to"
+            "--adapter-revision needs --adapter: for an adapter that is the source, use --revision"
         )
+    source = open_source(name, revision)
+    if adapter is not None:
+        return with_adapter(source, open_source(adapter, adapter_revision))
+    return with_its_base(source) if ADAPTER_FILE in source.names() else source
+
+
+def _fill(source: Source, folder: Path, precision: str | None, rope: RopeChange, title: str) -> None:
     if is_encoder(source):
         _refuse_rope_change(source, rope)
         build_encoder(source, folder, precision, title)
     elif graph := find_export(source):
         _refuse_rope_change(source, rope)
+        _refuse_adapter(source)
         _copy_decoder(source, graph, folder, precision)
     else:
         _build_decoder(source, folder, precision, rope, title)
@@ -85,6 +96,8 @@ def is_encoder(source: Source) -> bool:
     """Fetches no weights."""
     settings = Settings(read_json(path) if (path := source.file("config.json")) else {})
     model_type = settings.raw("model_type")
+    if has_head(settings, "ForConditionalGeneration") and find_family(model_type, DecoderConfig):
+        return False
     return not has_head(settings, "ForCausalLM", "LMHeadModel") and (
         find_family(model_type, EncoderConfig) is not None
         or model_type in _EXPORTED_ENCODERS
@@ -104,9 +117,12 @@ def build_encoder(source: Source, folder: Path, precision: str | None, title: st
     copy_encoder_files(source, folder)
 
     family = find_family(settings.raw("model_type"), EncoderConfig)
-    if family and source.names() & _CHECKPOINTS:
+    if family and has_checkpoint(source):
+        _check_task(source, "SEQ_CLS" if is_cross_encoder(settings) else "FEATURE_EXTRACTION")
         _write_graph(family, family.read_config(settings), source, folder, precision, title)
-    elif ready := next(filter(source.file, (name, f"onnx/{name}")), None):
+        return
+    _refuse_adapter(source)
+    if ready := next(filter(source.file, (name, f"onnx/{name}")), None):
         copy_graph(source, ready, folder)
     elif precision != "fp32":
         raise ModelError(
@@ -137,11 +153,13 @@ def _build_decoder(source: Source, folder: Path, precision: str | None, rope: Ro
     check_stored_form(settings)  # a family may look only at text_config
     if family := find_family(settings.text("model_type"), DecoderConfig):
         config = family.read_config(settings).with_rope(rope)
+        _check_task(source, "CAUSAL_LM", "FEATURE_EXTRACTION")
         copy_decoder_files(source, folder)
-        _record_positions(folder / "config.json", config.positions)
+        _record(folder, "max_position_embeddings", config.positions)
         _write_graph(family, config, source, folder, precision or "int8", title)
     else:
         _refuse_rope_change(source, rope)
+        _refuse_adapter(source)
         _export_decoder(source, settings, folder, precision)
 
 
@@ -152,7 +170,13 @@ def _read_settings(source: Source, remedy: str) -> Settings:
 def _write_graph(
     family: Family[AnyConfig], config: AnyConfig, source: Source, folder: Path, precision: str, title: str
 ) -> None:
+    lora = source.read_lora() if isinstance(source, Adapted) else None
     checkpoint = Checkpoint(source)
+    if lora:
+        checkpoint.merge(lora, tied_head=isinstance(config, DecoderConfig) and config.tied_head)
+        if lora.vocabulary:
+            config = replace(config, vocabulary=lora.vocabulary)
+            _record(folder, "vocab_size", lora.vocabulary)
     with (folder / DATA_FILE).open("wb") as data_file:
         graph = GraphWriter(data_file)
         with tqdm(range(config.layers), desc=title, unit="layer", disable=None) as layers:
@@ -161,16 +185,18 @@ def _write_graph(
     graph.save(folder)
 
 
-def _record_positions(path: Path, positions: int) -> None:
-    """The server takes the context length from config.json, which scaling may have left behind."""
-    config = read_json(path)
-    if config.get("max_position_embeddings") != positions:
-        path.write_text(json.dumps(config | {"max_position_embeddings": positions}, indent=2))
+def _record(folder: Path, name: str, value: int) -> None:
+    """The server takes sizes from config.json, which RoPE scaling or added tokens may have left behind."""
+    config = read_json(path := folder / "config.json")
+    if config.get(name) != value:
+        path.write_text(json.dumps(config | {name: value}, indent=2))
 
 
 def _export_decoder(source: Source, config: Settings, folder: Path, precision: str | None) -> None:
     if config.flag("is_encoder_decoder", False):
         raise config.error("is_encoder_decoder", "lastword serves only decoders and encoders, each alone")
+    if config.text("model_type") not in EXPORTED_DECODERS:
+        raise config.error("model_type", "neither lastword nor Optimum can build that architecture")
     if precision not in (None, "fp32"):
         raise ModelError(
             f"{config.text('model_type')} models go through Optimum, which gives fp32 and not {precision}: "
@@ -186,3 +212,17 @@ def _refuse_rope_change(source: Source, rope: RopeChange) -> None:
             f"{source} is not a decoder that lastword builds itself, so its RoPE cannot be changed: "
             "leave out --rope-base and --rope-scale"
         )
+
+
+def _refuse_adapter(source: Source) -> None:
+    if isinstance(source, Adapted):
+        raise ModelError(
+            f"lastword merges an adapter only into safetensors of a family that it builds, and {source.base} "
+            f"is not that: {MERGE_REMEDY}"
+        )
+
+
+def _check_task(source: Source, *tasks: str) -> None:
+    """An adapter for another task brings another head, and makes another kind of model."""
+    if isinstance(source, Adapted) and source.config.settings.text("task_type", tasks[0]) not in tasks:
+        raise source.config.settings.error("task_type", f"its base is a model for {tasks[0]}: {MERGE_REMEDY}")

@@ -5,7 +5,7 @@ They are checked as they are copied, so that a bad one costs no download of the 
 
 import shutil
 from collections.abc import Iterable
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from lastword.convert.sources import Source, required_file
 from lastword.modelfiles import templates, tokenizer_config
@@ -22,8 +22,7 @@ def copy_decoder_files(source: Source, folder: Path) -> None:
     check_causal(folder)
     read_generation_config(folder, context_length=0)
     tokenizer = _copy_tokenizer(source, folder)
-    named = sorted(name for name in source.names() if PurePosixPath(name).parts[:-1] == (templates.FOLDER,))
-    _copy_files(source, folder, (templates.DEFAULT_FILE, templates.PROCESSOR_FILE, *named))
+    _copy_files(source, folder, sorted(filter(templates.is_template_file, source.names())))
     read_chat_template(folder, tokenizer)
     _copy_modules(source, folder)  # a decoder may embed too
 

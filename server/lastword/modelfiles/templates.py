@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from lastword.modelfiles.settings import Settings
 from lastword.system.files import read_text
@@ -16,6 +16,10 @@ FOLDER = "additional_chat_templates"
 class TemplateSource:
     text: str
     file: str
+
+
+def is_template_file(name: str) -> bool:
+    return name in (DEFAULT_FILE, PROCESSOR_FILE) or PurePosixPath(name).parts[:-1] == (FOLDER,)
 
 
 def read_template_sources(folder: Path) -> dict[str, TemplateSource]:

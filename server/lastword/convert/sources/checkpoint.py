@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lastword.convert.sources import Source, required_file
+from lastword.convert.sources.lora import Lora
 from lastword.convert.sources.quantized import Mxfp4, dequantized
 from lastword.convert.sources.tensors import Tensor, read_tensors
 from lastword.core.errors import ModelError
@@ -15,7 +16,7 @@ from lastword.modelfiles.quantization import read_fp8_block
 from lastword.modelfiles.settings import Settings
 from lastword.system.files import read_json
 
-_HEAD = "lm_head.weight"
+_HEADS = ("lm_head.weight", "language_model.lm_head.weight")
 _ROWS_AT_ONCE = 1024
 
 
@@ -28,6 +29,9 @@ class Checkpoint:
 
     def __contains__(self, name: str) -> bool:
         return name in self._tensors
+
+    def merge(self, adapter: Lora, *, tied_head: bool) -> None:
+        self._tensors |= adapter.merged(self._tensors, is_tied=tied_head and not self.has_own_head())
 
     def rename(self, new_name: Callable[[str], str]) -> None:
         self._tensors = {new_name(name): tensor for name, tensor in self._tensors.items()}
@@ -46,10 +50,9 @@ class Checkpoint:
 
     def has_own_head(self) -> bool:
         """Whether lm_head differs from the embedding. Such a head is used even if config.json ties it."""
-        if _HEAD not in self:
-            return False
-        head = self._tensors[_HEAD]
-        return not any(_are_equal(head, tensor) for name, tensor in self._tensors.items() if name != _HEAD)
+        heads = [tensor for name, tensor in self._tensors.items() if name in _HEADS]
+        others = [tensor for name, tensor in self._tensors.items() if name not in _HEADS]
+        return any(not any(_are_equal(head, other) for other in others) for head in heads)
 
     def shape(self, name: str) -> tuple[int, ...]:
         if name not in self:
@@ -84,9 +87,13 @@ def _finite(name: str, piece: NDArray[np.float32]) -> NDArray[np.float32]:
 
 
 def _are_equal(one: Tensor, other: Tensor) -> bool:
-    return one.shape == other.shape and all(
-        map(np.array_equal, _pieces(one, _ROWS_AT_ONCE), _pieces(other, _ROWS_AT_ONCE))
-    )
+    if one is other or one.shape != other.shape:
+        return one is other
+    return all(map(np.array_equal, _pieces(one, _ROWS_AT_ONCE), _pieces(other, _ROWS_AT_ONCE)))
+
+
+def has_checkpoint(source: Source) -> bool:
+    return bool(source.names() & {"model.safetensors", "model.safetensors.index.json"})
 
 
 def checked_shards(source: Source) -> list[Path]:

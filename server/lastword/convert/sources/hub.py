@@ -1,5 +1,6 @@
 """Checkpoints on the Hugging Face hub. Only a pull imports this, so a server never loads the client."""
 
+import os
 import re
 import time
 from collections.abc import Iterator
@@ -20,7 +21,7 @@ _LONGEST_PAUSE = 30
 
 
 def open_source(source: str, revision: str | None) -> Source:
-    folder = Path(source).expanduser()
+    folder = Path(os.path.expanduser(source))  # noqa: PTH111 (Path's own raises for a user who is unknown)
     if folder.is_dir():
         if revision:
             raise ModelError(f"{folder} is a folder, and only a hub id has revisions")

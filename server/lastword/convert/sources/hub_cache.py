@@ -15,12 +15,13 @@ from huggingface_hub import try_to_load_from_cache
 
 from lastword.convert.sources import Folder, Source
 from lastword.core.errors import ModelError
+from lastword.modelfiles.adapter_config import ADAPTER_FILE
 from lastword.modelfiles.modules import MODULES_FILE
 from lastword.system.files import read_json
 
 log = logging.getLogger(__name__)
 
-FIRST_FILES = ("config.json", "genai_config.json")
+FIRST_FILES = ("config.json", "genai_config.json", ADAPTER_FILE)
 _WEIGHT_SUFFIXES = (".safetensors", ".onnx", ".bin")
 
 
@@ -86,7 +87,9 @@ def _usual_files(snapshot: Path) -> list[str]:
     names = ["tokenizer_config.json"]
     if (snapshot / MODULES_FILE).exists():
         names += ["sentence_bert_config.json", "config_sentence_transformers.json"]
-    if "ForCausalLM" in head or "LMHeadModel" in head:
+    if (snapshot / ADAPTER_FILE).exists():
+        return names
+    if any(ending in head for ending in ("ForCausalLM", "LMHeadModel", "ForConditionalGeneration")):
         names.append("generation_config.json")
     elif "ForSequenceClassification" not in head and not (snapshot / "genai_config.json").exists():
         names.append(MODULES_FILE)
