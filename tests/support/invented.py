@@ -63,6 +63,9 @@ def write_invented(folder, config, dtype=np.float32):
     read = family.read_config(Settings(config))
     with Path(os.devnull).open("wb") as nowhere:
         family.build(Builder(GraphWriter(nowhere), inventor, "fp32", range(read.layers)), read)
+    for name, gain in inventor.tensors.items():
+        if config["model_type"].startswith("gemma4") and name.endswith("k_norm.weight"):
+            gain *= 2 * len(gain) ** -0.5  # Gemma 4 leaves it to this gain to scale attention's scores
     folder.mkdir(parents=True)
     save_file(inventor.tensors, folder / "model.safetensors")
     (folder / "config.json").write_text(json.dumps(config, indent=1))
