@@ -56,6 +56,8 @@ def test_a_published_qwen_gives_the_graph_of_its_text_half(tmp_path, case):
         ("qwen3_5", "linear_conv_kernel_dim", 1),
         ("qwen3_5_moe", "norm_topk_prob", False),
         ("qwen3_5_moe", "mlp_only_layers", [0]),
+        ("qwen3_5_moe", "layer_types", ["linear_attention"] * 2),
+        ("lfm2", "layer_types", ["conv"] * 3),
         ("lfm2", "conv_L_cache", 1),
         ("lfm2", "norm_eps", "small"),
         ("lfm2_moe", "layer_types", ["conv", "linear_attention"]),

@@ -64,5 +64,5 @@ def test_a_layer_that_differs_is_left_as_it_is_stored(stored, kernels, edit, rea
 
 
 def test_cuda_runs_it_as_it_is_stored(stored):
-    with pytest.raises(CannotLower):
+    with pytest.raises(CannotLower, match="recurrent"):
         lower_for_cuda(read_graph(stored))

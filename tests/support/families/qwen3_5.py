@@ -21,8 +21,8 @@ TINY = {
     }
 }
 
-# What all the published models share. Cut: the layers to one round of four, the vocabulary, and the 16 key
-# heads and 2 or 4 KV heads.
+# What all the published models share. Cut: the layers to one round of four, the vocabulary, 262,144
+# positions, 16 key heads and 2 or 4 KV heads.
 TEXT = {
     "attention_bias": False,
     "attn_output_gate": True,
@@ -36,7 +36,7 @@ TEXT = {
     "linear_num_key_heads": 2,
     "linear_value_head_dim": 128,
     "mamba_ssm_dtype": "float32",
-    "max_position_embeddings": 262144,
+    "max_position_embeddings": 4096,
     "mtp_num_hidden_layers": 1,
     "mtp_use_dedicated_embeddings": False,
     "num_hidden_layers": 4,

@@ -56,9 +56,12 @@ def read_layers(settings: Settings) -> Config:
     def usual_type(layer: int) -> str:
         return _CONV if "full_attn_idxs" in settings and layer not in settings.ids("full_attn_idxs") else FULL
 
+    kinds = read_layer_types(settings, (FULL, _CONV), usual_type)
+    if FULL not in kinds:
+        raise settings.error("layer_types", f"must give some layer {FULL}")
     return Config(
         **vars(read_decoder_config(settings)),
-        layer_types=tuple(read_layer_types(settings, (FULL, _CONV), usual_type)),
+        layer_types=tuple(kinds),
         taps=settings.count("conv_L_cache", 3, least=2),
         conv_bias=settings.flag("conv_bias", False),
     )

@@ -54,6 +54,8 @@ def read_text_config(text: Settings) -> Config:
     text.require("output_gate_type", "silu", "swish")  # the delta net's
     interval = text.count("full_attention_interval", 4)
     kinds = read_layer_types(text, (FULL, _LINEAR), lambda at: _LINEAR if (at + 1) % interval else FULL)
+    if FULL not in kinds:
+        raise text.error("layer_types", f"must give some layer {FULL}")
     return Config(
         **vars(read_decoder_config(text, for_text_alone(rope_section(text)), partial_rotary=True)),
         layer_types=tuple(kinds),
