@@ -27,6 +27,8 @@ def random_model(config):
             tensor.uniform_(-4, 0)
         elif tensor.is_floating_point() and tensor.isfinite().all():
             tensor.add_(0.2 * torch.randn_like(tensor))
+        if config.model_type.startswith("gemma4") and name.endswith("k_norm.weight"):
+            tensor.mul_(len(tensor) ** -0.5)  # Gemma 4 leaves it to this gain to scale attention's scores
     return model
 
 

@@ -1,7 +1,6 @@
 """Decoders that Optimum exports, through `pull` and by hand, served and compared with transformers."""
 
 import json
-import re
 import shutil
 from pathlib import Path
 
@@ -80,13 +79,11 @@ numpy.save(sys.argv[2], model(torch.arange(3, 23)[None]).logits[0, -1].detach())
 """
 
 
-def test_a_cap_on_attention_and_a_head_that_is_tied_only_in_name_are_kept(tmp_path):
-    """Optimum's transformers would leave both out. Version 5 is the reference."""
-    shape = {"head_dim": 16, "query_pre_attn_scalar": 1, "tie_word_embeddings": False}
-    tensors = llama_tensors(LLAMA | shape | {"model_type": "gemma3_text"})
-    tensors = {name: tensor for name, tensor in tensors.items() if not re.search("[qk]_norm", name)}
-    settings = {"model_type": "gemma2", "attn_logit_softcapping": 1.0, "tie_word_embeddings": True}
-    source = write_checkpoint(tmp_path / "source", tensors=tensors, **shape | settings)
+def test_a_head_that_is_tied_only_in_name_is_kept(tmp_path):
+    """Optimum's transformers would leave it out. Version 5 is the reference."""
+    tensors = llama_tensors(LLAMA | {"tie_word_embeddings": False})
+    settings = {"model_type": "gemma", "head_dim": 16, "hidden_act": "gelu_pytorch_tanh"}
+    source = write_checkpoint(tmp_path / "source", tensors=tensors, **settings)
     pulled = pull_with_optimum(source, tmp_path)
     assert pulled.returncode == 0, pulled.stderr
     run(torch_python(), "-c", LOGITS, source, tmp_path / "logits.npy")

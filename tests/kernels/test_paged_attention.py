@@ -3,7 +3,7 @@ import pytest
 
 from lastword.kernels import cache_slot_size
 from tests.support.decoders import assert_same_bits
-from tests.support.operators import STALE, operator_session, portable
+from tests.support.operators import STALE, operator_session, portable, run_operator
 
 BLOCKS, POSITIONS = 12, 96
 
@@ -17,11 +17,24 @@ class Attention:
     """The operator over a pool that starts stale, so reading a slot that was never written shows."""
 
     def __init__(
-        self, kernels, heads=6, kv_heads=2, head_size=64, rotated=None, window=-1, apart=False, **options
+        self,
+        kernels,
+        heads=6,
+        kv_heads=2,
+        head_size=64,
+        rotated=None,
+        window=-1,
+        softcap=0.0,
+        sinks=None,
+        *,
+        apart=False,
+        **options,
     ):
         self.heads, self.kv_heads, self.head_size = heads, kv_heads, head_size
         self.window = window if window > 0 else POSITIONS
-        angles = np.outer(np.arange(POSITIONS), 0.5 ** np.arange((rotated or head_size) // 2))
+        self.softcap, pairs = softcap, (head_size if rotated is None else rotated) // 2
+        angles = np.outer(np.arange(POSITIONS), 0.5 ** np.arange(pairs))
+        self.tables = {"cos": np.cos(angles).astype(np.float32), "sin": np.sin(angles).astype(np.float32)}
         self.feeds = {
             "qkv": self.tokens(1),
             "key": None,
@@ -30,14 +43,15 @@ class Attention:
             "starts": np.int32([0, 1]),
             "past": np.int32([0]),
             "table": np.int32([[0]]),
-            "cos": np.cos(angles).astype(np.float32),
-            "sin": np.sin(angles).astype(np.float32),
+            **(self.tables if pairs else {"cos": None, "sin": None}),
+            "sinks": None if sinks is None else np.float32(sinks),
         }
         if apart:
             self.feeds |= self.split(self.tokens(1))
-        options |= {"local_window_size": window, "num_heads": heads, "kv_num_heads": kv_heads, "do_rotary": 1}
+        options |= {"local_window_size": window, "num_heads": heads, "kv_num_heads": kv_heads}
+        self.kernels, self.options = kernels, options | {"do_rotary": int(pairs > 0), "softcap": softcap}
         types = [np.float32, np.int16, np.int16]
-        self.session = operator_session(kernels, "PagedAttention", self.feeds, types, **options)
+        self.session = operator_session(kernels, "PagedAttention", self.feeds, types, **self.options)
 
     def tokens(self, count, seed=0):
         width = (self.heads + 2 * self.kv_heads) * self.head_size
@@ -68,10 +82,21 @@ class Attention:
         self.session.run_with_iobinding(binding)
         return binding.get_outputs()[0].numpy().copy()
 
+    def share(self, qkv, starts, past, table, rows=None):
+        """SharedAttention over what `run` has stored, for some of the tokens or all."""
+        feeds = self.feeds | {
+            "qkv": self.split(qkv)["qkv"],
+            "starts": np.int32(starts),
+            "past": np.int32(past),
+            "table": np.int32(table),
+            "rows": None if rows is None else np.int64(rows),
+        }
+        return run_operator(self.kernels, "SharedAttention", feeds, **self.options)
+
     def expected(self, qkv):
-        count, pairs = len(qkv), self.feeds["cos"].shape[1]
+        count, pairs = len(qkv), self.tables["cos"].shape[1]
         heads = qkv.reshape(count, -1, self.head_size)
-        cos, sin = (self.feeds[name][:count, None] for name in ("cos", "sin"))
+        cos, sin = (self.tables[name][:count, None] for name in ("cos", "sin"))
         low, high, rest = np.split(heads, [pairs, 2 * pairs], axis=2)
         rotated = np.concatenate([low * cos - high * sin, high * cos + low * sin, rest], axis=2)
         keys, values = rotated[:, self.heads : -self.kv_heads], heads[:, -self.kv_heads :]
@@ -79,10 +104,13 @@ class Attention:
         scores = (
             np.einsum("qhd,khd->hqk", rotated[:, : self.heads].astype(np.float64), keys) / self.head_size**0.5
         )
+        if self.softcap:
+            scores = self.softcap * np.tanh(scores / self.softcap)
         weights = np.triu(np.tril(np.exp(scores)), 1 - self.window)
-        return np.einsum("hqk,khd->qhd", weights / weights.sum(axis=2, keepdims=True), values).reshape(
-            count, -1
-        )
+        totals = weights.sum(axis=2, keepdims=True)
+        if self.feeds["sinks"] is not None:
+            totals += np.exp(self.feeds["sinks"].astype(np.float64))[:, None, None]
+        return np.einsum("hqk,khd->qhd", weights / totals, values).reshape(count, -1)
 
 
 TABLE, OTHER_TABLE = [7, 2, 11, 0, 5, 9], [1, 3, 4, 6, 8, 10]
@@ -100,6 +128,11 @@ SHAPES = [
     (2, 2, 32, None, 3),
     (4, 2, 32, None, 16),
     (9, 3, 24, None, 21),
+    (4, 2, 32, 0),
+    (4, 2, 24, 0, 5),
+    (4, 2, 32, None, -1, 0.7),
+    (8, 2, 32, None, -1, 0.0, [-200, -3, 0, 1, 2, 4, 9, 200]),
+    (2, 1, 32, None, 7, 2.0, [3, -1]),
 ]
 
 
@@ -133,6 +166,36 @@ def test_queries_keys_and_values_may_come_apart(kernels):
     assert_same_bits(attention.run(**batch), Attention(kernels).run((qkv, 0, TABLE)))
     with pytest.raises(Exception, match="key and value must be"):
         attention.run(**batch | {"value": batch["value"][:-1]})
+
+
+@pytest.mark.parametrize("shape", SHAPES[-6:])
+@pytest.mark.parametrize("rows", [None, [], [90], [3, 4, 5, 20, 20, 21, 46, 47, 48, 49, 90]])
+def test_a_layer_that_shares_a_cache_gets_its_writers_bits_for_any_rows(each_set, shape, rows):
+    attention = Attention(each_set, *shape)
+    qkv, chosen = attention.tokens(LENGTH), slice(None) if rows is None else rows
+    attention.run((attention.tokens(21, seed=1), 0, OTHER_TABLE))
+    # The second sequence starts at the position where the first ends.
+    expected = attention.run((qkv[:21], 0, TABLE), (qkv[21:], 21, OTHER_TABLE))
+    stored = attention.feeds["keys"].copy()
+    batch = [0, 21, 21, LENGTH], [0, 0, 21], [TABLE, TABLE, OTHER_TABLE]
+    assert_same_bits(attention.share(qkv[chosen], *batch, rows), expected[chosen])
+    np.testing.assert_array_equal(attention.feeds["keys"], stored)
+
+
+@pytest.mark.parametrize("rows", [[-1, 0], [0, 9], [0, 2**40], [7, 2], [0], [[0, 1]]])
+def test_the_rows_that_share_a_cache_are_checked(kernels, rows):
+    attention = Attention(kernels)
+    with pytest.raises(Exception, match="rows must name"):
+        attention.share(attention.tokens(2), [0, 4, 9], [0, 0], [[0], [1]], rows)
+
+
+def test_a_window_far_into_a_sequence_needs_only_its_own_blocks(each_set):
+    """Without RoPE, a window's results do not depend on where it lies."""
+    attention, skipped = Attention(each_set, rotated=0, window=21), 1 << 16
+    qkv, table = attention.tokens(LENGTH), [-1] * (skipped - 4) + OTHER_TABLE[:4] + TABLE
+    attention.run((attention.tokens(30, seed=1), 16 * skipped - 30, table))
+    far = attention.run((qkv, 16 * skipped, table))
+    assert_same_bits(far[20:], attention.run((qkv, 0, TABLE))[20:])
 
 
 def test_larger_blocks_change_no_bit(kernels):
@@ -200,6 +263,13 @@ def test_checks_every_index_before_using_it(kernels, feeds, complaint):
     with pytest.raises(Exception, match=complaint):
         attention.run(**feeds)
     assert (attention.feeds["keys"] == STALE).all()
+
+
+def test_a_sink_for_each_head_and_a_sensible_cap_are_required(kernels):
+    with pytest.raises(Exception, match="head_sink must be"):
+        Attention(kernels, sinks=[1, 2]).run()
+    with pytest.raises(Exception, match="softcap must be"):
+        Attention(kernels, softcap=-1.0)
 
 
 def test_never_writes_through_an_input(kernels):
