@@ -6,11 +6,14 @@ import math
 import numpy as np
 import onnx_ir as ir
 import pytest
+from safetensors.numpy import load_file, save_file
 
 from lastword.convert.pull import pull
 from lastword.modelfiles.layout import PRECISIONS
 from lastword.modelfiles.model_config import read_context_length
 from tests.support.decoders import load, logits_after, stock_logits
+from tests.support.families import CASES
+from tests.support.invented import build_invented, write_invented
 from tests.support.pulling import complaint_about, graph_bytes
 from tests.support.server import run_lastword
 from tests.support.tiny import FAMILIES, LLAMA, LONGROPE, llama_tensors, write_checkpoint
@@ -151,3 +154,62 @@ def test_a_setting_that_we_cannot_honour_is_named(tmp_path, family, settings, na
     source = write_checkpoint(tmp_path / "source", **FAMILIES[family])
     (source / "config.json").write_text(json.dumps(LLAMA | FAMILIES[family] | settings))
     assert named in complaint_about(source, tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("case", "settings", "named"),
+    [
+        ("smollm3", {"no_rope_layers": [1, 0]}, "0 or 1 for each of 3 layers"),
+        ("granite", {"residual_multiplier": 0}, "residual_multiplier"),
+        ("gemma2", {"attn_logit_softcapping": -1}, "attn_logit_softcapping"),
+        ("gemma2", {"use_bidirectional_attention": True}, "use_bidirectional_attention"),
+        ("olmo3", {"hidden_act": "gelu"}, "hidden_act"),
+        ("ministral3", {"sliding_window": 9, "layer_types": ["full_attention"] * 2}, "layer_types"),
+        ("ministral3", {"rope_parameters": YARN}, "does not set rope_parameters.llama_4_scaling_beta"),
+        (
+            "Ministral-3-3B-Instruct-2512",
+            {"text_config": {"model_type": "mistral4"}},
+            "text_config.model_type",
+        ),
+        ("gemma4", {"use_bidirectional_attention": "all"}, "use_bidirectional_attention"),
+        ("gemma4", {"num_global_key_value_heads": 3}, "num_global_key_value_heads"),
+        ("gemma4", {"num_kv_shared_layers": 1}, "a layer of each type that has its own cache"),
+        ("gemma4", {"num_kv_shared_layers": 9}, "a layer of each type that has its own cache"),
+        (
+            "gemma4",
+            {"per_layer_config": {"1": {"intermediate_size": 8}}},
+            "per_layer_config.1.intermediate_size",
+        ),
+        ("gemma4", {"per_layer_config": {"last": {}}}, "the numbers of layers"),
+        ("gemma4", {"rope_parameters": {"rope_theta": 500}}, "rope_parameters.rope_theta"),
+        ("gemma4 with shared caches", {"per_layer_config": {"1": {"head_dim": 32}}}, "the same heads"),
+        ("gemma4 with shared caches", {"vocab_size_per_layer_input": 300}, "vocab_size_per_layer_input"),
+    ],
+)
+def test_a_setting_is_refused_before_any_weights_are_read(tmp_path, case, settings, named):
+    (tmp_path / "source").mkdir()
+    (tmp_path / "source/config.json").write_text(json.dumps(CASES[case] | settings))
+    assert named in complaint_about(tmp_path / "source", tmp_path)
+
+
+def test_olmos_one_rope_section_is_that_of_the_layers_with_no_window(tmp_path):
+    old = CASES["olmo3"] | {"rope_theta": 500}
+    flat = CASES["olmo3"] | {
+        "rope_scaling": None,
+        "rope_parameters": old["rope_scaling"] | {"rope_theta": 500},
+    }
+    assert graph_bytes(build_invented(tmp_path / "a", flat)) == graph_bytes(
+        build_invented(tmp_path / "b", old)
+    )
+
+
+def test_the_keys_and_values_of_a_layer_that_shares_a_cache_are_passed_over(tmp_path):
+    source = write_invented(tmp_path / "source", CASES["gemma4 with shared caches"])
+    expected = graph_bytes(pull(str(source), tmp_path / "model"))
+    tensors = load_file(source / "model.safetensors")
+    for part in ("k_proj", "v_proj", "k_norm"):
+        tensors[f"model.layers.5.self_attn.{part}.weight"] = tensors[
+            f"model.layers.1.self_attn.{part}.weight"
+        ]
+    save_file(tensors, source / "model.safetensors")
+    assert graph_bytes(pull(str(source), tmp_path / "model")) == expected

@@ -17,6 +17,7 @@ from tests.support.server import Server, finish
 from tests.support.tiny import LLAMA, llama_tensors, write_checkpoint
 
 DISTILGPT2 = "distilbert/distilgpt2"
+GEMMA = {"model_type": "gemma", "head_dim": 16, "hidden_act": "gelu_pytorch_tanh"}  # not a family of ours
 PROMPTS = [
     "The capital of France is",
     "Once upon a time, in a small town by the sea,",
@@ -82,8 +83,7 @@ numpy.save(sys.argv[2], model(torch.arange(3, 23)[None]).logits[0, -1].detach())
 def test_a_head_that_is_tied_only_in_name_is_kept(tmp_path):
     """Optimum's transformers would leave it out. Version 5 is the reference."""
     tensors = llama_tensors(LLAMA | {"tie_word_embeddings": False})
-    settings = {"model_type": "gemma", "head_dim": 16, "hidden_act": "gelu_pytorch_tanh"}
-    source = write_checkpoint(tmp_path / "source", tensors=tensors, **settings)
+    source = write_checkpoint(tmp_path / "source", tensors=tensors, **GEMMA)
     pulled = pull_with_optimum(source, tmp_path)
     assert pulled.returncode == 0, pulled.stderr
     run(torch_python(), "-c", LOGITS, source, tmp_path / "logits.npy")
@@ -107,13 +107,13 @@ def complaint_about(source, tmp_path):
     ],
 )
 def test_a_damaged_file_is_named(tmp_path, file, change, named):
-    source = write_checkpoint(tmp_path / "source", model_type="granite")
+    source = write_checkpoint(tmp_path / "source", **GEMMA)
     damage(source / file, change)
     assert named in complaint_about(source, tmp_path)
 
 
 def test_a_truncated_torch_file_is_named(tmp_path):
-    source = write_checkpoint(tmp_path / "source", model_type="granite")
+    source = write_checkpoint(tmp_path / "source", **GEMMA)
     weights = (source / "model.safetensors").rename(source / "weights")
     archive = shutil.make_archive(tmp_path / "weights", "zip", source, weights.name)
     damage(Path(archive).rename(source / "pytorch_model.bin"), lambda data: data[:-100])
@@ -121,7 +121,7 @@ def test_a_truncated_torch_file_is_named(tmp_path):
 
 
 def test_a_missing_tensor_is_not_filled_with_random_numbers(tmp_path):
-    source = write_checkpoint(tmp_path / "source", model_type="granite")
+    source = write_checkpoint(tmp_path / "source", **GEMMA)
     tensors = load_file(source / "model.safetensors")
     del tensors["model.layers.1.mlp.up_proj.weight"]
     save_file(tensors, source / "model.safetensors")
@@ -129,7 +129,7 @@ def test_a_missing_tensor_is_not_filled_with_random_numbers(tmp_path):
 
 
 def test_rope_that_optimums_transformers_would_ignore_is_refused(tmp_path):
-    source = write_checkpoint(tmp_path / "source", model_type="granite", rope_parameters={"rope_theta": 500})
+    source = write_checkpoint(tmp_path / "source", rope_parameters={"rope_theta": 500}, **GEMMA)
     assert "would ignore" in complaint_about(source, tmp_path)
 
 
@@ -138,5 +138,5 @@ def test_a_models_own_code_is_never_run(tmp_path):
         tmp_path / "source", model_type="homemade", auto_map={"AutoConfig": "own.Config"}
     )
     (source / "own.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
-    assert "custom code" in complaint_about(source, tmp_path)
+    assert "neither lastword nor Optimum" in complaint_about(source, tmp_path)
     assert not (tmp_path / "ran").exists()

@@ -19,18 +19,20 @@ from lastword.runtime.session import open_session
 from lastword.runtime.signature import group_of, read_signature, table_name
 from lastword.runtime.stored_graph import read_graph
 from tests.support.decoders import TOKENS, build, edit_graph, first, in_blocks, load, logits_of, stock_logits
+from tests.support.families import TINY
+from tests.support.invented import build_invented
 from tests.support.operators import installed_schema
 from tests.support.scripted import COSTS
-from tests.support.tiny import FAMILIES
 
 MODELS = [("llama", "fp16"), ("mistral", "int4"), ("qwen2", "fp32"), ("phi3", "fp16"), ("gemma3", "int8")]
+MODELS += [(name, "fp16") for name in ("smollm3", "gemma2", "ministral3", "gemma4 with shared caches")]
 LONG_TEXT = TOKENS * 6  # longer than a block
 
 needs_gpu = pytest.mark.skipif(choose_device("auto").device != "cuda", reason="there is no GPU")
 
 
 def build_long(tmp_path, family, precision):
-    folder = build(tmp_path, precision, max_position_embeddings=512, **FAMILIES[family])
+    folder = build_invented(tmp_path, TINY[family] | {"max_position_embeddings": 512}, precision)
     edit_graph(folder, compute_exactly)
     return folder
 
@@ -53,6 +55,8 @@ def use_our_attention(lowered):
     for node in [node for node in graph if node.op_type == "PagedAttention"]:
         node.domain = "lastword"
         node.resize_inputs(10)
+        if len(node.outputs) == 1:  # it stores again what an earlier layer did, and ours has no need to
+            node.op_type = "SharedAttention"
         node.outputs[0].type = None
         for index in (0, 1, 2, 8, 9):
             if node.inputs[index]:
@@ -78,7 +82,7 @@ def assert_follows_the_stored_graph(decoder, folder):
 
 @pytest.mark.parametrize(("family", "precision"), MODELS)
 def test_the_paged_graph_fits_the_installed_schemas(tmp_path, family, precision):
-    folder = build(tmp_path, precision, **FAMILIES[family])
+    folder = build_invented(tmp_path, TINY[family], precision)
     model, schema = lowered_for_cuda(folder).model, installed_schema("PagedAttention")
     assert {node.domain for node in model.graph} == {"", "com.microsoft"}
 
@@ -100,6 +104,23 @@ def test_the_paged_graph_fits_the_installed_schemas(tmp_path, family, precision)
     node.replace_input_with(0, inputs["query"].producer().inputs[0])
     with pytest.raises(ModelError, match="Type Error"):
         open_session(model, folder, threads=1)
+
+
+def test_sinks_and_a_shared_caches_keys_go_where_the_stock_operator_takes_them(tmp_path):
+    def inputs_in(name):
+        graph = lowered_for_cuda(build_invented(tmp_path / name, TINY[name], "fp16")).model.graph
+        roles = [formal.name for formal in installed_schema("PagedAttention").inputs]
+        nodes = [node for node in graph if node.op_type == "PagedAttention"]
+        return [dict(zip(roles, node.inputs, strict=True)) for node in nodes]
+
+    cast = inputs_in("gpt_oss")[0]["head_sink"].producer()
+    assert (cast.inputs[0].name, cast.attributes["to"].value) == (
+        "model.layers.0.self_attn.sinks",
+        ir.DataType.FLOAT16,
+    )
+    _, writer, _, _, reader, _ = inputs_in("gemma4 with shared caches")
+    assert (reader["key"], reader["value"]) == (writer["key"], writer["value"])
+    assert (reader["key_cache"].name, reader["value_cache"].name) == ("present.1.key", "present.1.value")
 
 
 @pytest.mark.parametrize(("head_size", "block_tokens"), [(64, 256), (80, 128), (128, 128), (256, 64)])

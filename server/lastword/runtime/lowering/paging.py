@@ -18,7 +18,8 @@ from lastword.runtime.lowering.edits import (
     replace,
     unsupported,
 )
-from lastword.runtime.stored_graph import CacheTensor, read_array, table_name, window_of
+from lastword.runtime.signature import CacheTensor, group_of, table_name
+from lastword.runtime.stored_graph import read_array
 
 _CARRIED_OVER = ("num_heads", "kv_num_heads", "scale", "do_rotary", "local_window_size", "softcap")
 _NEUTRAL = {"rotary_interleaved": 0, "smooth_softmax": 0, "causal": 1}
@@ -43,7 +44,7 @@ def page_attention(graph: ir.Graph, domain: str) -> set[ir.Node]:
 
 
 def _page(graph: ir.Graph, node: ir.Node, domain: str) -> ir.Node:
-    table = table_name(window_of(node))
+    table = table_name(group_of(node))
     inputs = [
         *node.inputs[: _PAST_VALUE + 1],
         add_input(graph, "sequence_starts", ir.DataType.INT32, ["sequences_and_one"]),
@@ -100,7 +101,7 @@ def _check_attention(node: ir.Node, dtype: ir.DataType) -> None:
         if not all(past and past.is_graph_input() and past.dtype == dtype for past in pasts):
             raise unsupported(node, f"does not take its cache from {dtype.numpy()} inputs of the graph")
     elif not (
-        (tuple(pasts), window_of(node), tables) == (writer.outputs[1:], window_of(writer), _tables(writer))
+        (tuple(pasts), group_of(node), tables) == (writer.outputs[1:], group_of(writer), _tables(writer))
         and all(_has_no_tokens(node.inputs[index]) and writer.inputs[index] for index in (_KEY, _VALUE))
     ):
         raise unsupported(node, "does more than read another layer's cache as that layer does")
