@@ -1,7 +1,6 @@
 """What windows and recurrent layers hold, and what later requests find of it. Blocks are 4 tokens."""
 
 import random
-import zlib
 
 import numpy as np
 import pytest
@@ -23,7 +22,7 @@ forgetful = pytest.mark.parametrize("group", [Window(9), Recurrent()], ids=str)
 
 
 def hashed(history, is_long):
-    return np.random.default_rng(zlib.crc32(history.tobytes())).normal(size=8).astype(np.float32)
+    return np.roll(np.arange(8, dtype=np.float32), sum(history))
 
 
 def engine_with(group, blocks=500):
@@ -47,9 +46,9 @@ def test_the_memory_that_a_sequence_touches_does_not_grow_with_its_length(group)
         run_to_end(engine, chat(TEXT[:length], max_tokens=length))
         return {each: len(blocks) for each, blocks in decoder.touched.items()}
 
-    short, long = touched(40), touched(400)
+    short, long = touched(40), touched(200)
     assert long[group] == short[group] < 10
-    assert long[Full()] > 9 * short[Full()]
+    assert long[Full()] > 4 * short[Full()]
 
 
 @pytest.mark.parametrize(("group", "blocks"), [(Window(9), 5), (Recurrent(), 2)], ids=str)

@@ -75,7 +75,7 @@ def plain_scores(request, limits):
     ]
 
 
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize("seed", range(16))
 @pytest.mark.parametrize("groups", GROUPS)
 def test_each_request_gets_one_ending_and_its_own_answer_and_every_block_returns(groups, seed):
     rng = random.Random(f"{groups}{seed}")

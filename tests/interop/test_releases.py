@@ -109,7 +109,12 @@ def ranking(server, model):
     return [result.index for result in results], [result.score for result in results]
 
 
-@pytest.mark.parametrize("model", MODELS)
+def test_longrope_has_a_new_fingerprint_since_short_sequences_now_take_the_short_tables(servers):
+    old, new = (server.models()["longrope-int8"] for server in servers)
+    assert new.fingerprint not in ("", old.fingerprint)
+
+
+@pytest.mark.parametrize("model", [name for name in MODELS if not name.startswith("longrope")])
 def test_a_version_keeps_its_fingerprint_and_its_token_ids(servers, model):
     def facts(server):
         listed = server.models()[model]
@@ -123,7 +128,8 @@ def test_a_version_keeps_its_fingerprint_and_its_token_ids(servers, model):
 
 @pytest.mark.parametrize("model", TINY_DECODERS | POOLED_DECODERS)
 def test_a_prompt_gets_the_same_tokens(servers, model):
-    fields = {"prompt": "the cat sat on the mat.", "max_tokens": 24, "ignore_eos": True, "logprobs": 0}
+    prompt = "the cat sat on the mat." * (4 if model.startswith("longrope") else 1)  # past the short tables
+    fields = {"prompt": prompt, "max_tokens": 24, "ignore_eos": True, "logprobs": 0}
     old, new = (server.generate(model=model, sampling=GREEDY, **fields) for server in servers)
     assert outcome(new) == outcome(old)
     # A random model may say one token over and over, whatever it computes.

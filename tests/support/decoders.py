@@ -53,7 +53,7 @@ def logits_after(decoder, token_ids, ends, first_block=0, *, is_long=False):
     start = cache.match(lease, 0)
     for end in ends:
         while start < end:
-            assert cache.reserve(lease, start, end)
+            assert cache.reserve(lease, end)
             stop = min(end, start + cache.room(lease, start))
             tables = {group: table.blocks for group, table in lease.tables.items()}
             chunk = Chunk("only", start, token_ids[start:stop], tables, int(stop == end), is_long)

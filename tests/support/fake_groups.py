@@ -1,8 +1,8 @@
 """A model with any groups of cache, which fails the test as soon as it reads what is not its own."""
 
 import dataclasses
+import itertools
 
-import numpy as np
 import pytest
 
 from lastword.engine.cache.full import Full
@@ -13,7 +13,7 @@ from tests.support.scripted import COSTS
 
 
 class GroupedDecoder:
-    """Where a real model keeps a token's keys, or its state after that token, this keeps all that led there.
+    """Where a real model keeps a token's keys, or its state after that token, this hashes all that led there.
 
     So it can tell a block that is stale, of another sequence, or of the other rotary tables.
     """
@@ -23,19 +23,23 @@ class GroupedDecoder:
         self.costs = dataclasses.replace(COSTS, **costs)
         self.computed = 0
         self.touched = {group: set() for group in block_counts}
-        self._logits_after, self._memory = logits_after, {}
+        self._logits_after, self._memory = logits_after, {group: {} for group in block_counts}
 
     def run(self, batch):
+        histories = [[*chunk.sequence.tokens[: chunk.start], *chunk.token_ids] for chunk in batch]
+        hashes = [_hashes(history, chunk.is_long) for history, chunk in zip(histories, batch, strict=True)]
         for group in self.cache.block_counts:
             self._check_owners(batch, group)
-            for chunk in batch:
-                self._write(chunk, group)
-            for chunk in batch:
-                self._read(chunk, group)
+            for chunk, own in zip(batch, hashes, strict=True):
+                self._memory[group] |= {place: own[at] for at, place in self._written(chunk, group).items()}
+            for chunk, own in zip(batch, hashes, strict=True):
+                read = self._read(chunk, group).items()
+                if any(self._memory[group].get(place) != own[at] for at, place in read):
+                    pytest.fail(f"{group} holds something else")
         self.computed += sum(len(chunk.token_ids) for chunk in batch)
         return [
-            HostRow(self._logits_after(np.array(_history(chunk, position)[1:]), chunk.is_long))
-            for chunk in batch
+            HostRow(self._logits_after(history[: position + 1], chunk.is_long))
+            for history, chunk in zip(histories, batch, strict=True)
             for position in range(chunk.end - chunk.logit_count, chunk.end)
         ]
 
@@ -48,9 +52,15 @@ class GroupedDecoder:
             return {chunk.end - 1: (chunk.tables[group][1], 0)}
         return self._places(chunk, group, range(chunk.start, chunk.end))
 
+    def _read(self, chunk, group):
+        if group == Recurrent():
+            return {chunk.start - 1: (chunk.tables[group][0], 0)} if chunk.start else {}
+        first = 0 if group == Full() else max(0, chunk.start + 1 - group.tokens)
+        return self._places(chunk, group, range(first, chunk.end))
+
     def _places(self, chunk, group, positions):
-        size = self.cache.block_tokens
-        return {at: (chunk.tables[group][at // size], at % size) for at in positions}
+        size, table = self.cache.block_tokens, chunk.tables[group]
+        return {at: (table[at // size], at % size) for at in positions}
 
     def _check_owners(self, batch, group):
         for chunk in batch:
@@ -58,23 +68,9 @@ class GroupedDecoder:
             self.touched[group] |= written
             if any(written & set(other.tables[group]) for other in batch if other is not chunk):
                 pytest.fail("a block that is being written has two owners")
-            if not written <= set(range(self.cache.block_counts[group])):
+            if not 0 <= min(written) <= max(written) < self.cache.block_counts[group]:
                 pytest.fail(f"{written} are not all in the pool")
 
-    def _write(self, chunk, group):
-        for position, place in self._written(chunk, group).items():
-            self._memory[group, place] = _history(chunk, position)
 
-    def _read(self, chunk, group):
-        if group == Recurrent():
-            places = {chunk.start - 1: (chunk.tables[group][0], 0)} if chunk.start else {}
-        else:
-            first = 0 if group == Full() else max(0, chunk.start + 1 - group.tokens)
-            places = self._places(chunk, group, range(first, chunk.end))
-        for position, place in places.items():
-            if self._memory.get((group, place)) != _history(chunk, position):
-                pytest.fail(f"{group} holds something else for position {position}")
-
-
-def _history(chunk, position):
-    return chunk.is_long, *[*chunk.sequence.tokens[: chunk.start], *chunk.token_ids][: position + 1]
+def _hashes(history, is_long):
+    return list(itertools.accumulate(history, lambda *both: hash(both), initial=is_long))[1:]

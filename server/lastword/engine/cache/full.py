@@ -32,7 +32,7 @@ class FullTable:
         self.blocks += map(self._pool.share, self._prefixes.keys[len(self.blocks) : hit])
         self._published = hit
 
-    def missing(self, computed: int, known: int) -> int:
+    def missing(self, known: int) -> int:
         return self._sizes.blocks_for(known) - len(self.blocks)
 
     def reach(self, computed: int) -> float:

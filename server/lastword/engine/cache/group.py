@@ -31,7 +31,7 @@ class Table(Protocol):
     def attach(self, hit: int) -> None:
         """Takes hold of what it needs to go on from there."""
 
-    def missing(self, computed: int, known: int) -> int:
+    def missing(self, known: int) -> int:
         """How many blocks must be appended to `blocks` before the next step."""
 
     def reach(self, computed: int) -> float:

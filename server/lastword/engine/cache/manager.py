@@ -55,9 +55,9 @@ class CacheManager:
             lease.prefixes.checkpoints.add(shared)
         return is_ahead
 
-    def reserve(self, lease: Lease, computed: int, known: int) -> bool:
-        """Takes what the next step needs from every pool, or else from none."""
-        needs = [(self.pools[g], table, table.missing(computed, known)) for g, table in lease.tables.items()]
+    def reserve(self, lease: Lease, known: int) -> bool:
+        """Takes what a sequence of `known` tokens needs from every pool, or else from none."""
+        needs = [(self.pools[g], table, table.missing(known)) for g, table in lease.tables.items()]
         if any(missing > pool.available for pool, _, missing in needs):
             return False
         for pool, table, missing in needs:

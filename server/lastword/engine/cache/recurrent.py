@@ -42,7 +42,7 @@ class RecurrentTable:
         if hit:
             self.blocks.append(self._pool.share(self._prefixes.keys[hit - 1]))
 
-    def missing(self, computed: int, known: int) -> int:
+    def missing(self, known: int) -> int:
         return _HELD - len(self.blocks)
 
     def reach(self, computed: int) -> float:

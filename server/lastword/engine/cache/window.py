@@ -1,4 +1,4 @@
-"""Attention with a sliding window: blocks are taken one chunk ahead, and let go as the window passes."""
+"""Attention with a sliding window: a sequence holds one window and one chunk, and lets go of the rest."""
 
 from dataclasses import dataclass
 
@@ -21,12 +21,10 @@ class Window:
     """How many a token sees, itself included."""
 
     def blocks_needed(self, token_count: int, sizes: Sizes) -> int:
-        ahead = sizes.blocks_for(sizes.block_tokens - 1 + sizes.chunk_tokens)
-        return min(sizes.blocks_for(token_count), self._behind(sizes) + ahead)
+        return min(sizes.blocks_for(token_count), self._behind(sizes) + _ahead(sizes))
 
     def blocks_wanted(self, token_count: int, sizes: Sizes) -> int:
-        wanted = self.blocks_needed(token_count, sizes) + _WINDOWS_KEPT * self._behind(sizes)
-        return min(sizes.blocks_for(token_count), wanted)
+        return min(sizes.blocks_for(token_count), (1 + _WINDOWS_KEPT) * self._behind(sizes) + _ahead(sizes))
 
     def table(self, pool: BlockPool, prefixes: Prefixes, sizes: Sizes) -> "WindowTable":
         return WindowTable(pool, prefixes, sizes, self._behind(sizes))
@@ -34,6 +32,11 @@ class Window:
     def _behind(self, sizes: Sizes) -> int:
         """How many earlier blocks a block's first token sees."""
         return sizes.blocks_for(self.tokens - 1)
+
+
+def _ahead(sizes: Sizes) -> int:
+    """The most blocks that one chunk writes in."""
+    return sizes.blocks_for(sizes.block_tokens - 1 + sizes.chunk_tokens)
 
 
 class WindowTable(FullTable):
@@ -54,8 +57,8 @@ class WindowTable(FullTable):
         self.blocks += [GONE] * self._gone
         super().attach(hit)
 
-    def missing(self, computed: int, known: int) -> int:
-        return super().missing(computed, min(known, computed + self._sizes.chunk_tokens))
+    def missing(self, known: int) -> int:
+        return min(super().missing(known), self._gone + self._behind + _ahead(self._sizes) - len(self.blocks))
 
     def commit(self, computed: int) -> None:
         super().commit(computed)

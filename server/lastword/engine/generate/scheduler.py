@@ -120,7 +120,7 @@ class Scheduler:
         return draft[: self.cache.room(sequence.lease, sequence.computed) - 1]
 
     def _reserve(self, sequence: Sequence, guesses: int = 0) -> bool:
-        return self.cache.reserve(sequence.lease, sequence.computed, len(sequence.tokens) + guesses)
+        return self.cache.reserve(sequence.lease, len(sequence.tokens) + guesses)
 
     def _make_room(self) -> list[Sequence]:
         """Gives each running sequence blocks for its known tokens, at the cost of the youngest."""
