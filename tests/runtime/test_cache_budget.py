@@ -37,7 +37,15 @@ def test_windows_leave_room_for_a_context_that_whole_layers_could_not_hold():
 def test_a_context_longer_than_the_budget_still_leaves_slots_for_several_callers():
     cache = layout(QWEN_3_5_9B, 262_144)
     assert cache.longest(262_144) > 100_000
-    assert cache.block_counts[Recurrent()] >= 12
+    assert cache.block_counts[Recurrent()] >= 24
+
+
+@pytest.mark.parametrize("context", [512, 8192, 32_768, 100_000])
+@pytest.mark.parametrize(
+    "block_bytes", [GEMMA_3_4B, QWEN_3_5_9B, {Full(): 200 * KIB, Window(128): 200 * KIB}]
+)
+def test_the_default_budget_holds_a_context_of_under_4_gib(block_bytes, context):
+    assert layout(block_bytes, context).longest(context) == context
 
 
 def test_a_budget_too_small_for_one_token_says_what_would_do():

@@ -60,6 +60,6 @@ def test_an_answer_resumes(server, model):
 
 def test_windows_serve_a_prompt_that_is_far_longer_than_their_cache(server):
     listed = server.models()["mistral"]
-    assert listed.cache_token_capacity < 2000 < listed.context_length == CONTEXT
+    assert listed.cache_token_capacity < 4000 < listed.context_length == CONTEXT
     answer = server.generate(model="mistral", prompt="cat " * 10_000, **SETTINGS)
     assert (answer.reason, answer.done.usage.prompt_token_count > 10_000) == ("MAX_TOKENS", True)

@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 
 from lastword.core.errors import ModelError
 from lastword.engine.cache.group import Group, Sizes
-from lastword.engine.cache.layout import CacheLayout, budget_for, bytes_needed, divide, total_bytes
+from lastword.engine.cache.layout import CacheLayout, bytes_needed, bytes_wanted, divide, total_bytes
+from lastword.engine.cache.recurrent import Recurrent
 from lastword.runtime.memory import memory_limit
 
 log = logging.getLogger(__name__)
@@ -21,8 +22,10 @@ class CacheBudget:
     megabytes: int | None = None
 
     def layout(self, block_bytes: Mapping[Group, int], sizes: Sizes, *, is_paged: bool) -> CacheLayout:
-        """The default has room for one full context, but is no less than 1 GiB and no more than 4."""
-        default = min(max(budget_for(self.context_length, block_bytes, sizes), _GIB), 4 * _GIB)
+        """By default attention gets room for a whole context, within 1 to 4 GiB, and states come on top."""
+        wanted = bytes_wanted(self.context_length, block_bytes, sizes)
+        states = wanted.pop(Recurrent(), 0)
+        default = min(max(sum(wanted.values()), _GIB), 4 * _GIB) + states
         budget = self.megabytes << 20 if self.megabytes else default
         if budget < (least := bytes_needed(1, block_bytes, sizes)):
             raise ModelError(f"kv_cache_megabytes must be at least {-(-least >> 20)} for this model")

@@ -1,7 +1,6 @@
 """How one memory budget is divided among a model's groups."""
 
 import bisect
-import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
@@ -10,7 +9,7 @@ from lastword.engine.cache.group import Group, Sizes
 from lastword.engine.cache.recurrent import Recurrent
 
 _USUAL_TOKENS = 2048
-_LEAST_FOR_USUAL = 1 / 4
+_USUAL_CALLERS = 8
 
 
 @dataclass(frozen=True)
@@ -37,8 +36,8 @@ class CacheLayout(Sizes):
 def divide(budget: int, block_bytes: Mapping[Group, int], context: int, sizes: Sizes) -> dict[Group, int]:
     """Each group gets room for as many sequences of a usual length as the others, or for one whole context.
 
-    The context comes first, but cannot take the last quarter of the budget from the usual sequences. With
-    the whole of it, a model whose context is longer than any budget would serve one caller at a time.
+    The context comes first, but leaves the usual callers their room, up to a third of the budget. Or a model
+    whose context is longer than any budget would serve one at a time.
     """
     wanted = {group: group.blocks_wanted(_USUAL_TOKENS, sizes) for group in block_bytes}
     parts = max(wanted.values())  # of a sequence, so that one more part is at most one more block
@@ -49,15 +48,19 @@ def divide(budget: int, block_bytes: Mapping[Group, int], context: int, sizes: S
     def fits(longest: int, usual: int) -> bool:
         return total_bytes(counts(longest, usual), block_bytes) <= budget
 
-    least = int(budget * _LEAST_FOR_USUAL / total_bytes(wanted, block_bytes)) * parts
+    least = min(_USUAL_CALLERS, budget // 3 // total_bytes(wanted, block_bytes)) * parts
     longest = _largest(context, lambda tokens: fits(tokens, least))
     return counts(longest, _largest(budget, lambda usual: fits(longest, usual)))
 
 
-def budget_for(context: int, block_bytes: Mapping[Group, int], sizes: Sizes) -> int:
-    """One of which `divide` gives a sequence the whole context."""
-    needed = bytes_needed(context, block_bytes, sizes)
-    return needed if len(block_bytes) == 1 else math.ceil(needed / (1 - _LEAST_FOR_USUAL))
+def bytes_wanted(context: int, block_bytes: Mapping[Group, int], sizes: Sizes) -> dict[Group, int]:
+    """For one whole context and, in a group where that takes little, for the usual callers too."""
+
+    def blocks(group: Group) -> int:
+        usual = 0 if group == Full() else _USUAL_CALLERS * group.blocks_wanted(_USUAL_TOKENS, sizes)
+        return max(group.blocks_needed(context, sizes), usual)
+
+    return {group: blocks(group) * size for group, size in block_bytes.items()}
 
 
 def bytes_needed(token_count: int, block_bytes: Mapping[Group, int], sizes: Sizes) -> int:
