@@ -12,12 +12,7 @@ import onnx_ir as ir
 from numpy.typing import NDArray
 
 from lastword.core.errors import ModelError, first_line
-from lastword.runtime.signature import CacheTensor as CacheTensor
-from lastword.runtime.signature import group_of
-from lastword.runtime.signature import table_name as table_name
 from lastword.system.files import check_not_lfs_pointer
-
-window_of = group_of
 
 
 def read_graph(path: Path) -> ir.Model:
