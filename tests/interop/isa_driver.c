@@ -137,6 +137,7 @@ int main(int argc, char **argv) {
             check_gemm(isa, (Format){group_size, 8, false}, rows);
             check_gemm(isa, (Format){group_size, 8, true}, rows);
             check_gemm(isa, (Format){group_size, 4, true}, rows);
+            check_gemm(isa, (Format){group_size, 4, false}, rows);
         }
     for (size_t size = 5; size < HEAD; size += 41) check_delta_rule(isa, HEAD - size, size);
     for (size_t queries = 1; queries <= QUERY_TILE; queries++)

@@ -10,13 +10,17 @@ import pytest
 
 from lastword.kernels import Kernels
 from tests.kernels.test_encoder_attention import attend, random_qkv
-from tests.kernels.test_linear import Layer
+from tests.kernels.test_experts import Mixture
+from tests.kernels.test_linear import Layer, rows
 from tests.kernels.test_paged_attention import Attention
+from tests.kernels.test_router import route
 from tests.support.operators import run_operator
 from tests.support.smollm import ROOT
 
 OPERATORS = {
     "linear": lambda kernels: Layer(64, 64).run(kernels, np.ones((256, 64), np.float32)),
+    "experts": lambda kernels: Mixture().run(kernels, rows(1, 100)),
+    "router": lambda kernels: route(kernels, rows(40, 8), rows(5, 8)),
     "gate": lambda kernels: run_operator(kernels, "GatedActivation", {"x": np.ones((256, 64), np.float32)}),
     "encoder": lambda kernels: attend(kernels, random_qkv(80, 32), [80]),
     "paged": lambda kernels: Attention(kernels).run(),

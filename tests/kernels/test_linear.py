@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from lastword.kernels.packing import Format, to_16_bits
+from lastword.kernels.packing import Format, to_16_bits, to_fp4
 from tests.support.decoders import assert_same_bits
 from tests.support.operators import portable, run_operator
 
@@ -26,20 +26,33 @@ def random_levels(rng, shape, bits, has_zero_points, extreme):
     return steps, (as_stored(levels.reshape(shape[0], -1), bits), scales, stored_points)
 
 
+def random_fp4(rng, shape):
+    steps = rng.choice([0, 1, 2, 3, 4, 6, 8, 12], shape) * rng.choice([-1, 1], shape)
+    levels = to_fp4((steps + 128).astype(np.uint8).reshape(shape[0], -1))
+    return steps.astype(np.float32), (levels, rng.uniform(0.001, 0.01, shape[:2]).astype(np.float32), None)
+
+
 class Layer:
-    def __init__(self, inputs, outputs, group_size=64, bits=8, has_zero_points=False, *, extreme=False):
-        rng = np.random.default_rng(inputs)
+    def __init__(
+        self, inputs, outputs, group_size=64, bits=8, has_zero_points=False, *, extreme=False, seed=0
+    ):
+        rng = np.random.default_rng(inputs + seed)
+        is_fp4, bits = bits == "fp4", 4 if bits == "fp4" else bits
         if bits == 16:
             weights = np.ones((outputs, inputs)) if extreme else rng.normal(size=(outputs, inputs))
             steps, scales = to_16_bits(weights, group_size)
             stored = steps, scales, None
         else:
             shape = outputs, -(-inputs // group_size), group_size
-            steps, stored = random_levels(rng, shape, bits, has_zero_points, extreme)
+            steps, stored = (
+                random_fp4(rng, shape)
+                if is_fp4
+                else random_levels(rng, shape, bits, has_zero_points, extreme)
+            )
             scales = stored[1]
         self.weights = (steps * scales[..., None]).reshape(outputs, -1)[:, :inputs]
 
-        format = Format(group_size, bits, has_zero_points or bits == 4)
+        format = Format(group_size, bits, has_zero_points or (bits == 4 and not is_fp4))
         self.packed = np.empty(format.packed_shape(outputs, inputs), np.uint8)
         format.pack(*stored, self.packed)
         self.attributes = {"inputs": inputs, "outputs": outputs, "group_size": group_size, "bits": bits}
@@ -70,6 +83,7 @@ SHAPES = [
     (7, 1, 16, 4, True),
     (100, 37, 32, 8, True),
     (300, 17, 128, 8, True),
+    (300, 37, 32, "fp4"),
     (576, 50, 64, 16),
     (65, 17, 64, 16),
 ]

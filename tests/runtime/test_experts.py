@@ -15,7 +15,7 @@ from lastword.runtime.lowering.experts import lower_experts, unread_expert_bytes
 from lastword.runtime.lowering.weights import pack_all
 from lastword.runtime.session import open_session
 from lastword.runtime.stored_graph import read_graph
-from tests.support.decoders import edit_graph, first
+from tests.support.decoders import edit_graph, exact_session, first
 from tests.support.families import TINY
 from tests.support.invented import build_invented
 
@@ -122,11 +122,11 @@ def test_stock_operators_and_ours_both_compute_the_mixture(tmp_path, kernels, ki
     assert relative_error(stock, layer.expected()) < ERRORS[precision]
     assert session.run(None, {"x": layer.x[:0]})[0].shape == (0, layer.width)
 
+    [exact] = exact_session(model, tmp_path).run(None, {"x": layer.x})
     ours = run_lowered(model, tmp_path, kernels, layer.x)
     assert [node.op_type for node in model.graph] == ["Router", "Experts"] or precision == "fp32"
     assert relative_error(ours, layer.expected()) < ERRORS[precision]
-    if precision != "int8":  # at which stock QMoE rounds its inputs to 8 bits
-        assert relative_error(ours, stock) < 1e-3
+    assert relative_error(ours, exact) < 1e-3
 
 
 @pytest.mark.parametrize("precision", ERRORS)

@@ -1,6 +1,8 @@
 """Drives decoders and engines directly."""
 
 import itertools
+import os
+from unittest import mock
 
 import numpy as np
 import onnx_ir as ir
@@ -77,7 +79,13 @@ def stock_logits(folder, token_ids):
     if any(value.name == "position_ids" for value in model.graph.inputs):
         feeds["position_ids"] = np.arange(len(token_ids))[None]
     feeds |= {past.input_name: past.at_start() for past in read_signature(model).pasts}
-    return open_session(model, folder, threads=2).run(["logits"], feeds)[0][0]
+    return exact_session(model, folder).run(["logits"], feeds)[0][0]
+
+
+def exact_session(model, folder):
+    """At 8 bits QMoE has no accuracy level that keeps its inputs in float32, but it has this variable."""
+    with mock.patch.dict(os.environ, ORT_QMOE_CPU_QNBIT_GEMM="0"):
+        return open_session(model, folder, threads=2)
 
 
 def log_softmax(logits):

@@ -11,13 +11,18 @@ PANEL = 16
 _PLANES = 4
 _SCALE_BYTES = PANEL * 4
 
+FP4_MARK = "lastword.fp4"
+"""In a node's metadata, it says that its 8-bit levels, less 128, are all among `_FP4_LEVELS`."""
+_FP4_LEVELS = np.array([-12, -8, -6, -4, -3, -2, -1, 0, 1, 2, 3, 4, 6, 8, 12])
+_NOT_FP4 = 15
+
 Bytes = NDArray[np.uint8]
 _Element = TypeVar("_Element", bound=np.generic)
 
 
 @dataclass(frozen=True)
 class Format:
-    """The fields are attributes of the operators. There are always zero points at 4 bits, and never at 16."""
+    """The fields are attributes of the operators. 4 bits with no zero points are MXFP4's floats."""
 
     group_size: int
     bits: int = 8
@@ -42,7 +47,7 @@ class Format:
         """Fills `packed`, which has `packed_shape`, from its panel `first` on.
 
         The other arrays are as MatMulNBits stores them, with a row for each output. Without `zero_points`,
-        the middle level is zero. At 16 bits they come from `to_16_bits`.
+        the middle level is zero. At 16 bits they come from `to_16_bits`, and 4-bit floats from `to_fp4`.
         """
         all_panels, groups, _ = packed.shape
         panels = -(-len(levels) // PANEL)
@@ -73,6 +78,17 @@ def to_16_bits(
     with np.errstate(invalid="ignore"):  # a group of zeros, or one that is not finite, is all in its scale
         levels = np.nan_to_num(np.rint(groups / scales[..., None]), copy=False)
     return levels.astype(np.int16), scales
+
+
+def to_fp4(levels: Bytes) -> Bytes | None:
+    """The same values in half the room, from 8-bit levels [outputs, inputs]. None if some are not FP4's."""
+    table = np.full(256, _NOT_FP4, np.uint8)
+    table[_FP4_LEVELS + 128] = np.arange(len(_FP4_LEVELS))
+    indices = np.frombuffer(levels.tobytes().translate(table.tobytes()), np.uint8).reshape(levels.shape)
+    if indices.max() == _NOT_FP4:
+        return None
+    pairs = indices.view(np.uint16)
+    return (pairs | pairs >> np.uint16(4)).astype(np.uint8)
 
 
 def _in_panels(rows: NDArray[_Element]) -> NDArray[_Element]:

@@ -63,6 +63,7 @@ def build(builder: Builder, config: Config) -> None:
             pairs[:, ::2], pairs[:, 1::2], checkpoint.read(f"{down}_bias", count, config.width)
         )
         stacks = experts.read_stacks(gate_up, down, is_transposed=True, is_interleaved=True)
-        return experts.mix(f"{name}.experts", x, route, stacks, biases=biases)
+        is_mxfp4 = checkpoint.is_mxfp4(gate_up) and checkpoint.is_mxfp4(down)
+        return experts.mix(f"{name}.experts", x, route, stacks, biases=biases, is_mxfp4=is_mxfp4)
 
     model.stack(partial(model.attention.qkv, bias=config.attention_bias), mlp, config.windows)

@@ -17,9 +17,11 @@ from lastword.convert.layers.linear import QuantizedWeights, to_halves
 from lastword.convert.quantize import Quantized, to_4_bits, to_8_bits
 from lastword.convert.sources.checkpoint import Checkpoint
 from lastword.core.errors import ModelError
+from lastword.kernels.packing import FP4_MARK
 
 PROJECTIONS = ("gate_proj", "up_proj", "down_proj")
 _LEAST_GROUP = 16  # of QMoE's, and also a panel of our operator's
+_MXFP4_GROUP = 32
 _QUANTIZERS = {"int8": (to_8_bits, 64), "int4": (to_4_bits, 32)}
 
 
@@ -54,6 +56,7 @@ class StoredExperts:
     inputs: list[ir.Value | None]
     """Those that follow x and the scores."""
     attributes: dict[str, int]
+    metadata: dict[str, str]
 
 
 def read_expert(
@@ -76,10 +79,16 @@ def read_stack(
 
 
 def write_experts(
-    builder: Builder, name: str, shape: ExpertShape, experts: Iterable[Expert], biases: ExpertBiases | None
+    builder: Builder,
+    name: str,
+    shape: ExpertShape,
+    experts: Iterable[Expert],
+    biases: ExpertBiases | None,
+    *,
+    is_mxfp4: bool,
 ) -> StoredExperts:
     """Each hidden layer is padded to whole groups with zeros, which no gate lets through."""
-    quantize, group_size = _quantizer(builder.precision, name, shape.width)
+    quantize, group_size = _quantizer(builder.precision, name, shape.width, is_mxfp4)
     padding = -shape.mlp_width % group_size
     padded = shape.mlp_width + padding
 
@@ -101,21 +110,33 @@ def write_experts(
         down_bias = builder.graph.weight(f"{name}.down.bias", biases.down)
     inputs = [*gate_up.values, gate_up_bias, *down.values, down_bias]
     if isinstance(gate_up, _FloatStack) or isinstance(down, _FloatStack):
-        return StoredExperts("MoE", inputs, {})
+        return StoredExperts("MoE", inputs, {}, {})
     inputs += [None, None, None, gate_up.zero_points, down.zero_points]  # there is no third matrix
     attributes = {"expert_weight_bits": down.bits, "block_size": group_size, "weights_prepacked": 0}
-    return StoredExperts("QMoE", inputs, attributes)
+    return StoredExperts("QMoE", inputs, attributes, {FP4_MARK: "1"} if is_mxfp4 else {})
 
 
-def _quantizer(precision: str, name: str, width: int) -> tuple[Callable[[Floats], Quantized] | None, int]:
+def _quantizer(
+    precision: str, name: str, width: int, is_mxfp4: bool
+) -> tuple[Callable[[Floats], Quantized] | None, int]:
     """QMoE's groups must divide a row. The usual size divides every real model's."""
     if precision not in _QUANTIZERS:
         return None, _LEAST_GROUP
+    if is_mxfp4:
+        return _keep_mxfp4, _MXFP4_GROUP
     if width % _LEAST_GROUP:
         raise ModelError(f"{name} cannot be quantised, as hidden_size is no multiple of 16: choose fp16")
     quantize, usual = _QUANTIZERS[precision]
     group_size = math.gcd(usual, width)
     return partial(quantize, group_size=group_size), group_size
+
+
+def _keep_mxfp4(weights: Floats) -> Quantized:
+    """Loses nothing. With a group's largest at level 8 or 12, each of the others is a whole level."""
+    groups = weights.reshape(len(weights), -1, _MXFP4_GROUP)
+    _, exponents = np.frexp(np.abs(groups).max(axis=2))
+    scales = np.ldexp(np.float32(1), exponents - 4)
+    return Quantized(8, _MXFP4_GROUP, (groups / scales[..., None] + 128).astype(np.uint8), scales, None)
 
 
 def _interleaved(gate: Floats, up: Floats, padding: int) -> Floats:

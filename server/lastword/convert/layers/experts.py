@@ -124,16 +124,20 @@ class Experts:
         *,
         scales: float | Floats = 1.0,
         biases: ExpertBiases | None = None,
+        is_mxfp4: bool = False,
     ) -> ir.Value:
-        """`scales` multiply each expert's `down`, and so its result at no cost."""
+        """`scales` multiply each expert's `down`, and so its result at no cost.
+
+        Experts that came as MXFP4 keep their values at int8 and int4 alike. They cannot be scaled.
+        """
         factors = np.broadcast_to(np.asarray(scales, np.float32), self._shape.count)
         scaled = (replace(each, down=each.down * by) for each, by in zip(experts, factors, strict=True))
-        stored = write_experts(self._builder, name, self._shape, scaled, biases)
+        stored = write_experts(self._builder, name, self._shape, scaled, biases, is_mxfp4=is_mxfp4)
         operator = f"{MICROSOFT}.{stored.operator}"
         if self._gate == GEGLU:
             assert biases is None
             operator = self._defined(gelu_function(stored.attributes.get("expert_weight_bits")))
-        mixed = self._graph.op(
+        node = self._graph.node(
             name,
             operator,
             *(x, route.scores, *stored.inputs),
@@ -143,7 +147,8 @@ class Experts:
             **self._gate,
             **stored.attributes,
         )
-        return self._graph.op(f"{name}/weighted", "Mul", mixed, route.totals)
+        node.metadata_props.update(stored.metadata)
+        return self._graph.op(f"{name}/weighted", "Mul", *node.outputs, route.totals)
 
     def _route(
         self,

@@ -72,6 +72,11 @@ AVX2_INLINE Pairs load_pairs(const void *levels) {
     return (Pairs){_mm256_loadu_si256(levels), _mm256_loadu_si256((const __m256i *)levels + 1)};
 }
 
+AVX2_INLINE __m256i look_up_fp4(__m256i indices) {
+    const __m256i table = _mm256_broadcastsi128_si256(_mm_loadu_si128((const __m128i *)FP4_LEVELS));
+    return _mm256_sub_epi16(_mm256_shuffle_epi8(table, indices), _mm256_set1_epi16(FP4_ZERO));
+}
+
 AVX2_INLINE Pairs load_weights(const uint8_t *levels, Format format, Pairs zero_points) {
     if (format.bits == 16) return load_pairs(levels);
     Pairs pairs;
@@ -82,6 +87,7 @@ AVX2_INLINE Pairs load_weights(const uint8_t *levels, Format format, Pairs zero_
         pairs = (Pairs){_mm256_cvtepi8_epi16(_mm_loadu_si128((const __m128i *)levels)),
                         _mm256_cvtepi8_epi16(_mm_loadu_si128((const __m128i *)levels + 1))};
     }
+    if (is_fp4(format)) return (Pairs){look_up_fp4(pairs.low), look_up_fp4(pairs.high)};
     if (!format.has_zero_points) return pairs;
     return (Pairs){_mm256_sub_epi16(pairs.low, zero_points.low),
                    _mm256_sub_epi16(pairs.high, zero_points.high)};
@@ -148,7 +154,8 @@ AVX2_INLINE void multiply_as(size_t bits, bool has_zero_points, Panel panel, Row
 }
 
 AVX2 void multiply_panel(Panel panel, Rows rows, Panel next, Sums sums) {
-    if (panel.format.bits == 4) multiply_as(4, true, panel, rows, next, sums);
+    if (is_fp4(panel.format)) multiply_as(4, false, panel, rows, next, sums);
+    else if (panel.format.bits == 4) multiply_as(4, true, panel, rows, next, sums);
     else if (panel.format.bits == 16) multiply_as(16, false, panel, rows, next, sums);
     else if (panel.format.has_zero_points) multiply_as(8, true, panel, rows, next, sums);
     else multiply_as(8, false, panel, rows, next, sums);

@@ -72,6 +72,11 @@ AVX512_INLINE __m512i load_zero_points(const uint8_t *header) {
     return _mm512_cvtepi8_epi16(twice);
 }
 
+AVX512_INLINE __m512i look_up_fp4(__m512i indices) {
+    const __m512i table = _mm512_broadcast_i32x4(_mm_loadu_si128((const __m128i *)FP4_LEVELS));
+    return _mm512_sub_epi16(_mm512_shuffle_epi8(table, indices), _mm512_set1_epi16(FP4_ZERO));
+}
+
 AVX512_INLINE __m512i load_weights(const uint8_t *levels, Format format, __m512i zero_points) {
     if (format.bits == 16) return _mm512_loadu_si512(levels);
     __m512i pairs;
@@ -82,6 +87,7 @@ AVX512_INLINE __m512i load_weights(const uint8_t *levels, Format format, __m512i
     } else {
         pairs = _mm512_cvtepi8_epi16(_mm256_loadu_si256((const __m256i *)levels));
     }
+    if (is_fp4(format)) return look_up_fp4(pairs);
     return format.has_zero_points ? _mm512_sub_epi16(pairs, zero_points) : pairs;
 }
 
@@ -159,6 +165,7 @@ AVX512 void gemm(const Panel panels[4], Rows rows, Sums sums[2]) {
     const Format format = panels[0].format;
     /* So few rows only wait for memory, which is read faster a panel at a time. */
     if (rows.count < ROW_TILE) avx2_isa()->gemm(panels, rows, sums);
+    else if (is_fp4(format)) multiply_as(4, false, panels, rows, sums);
     else if (format.bits == 4) multiply_as(4, true, panels, rows, sums);
     else if (format.bits == 16) multiply_as(16, false, panels, rows, sums);
     else if (format.has_zero_points) multiply_as(8, true, panels, rows, sums);

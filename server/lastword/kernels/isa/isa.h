@@ -42,7 +42,8 @@ static inline size_t ceil_div(size_t a, size_t b) { return (a + b - 1) / b; }
  *     struct { float scales[PANEL]; int8 zero_points[PANEL]; } headers[panels][groups]
  *     Pair levels[PLANES][panels][groups][group_size / 2 / PLANES]
  *
- * Zero points may be absent at 8 bits, and are at 16. A weight is (level - zero point) * scale.
+ * A weight is (level - zero point) * scale. Zero points may be absent at 8 bits, and are at 16. At 4 bits
+ * without them, the levels are MXFP4's: what is stored is an index into FP4_LEVELS.
  * Inputs are paired because one instruction multiplies and adds a pair:
  *
  *     int16 Pair[PANEL][2]        at 16 bits, where a group's magnitudes add up to less than 2^16
@@ -62,6 +63,12 @@ typedef struct {
 } Panel;
 
 enum { SCALE_BYTES = PANEL * sizeof(float) };
+
+/* Twice each 4-bit float, plus FP4_ZERO. As the first is 0, a byte shuffle can look up int16s. */
+enum { FP4_ZERO = 12 };
+static const uint8_t FP4_LEVELS[16] = {0, 4, 6, 8, 9, 10, 11, 12, 13, 14, 15, 16, 18, 20, 24, 12};
+
+static inline bool is_fp4(Format format) { return format.bits == 4 && !format.has_zero_points; }
 
 static inline size_t header_bytes(Format format) {
     return SCALE_BYTES + (format.has_zero_points ? PANEL : 0u);

@@ -60,6 +60,8 @@ static void add_group(Panel panel, size_t group, const int16_t *inputs, float su
     for (size_t i = 0; i < format.group_size; i += 2) {
         int16_t levels[2 * PANEL];
         widen(pair_at(panel, group * format.group_size + i), format.bits, levels);
+        if (is_fp4(format))
+            for (size_t b = 0; b < 2 * PANEL; b++) levels[b] = (int16_t)(FP4_LEVELS[levels[b]] - FP4_ZERO);
         add_pair(levels, inputs + i, products);
     }
     int32_t exact[PANEL];

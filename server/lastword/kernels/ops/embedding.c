@@ -15,7 +15,8 @@ static int level_at(const uint8_t *pair, size_t bits, size_t output, size_t inpu
 static float weight_at(Panel panel, size_t output, size_t input) {
     const Format format = panel.format;
     const uint8_t *header = panel.headers + input / format.group_size * header_bytes(format);
-    const int level = level_at(pair_at(panel, input), format.bits, output, input);
+    const int stored = level_at(pair_at(panel, input), format.bits, output, input);
+    const int level = is_fp4(format) ? FP4_LEVELS[stored] - FP4_ZERO : stored;
     const int zero_point = format.has_zero_points ? (int8_t)header[SCALE_BYTES + output] : 0;
     float scale;
     memcpy(&scale, header + output * sizeof scale, sizeof scale);

@@ -13,8 +13,8 @@ typedef struct {
 static inline Problem configure_format(Format *format, const Node *node) {
     int64_t group_size = int_attribute(node, "group_size", 0), bits = int_attribute(node, "bits", 8);
     bool has_zero_points = int_attribute(node, "has_zero_points", 0);
-    REQUIRE(bits == 8 || bits == (has_zero_points ? 4 : 16),
-            "bits must be 8, or 4 with zero points, or 16 without");
+    REQUIRE(bits == 4 || bits == 8 || (bits == 16 && !has_zero_points),
+            "bits must be 4 or 8, or 16 without zero points");
     /* An int32 can hold 512 products of an int16 and an int8, but 256 if zero points widen that.
      * At 16 bits it is the levels that are bounded; see isa.h. */
     REQUIRE(group_size > 0 && group_size <= (has_zero_points ? 256 : 512) && group_size % 8 == 0,

@@ -32,25 +32,16 @@ typedef struct {
     float *shares;
 } Routing;
 
-static float dot(const float *a, const float *b, size_t count) {
-    float lanes[4][SUM_LANES] = {0};
-    size_t i = 0;
-    for (; i + 4 * SUM_LANES <= count; i += 4 * SUM_LANES)
-        EACH(n, 4) EACH(lane, SUM_LANES)
-            lanes[n][lane] += a[i + n * SUM_LANES + lane] * b[i + n * SUM_LANES + lane];
-    for (; i < count; i++) lanes[0][0] += a[i] * b[i];
-    return (add_lanes(lanes[0]) + add_lanes(lanes[1])) + (add_lanes(lanes[2]) + add_lanes(lanes[3]));
-}
-
 static void score_task(void *shared, size_t task) {
     const Routing *p = shared;
     const size_t across = ceil_div(p->experts, EXPERTS_PER_TASK);
     const size_t first_row = task / across * ROWS_PER_TASK, first = task % across * EXPERTS_PER_TASK;
-    for (size_t e = first; e < smaller(first + EXPERTS_PER_TASK, p->experts); e++)
-        for (size_t r = first_row; r < smaller(first_row + ROWS_PER_TASK, p->rows); r++) {
-            const float product = dot(p->x + r * p->width, p->weights + e * p->width, p->width);
-            p->scores[r * p->experts + e] = p->settings->is_sigmoid ? sigmoid(product) : product;
-        }
+    const size_t count = smaller(EXPERTS_PER_TASK, p->experts - first);
+    for (size_t r = first_row; r < smaller(first_row + ROWS_PER_TASK, p->rows); r++) {
+        float *scores = p->scores + r * p->experts + first;
+        p->isa->dot_rows(p->x + r * p->width, p->weights + first * p->width, count, p->width, scores);
+        if (p->settings->is_sigmoid) p->isa->apply_gate(SIGMOID, scores, NULL, count, scores);
+    }
 }
 
 /* An insertion sort of the k largest biased scores. With NaNs it still gives k different experts. */

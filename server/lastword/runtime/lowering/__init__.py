@@ -17,7 +17,7 @@ from lastword.runtime.lowering.accepted import check_accepted, is_batch_invarian
 from lastword.runtime.lowering.activations import replace_activations
 from lastword.runtime.lowering.edits import CannotLower
 from lastword.runtime.lowering.encoders import split_biased_activations, unpad_attention
-from lastword.runtime.lowering.experts import lower_experts, pack_expert_tokens
+from lastword.runtime.lowering.experts import lower_experts
 from lastword.runtime.lowering.fusions import fuse_into_linears
 from lastword.runtime.lowering.head_norms import pack_head_norms
 from lastword.runtime.lowering.linears import replace_linears
@@ -100,7 +100,7 @@ def _pack_tokens(model: ir.Model, signature: Signature, attention_domain: str, b
     graph = model.graph
     graph.opset_imports[attention_domain] = 1
     LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)(model)
-    rewritten = page_attention(graph, attention_domain) | pack_head_norms(graph) | pack_expert_tokens(graph)
+    rewritten = page_attention(graph, attention_domain) | pack_head_norms(graph)
     if attention_domain == DOMAIN:
         rewritten |= page_states(graph)
     declare_pools(graph, signature.caches, block_tokens)

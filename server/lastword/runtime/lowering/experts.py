@@ -11,7 +11,7 @@ from typing import Any
 import onnx_ir as ir
 
 from lastword.kernels import Activation
-from lastword.kernels.packing import PANEL
+from lastword.kernels.packing import FP4_MARK, PANEL
 from lastword.runtime.lowering.edits import (
     add_input,
     constant_at,
@@ -22,6 +22,7 @@ from lastword.runtime.lowering.edits import (
     unsupported,
 )
 from lastword.runtime.lowering.weights import (
+    Fp4Matrix,
     HalfMatrix,
     PackedExperts,
     PackedMatrix,
@@ -36,11 +37,6 @@ _CLAMP = {"swiglu_limit": "limit", "activation_alpha": "alpha", "activation_beta
 # The inputs for gate_up and then for down: MoE's weights, QMoE's levels, scales and zero points, and biases.
 _WEIGHTS, _QUANTIZED_WEIGHTS = (2, 4), ((2, 3, 11), (5, 6, 12))
 _BIASES, _QUANTIZED_BIASES = (3, 5), (4, 7)
-
-
-def pack_expert_tokens(graph: ir.Graph) -> set[ir.Node]:
-    """All three nodes take packed tokens as they are."""
-    return set()
 
 
 def lower_experts(graph: ir.Graph) -> list[PackedMatrix]:
@@ -95,7 +91,8 @@ def _stacks(node: ir.Node, name: str) -> tuple[PackedExperts, PackedExperts] | N
 def _quantized_stack(node: ir.Node, ports: tuple[int, int, int]) -> tuple[StoredMatrix, int] | None:
     count, outputs, row_bytes = _stack_shape(node, constant_at(node, ports[0]))
     bits = node.attributes.get_int("expert_weight_bits", 4)
-    return QuantizedMatrix.at(node, ports, row_bytes * 8 // max(bits, 1), count * outputs, bits), count
+    matrix = QuantizedMatrix.at(node, ports, row_bytes * 8 // max(bits, 1), count * outputs, bits)
+    return Fp4Matrix.of(node, matrix) if FP4_MARK in node.metadata_props else matrix, count
 
 
 def _half_stack(node: ir.Node, port: int) -> tuple[StoredMatrix, int] | None:

@@ -13,7 +13,8 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
-from lastword.kernels.packing import PANEL, Format, to_16_bits
+from lastword.core.errors import ModelError
+from lastword.kernels.packing import FP4_MARK, PANEL, Format, to_16_bits, to_fp4
 from lastword.runtime.lowering.accepted import is_fixed
 from lastword.runtime.lowering.edits import constant_at, input_at, producer_of, unsupported
 from lastword.runtime.memory import allocate
@@ -110,7 +111,31 @@ class HalfMatrix:
         return *to_16_bits(rows, self.format.group_size), None
 
 
-StoredMatrix = QuantizedMatrix | HalfMatrix
+@dataclass(frozen=True)
+class Fp4Matrix:
+    """4-bit floats, which are stored in 8 bits because no stock CPU kernel takes them."""
+
+    stored: QuantizedMatrix
+    inputs: int
+    outputs: int
+    format: Format
+
+    @classmethod
+    def of(cls, node: ir.Node, stored: QuantizedMatrix) -> "Fp4Matrix":
+        if stored.format.bits != 8 or stored.format.has_zero_points:
+            raise unsupported(node, f"is marked {FP4_MARK}, but has other levels")
+        return cls(stored, stored.inputs, stored.outputs, Format(stored.format.group_size, bits=4))
+
+    def read(self, first: int, count: int) -> _Rows:
+        levels, scales, _ = self.stored.read(first, count)
+        if (indices := to_fp4(levels)) is None:
+            raise ModelError(
+                f"{self.stored.levels.name} is damaged, as it is not MXFP4: pull the model again"
+            )
+        return indices, scales, None
+
+
+StoredMatrix = QuantizedMatrix | HalfMatrix | Fp4Matrix
 
 
 def matrix_of(node: ir.Node | None) -> StoredMatrix | None:
