@@ -5,6 +5,7 @@ A router stays float32 at every precision, since a small error in it may pick an
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
@@ -23,7 +24,7 @@ from lastword.convert.layers.expert_weights import (
 )
 from lastword.modelfiles.settings import Settings
 
-Gate = Mapping[str, str | float]
+Gate = Mapping[str, Any]
 """As attributes of MoE."""
 
 SWIGLU: Gate = {"activation_type": "swiglu"}
