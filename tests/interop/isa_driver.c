@@ -123,7 +123,8 @@ static void check_delta_rule(const Isa *isa, size_t key_size, size_t value_size)
         const float *query = vectors[t][0], *key = vectors[t][1], *value = vectors[t][2];
         tokens[t] = (DeltaToken){query, key, value, 0.3f, 0.05f, 0.9f, 0.7f, outputs[t]};
     }
-    isa->delta_rule(tokens, ROWS, key_size, value_size, past, state);
+    isa->delta_rule(tokens, 1, key_size, value_size, past, state);
+    isa->delta_rule(tokens + 1, ROWS - 1, key_size, value_size, state, state);
     show("delta_rule", state, sizeof state), show("delta_rule", outputs, sizeof outputs);
 }
 
