@@ -1,7 +1,6 @@
 """What a model's own settings add to a request: suppressed ids, a least length and stop strings."""
 
 import dataclasses
-import functools
 
 import pytest
 
@@ -10,10 +9,9 @@ from lastword.core.events import Ended, Token
 from lastword.engine.generate.engine import Engine
 from lastword.engine.generate.scheduler import Limits
 from lastword.requests.generate import validate
-from lastword.text.grammar.constraint import ConstraintCompiler
-from lastword.text.grammar.vocabulary import Vocabulary
 from lastword.v1 import inference_pb2 as pb
-from tests.requests.test_prompts import model_of
+from tests.support.answers import model_of
+from tests.support.chats import SMOLLM
 from tests.support.decoders import of, run_to_end
 from tests.support.scripted import FakeDecoder, follow_script, script
 from tests.support.smollm import HELLO, VOCABULARY
@@ -24,11 +22,7 @@ EOS, A, B = 2, 81, 82
 @pytest.fixture(scope="module")
 def answer(tokenizer):
     """The text and the ending that a scripted model gives, with these settings, for these fields."""
-    eos_ids = frozenset([EOS])
-    compiler = ConstraintCompiler(functools.partial(Vocabulary, tokenizer, VOCABULARY, eos_ids))
-    plain = dataclasses.replace(
-        model_of(tokenizer, 64), eos_ids=eos_ids, compiler=compiler, default_max_tokens=3
-    )
+    plain = dataclasses.replace(model_of(tokenizer, SMOLLM, 64, [EOS]), default_max_tokens=3)
 
     def answer(scripted, fields=None, **settings):
         proto = pb.GenerateRequest(prompt_token_ids=script(*scripted), **fields or {})

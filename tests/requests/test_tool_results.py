@@ -1,15 +1,13 @@
 """The order in which a template sees calls and their results, which is all that most models pair them by."""
 
-import dataclasses
 import random
 
 import pytest
 
 from lastword.core.errors import Refusal
 from lastword.requests.conversation import Conversation
-from lastword.text.chat_template import ChatTemplate
 from lastword.v1 import inference_pb2 as pb
-from tests.requests.test_prompts import model_of
+from tests.support.answers import model_of
 from tests.support.chats import QWEN
 
 
@@ -33,7 +31,7 @@ def results(*written):
 
 @pytest.fixture(scope="module")
 def shown(tokenizer):
-    model = dataclasses.replace(model_of(tokenizer, 4096), chat_template=ChatTemplate(QWEN, {}, tokenizer))
+    model = model_of(tokenizer, QWEN)
 
     def shown(*messages):
         prompt = Conversation(pb.TokenizeRequest(messages=messages), [], model).encode()

@@ -1,7 +1,7 @@
 """Scripted models whose templates and tokens are those of the families that call tools, think or infill.
 
-Each template ends by writing the variable `script` as the scripted model's orders, with `«` for `<`, since
-a variable cannot spell a control token.
+Each template ends by writing the variable `script` as the scripted model's orders, with `«` for `<` and `⟦`
+for `[`, since a variable cannot spell a control token.
 """
 
 import json
@@ -9,8 +9,9 @@ import json
 from tests.support.scripted_server import write_config, write_scripted_version
 from tests.support.smollm import smollm_file
 
-_ORDERS = """{% if script is defined %}<repo_name>{{ script | replace("«", "<") }}<|im_end|><reponame>\
-{{ already | replace("«", "<") }}{% endif %}"""
+_ORDERS = """{% if script is defined %}{% filter replace("«", "<") | replace("⟦", "[") %}\
+<repo_name>{{ script }}<|im_end|><reponame>{{ already }}{% endfilter %}{% endif %}"""
+_MASKED = str.maketrans("<[", "«⟦")
 
 QWEN = """{% if tools %}<|im_start|>system
 Tools, for a <tool_call> after any <think>: {{ tools | tojson }}<|im_end|>
@@ -27,7 +28,7 @@ LLAMA = """{% for tool in tools or [] %}{{ tool | tojson(indent=4) }}{% endfor %
 {% else %}{{ message.content }}{% endif %}<|im_end|>{% endfor %}"""
 SMOLLM = json.loads(smollm_file("tokenizer_config.json").read_text())["chat_template"]
 
-_TAGS = ("<tool_call>", "</tool_call>", "<think>", "</think>", "<|python_tag|>")
+_TAGS = ("<tool_call>", "</tool_call>", "<think>", "</think>")
 FIM_PREFIX, FIM_SUFFIX, FIM_MIDDLE, FIM_PAD = range(10, 14)
 SHORT_CONTEXT = 64
 
@@ -43,15 +44,17 @@ CLOCK = {"name": "clock", "description": "Tells the time."}
 
 def write_chat_models(root):
     """`qwen` has added tokens for its tags, `qwen_special` and `llama` control tokens, `fallback` none."""
-    _write(root / "qwen", QWEN, _TAGS, special=False)
-    _write(root / "qwen_special", QWEN, _TAGS, can_speculate=True)
-    _write(root / "llama", LLAMA, _TAGS)
-    _write(root / "fallback", SMOLLM)
-    _write(root / "short", SMOLLM, ("<|fim_prefix|>", "<|fim_suffix|>", "<|fim_middle|>", "<|fim_pad|>"))
+    write_chat_model(root / "qwen", QWEN, _TAGS, special=False)
+    write_chat_model(root / "qwen_special", QWEN, _TAGS, can_speculate=True)
+    write_chat_model(root / "llama", LLAMA, ["<|python_tag|>"])
+    write_chat_model(root / "fallback", SMOLLM)
+    write_chat_model(
+        root / "short", SMOLLM, ("<|fim_prefix|>", "<|fim_suffix|>", "<|fim_middle|>", "<|fim_pad|>")
+    )
     write_config(root / "short", context_length=SHORT_CONTEXT)
 
 
-def _write(folder, template, tokens=(), special=True, **behaviour):
+def write_chat_model(folder, template, tokens=(), special=True, **behaviour):
     """`tokens` take the places of SmolLM2's unused control tokens, from id 10 on."""
     tokenizer = json.loads(smollm_file("tokenizer.json").read_text())
     vocabulary = tokenizer["model"]["vocab"]
@@ -64,7 +67,7 @@ def _write(folder, template, tokens=(), special=True, **behaviour):
 
 def chat(model, says, *, already="", **fields):
     """A request to which the model wants to answer `says`, of which the prompt ends with `already`."""
-    variables = {"script": says.replace("<", "«"), "already": already.replace("<", "«")}
+    variables = {"script": says.translate(_MASKED), "already": already.translate(_MASKED)}
     request = {"model": model, "messages": [{"role": "user", "content": "Hi"}], "max_tokens": 120}
     return request | {"chat_template_kwargs": variables} | fields
 

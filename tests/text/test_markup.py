@@ -1,35 +1,63 @@
-import itertools
 import random
 
 import pytest
 
-from lastword.core.requests import Markup, Thinking
-from lastword.text.markup import Kind, Splitter
+from lastword.core.markup import Kind
+from tests.support.answers import model_of, read, request_of
+from tests.support.chats import LLAMA, QWEN
+from tests.support.formats import FORMATS
+from tests.support.schemas import record
+from tests.support.smollm import EOS
 
-MARKUP = Markup(Thinking.OPTIONAL, call_starts=("<tool_call>", '{"name":'), call_tag="<tool_call>")
-FRAGMENTS = ["<think>", "</think>", "<tool_call>", "<", "</th", "\n", "a", '{"name":', "{", "}", '"', "\\"]
+TOOLS = {"weather": record(city={"type": "string"}), "clock": {}}
+FRAGMENTS = ["<think>", "</think>", "<tool_call>", "<", "</th", "\n", "a", '{"name": "', "{", "}", '"', "\\"]
 
 
-def split(texts):
-    splitter = Splitter(MARKUP)
+class _Request:
+    """Has a real request's splitter, without the wait for a grammar that no test here follows."""
+
+    def __init__(self, tokenizer, template, monkeypatch):
+        model = model_of(tokenizer, template, eos_ids=[EOS])
+        monkeypatch.setattr(model.constraints, "constraint", lambda forms: None)
+        self.splitter = request_of(model, TOOLS).splitter
+
+
+@pytest.fixture
+def request_for(tokenizer, monkeypatch):
+    return lambda template: _Request(tokenizer, template, monkeypatch)
+
+
+@pytest.mark.parametrize("template", [QWEN, LLAMA], ids=["hermes", "llama"])
+def test_no_text_is_lost_and_no_way_of_cutting_it_changes_a_kind(request_for, template):
+    rng, request = random.Random(0), request_for(template)
+    for _ in range(600):
+        start = rng.choice(["", "<think>", " \n<think>", "\n" * 7])
+        texts = [start, *rng.choices(FRAGMENTS, k=rng.randint(0, 12))]
+        assert split(request, texts) == split(request, "".join(texts)) == split(request, ["".join(texts)])
+        assert "".join(character for _, character in split(request, texts)[0]) == "".join(texts)
+
+
+def split(request, texts):
+    splitter = request.splitter()
     pieces = [piece for text in texts for piece in splitter.add(text)] + splitter.finish()
     return [(kind, character) for kind, text in pieces for character in text], splitter.calls
 
 
-@pytest.mark.parametrize("seed", range(5))
-def test_no_text_is_lost_and_no_way_of_cutting_it_changes_a_kind(seed):
-    rng = random.Random(seed)
-    for _ in range(400):
-        text = rng.choice(["", "<think>", " \n<think>", "\n" * 7]) + "".join(
-            rng.choices(FRAGMENTS, k=rng.randint(0, 12))
-        )
-        cuts = sorted(rng.choices(range(len(text) + 1), k=4))
-        whole = split([text])
-        assert "".join(character for _, character in whole[0]) == text
-        assert split(text) == split(text[a:b] for a, b in itertools.pairwise([0, *cuts, None])) == whole
+@pytest.mark.parametrize("name", FORMATS)
+def test_wherever_an_answer_is_cut_short_it_has_only_whole_calls(request_for, name):
+    own = FORMATS[name]
+    request, text = request_for(own.template), own.thought + own.prose + (own.both or own.clock)
+    whole = read(request, text)
+    counts = [
+        len(calls := read(request, text[:end]).calls) * (calls == whole.calls[: len(calls)] or -1)
+        for end in range(len(text))
+    ]
+    last = max(index for index, (kind, _) in enumerate(whole.kinds) if kind == "TOOL_CALL")
+    assert counts == sorted(counts)
+    assert counts[last] == len(whole.calls) - 1 >= counts[0] == 0
 
 
-def test_only_what_may_become_a_tag_is_held_back():
-    splitter = Splitter(MARKUP)
+def test_only_what_may_become_a_tag_is_held_back(request_for):
+    splitter = request_for(QWEN).splitter()
     assert splitter.add("So\n<tool") == [(Kind.PROSE, "So")]
     assert splitter.add("s") == [(Kind.PROSE, "\n<tools")]

@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 
 from lastword.core.constraint import Constraint
+from lastword.core.markup import Splitter
 
 
 @dataclass(frozen=True)
@@ -26,24 +27,6 @@ class Sampling:
     @property
     def is_greedy(self) -> bool:
         return self.temperature < 1e-5 or self.top_k == 1
-
-
-class Thinking(enum.Enum):
-    NEVER = enum.auto()
-    OPTIONAL = enum.auto()
-    OPEN = enum.auto()
-    """The prompt has begun a thought."""
-
-
-@dataclass(frozen=True)
-class Markup:
-    """The tags that mean something in an answer. Any others are prose."""
-
-    thinking: Thinking = Thinking.NEVER
-    call_starts: tuple[str, ...] = ()
-    """An answer that begins with one of these, after any thought, is a call."""
-    call_tag: str = ""
-    """Opens a call after prose."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,7 +52,8 @@ class Request:
     time_limit: float | None = None
     constraint: Constraint | None = None
     """As it stands after `resumed`. A sequence follows a copy."""
-    markup: Markup = Markup()
+    splitter: Callable[[], Splitter] | None = None
+    """Makes one for the answer, unless all of it is prose."""
     stable_tokens: int | None = None
     """For a chat, at most how many tokens precede the generation prompt, which the next turn may rewrite."""
     shift_after: int | None = None

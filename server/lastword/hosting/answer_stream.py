@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 from lastword.core.endings import Ending, StopReason
 from lastword.core.events import Ended, Event, Logprobs, Scored, Token
+from lastword.core.markup import Kind, Piece
 from lastword.core.requests import Request
 from lastword.hosting.call import Call
 from lastword.hosting.stream import Stream, fill_in_error, stop_reason
 from lastword.requests.model import Model
 from lastword.requests.resume import AnswerSoFar
-from lastword.text.calls.format import read_call
-from lastword.text.markup import Kind, Piece, Splitter
+from lastword.text.markup import Scanner
 from lastword.v1 import inference_pb2 as pb
 
 _DELTA_BYTES = 512 << 10  # a delta closes once it is this large, which keeps it under 1 MiB
@@ -55,7 +55,7 @@ class AnswerStream(Stream[pb.GenerateResponse]):
         self._has_sent_started = False
         self._stop_logprobs: Logprobs | None = None
         self._deltas = DeltaBuffer(model.tokenizer.token_bytes, request)
-        self._splitter = Splitter(request.markup)
+        self._splitter = request.splitter() if request.splitter else Scanner()
         self._texts = [so_far.text[: so_far.received]]
         self._to_skip = so_far.received
         self._deltas.put(self._new(self._splitter.add(so_far.text)))
@@ -136,8 +136,8 @@ class AnswerStream(Stream[pb.GenerateResponse]):
 
     def _calls(self, ending: Ending) -> list[pb.ToolCall]:
         # An answer in JSON may begin just as one of Llama's calls does, and still be none.
-        texts = [] if ending.reason is StopReason.CONSTRAINT_COMPLETE else self._splitter.calls
-        calls = zip(map(read_call, texts), _call_ids(self._request), strict=False)
+        whole = [] if ending.reason is StopReason.CONSTRAINT_COMPLETE else self._splitter.calls
+        calls = zip(whole, _call_ids(self._request), strict=False)
         return [pb.ToolCall(id=call_id, name=name, arguments=text) for (name, text), call_id in calls]
 
 

@@ -1,9 +1,9 @@
 """From a request's constraint and tools to the forms that its answer may have, and the tags in them."""
 
-import dataclasses
-import re
-from collections.abc import Iterator, Sequence
+import functools
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any
 
 from lastword.core import limits
@@ -11,46 +11,57 @@ from lastword.core.constraint import Constraint, ConstraintError
 from lastword.core.endings import StopReason
 from lastword.core.errors import invalid
 from lastword.core.limits import check_bytes, check_count
-from lastword.core.requests import Markup, Thinking
+from lastword.core.markup import Splitter
 from lastword.requests.checks import read_json
 from lastword.requests.conversation import prompt_ending
 from lastword.requests.model import Generator
 from lastword.requests.tools import Tool, ToolChoice, read_tool_choice
-from lastword.text.calls.format import CallFormat
+from lastword.text.calls.format import Expected
+from lastword.text.calls.thought import THINK, Thinking
 from lastword.text.grammar import grammars
 from lastword.text.grammar.constraint import Form
 from lastword.text.grammar.schema.words import ADVICE, constrains_nothing, is_mistaken, unwrapped
-from lastword.text.markup import END_OF_THOUGHT, LEAD, THOUGHT
+from lastword.text.markup import Scanner
 from lastword.v1 import inference_pb2 as pb
 
 _FIELDS = ("json_schema", "regex", "grammar", "choices")
 _NO_KEYWORD = f"constrains nothing, as it has no keyword. {ADVICE}, and {{}} allows anything"
-_OPENS_A_THOUGHT = re.compile((LEAD + THOUGHT).encode())
+
+
+@dataclass(frozen=True)
+class AnswerRules:
+    constraint: Constraint | None
+    splitter: Callable[[], Splitter] | None = None
+    sought_tags: Sequence[str] = ()
+    """Those that the splitter must see even where there is no constraint."""
+    thought_tag: str = ""
+    """What would open a thought, unless the prompt rules that out."""
 
 
 def constrain(
     proto: pb.GenerateRequest, tools: Sequence[Tool], prompt: Sequence[int], model: Generator
-) -> tuple[Constraint | None, Markup]:
+) -> AnswerRules:
     field, choice = _only_constraint(proto), read_tool_choice(proto, tools, model)
-    markup = Markup(_thinking(prompt, model) if proto.messages else Thinking.NEVER)
-    forms = [_constraint(proto, field, model)] if field else []
-    if tools:
-        assert model.tool_prompts is not None
-        call_format = model.tool_prompts.format
-        if choice.callable:
-            if field not in (None, "json_schema"):
-                raise invalid(str(field), "cannot be set together with tools: only json_schema can")
-            markup = _with_calls(markup, choice, call_format, beside_json=bool(field))
-        forms = _with_tools(forms, choice, call_format)
-    if not forms:
-        return None, markup
+    form = _constraint(proto, field, model) if field else None
+    if not (proto.messages and model.tool_prompts):
+        return AnswerRules(model.constraints.constraint([form]) if form else None)
+    if choice.callable and field not in (None, "json_schema"):
+        raise invalid(str(field), "cannot be set together with tools: only json_schema can")
+    call_format, expected = model.tool_prompts.format, _expected(proto, form, choice, prompt, model)
     try:
-        return model.compiler.constraint(_with_thought(forms, markup.thinking)), markup
+        constraint = model.constraints.constraint(forms) if (forms := call_format.forms(expected)) else None
     except ConstraintError as error:
         for tool in choice.callable:
+            arguments = grammars.from_schema(tool.arguments_schema, call_format.notation)
             with _blaming(f"{tool.field}.parameters"):
-                model.compiler.constraint([Form(_arguments(tool), None)])
+                model.constraints.constraint([Form(arguments, None)])
         raise invalid("tools" if tools else str(field), f"cannot be used: {error}") from None
+    return AnswerRules(
+        constraint,
+        functools.partial(Scanner, call_format.reader(expected)),
+        call_format.sought_tags(expected),
+        "" if expected.thinking is Thinking.NEVER else expected.thought.tag,
+    )
 
 
 def _only_constraint(proto: pb.GenerateRequest) -> str | None:
@@ -64,7 +75,7 @@ def _constraint(proto: pb.GenerateRequest, field: str, model: Generator) -> Form
     with _blaming(field):
         json_after = () if field == "json_schema" else None
         form = Form(_grammar(proto, field, model), StopReason.CONSTRAINT_COMPLETE, json_after)
-        model.compiler.constraint([form])
+        model.constraints.constraint([form])
     return form
 
 
@@ -96,57 +107,28 @@ def _schema(field: str, text: str) -> dict[str, Any] | bool:
     return schema
 
 
-def _with_tools(constrained: list[Form], choice: ToolChoice, call_format: CallFormat) -> list[Form]:
-    others = [] if choice.is_required else constrained or [Form(call_format.prose(), None)]
-    if not choice.callable:
-        return others
-    calls = call_format.calls(
-        {tool.name: _arguments(tool) for tool in choice.callable},
-        several=choice.allows_several,
-        after_prose=not (choice.is_required or constrained),
+def _expected(
+    proto: pb.GenerateRequest,
+    constraint: Form | None,
+    choice: ToolChoice,
+    prompt: Sequence[int],
+    model: Generator,
+) -> Expected:
+    assert model.tool_prompts is not None
+    thought = model.tool_prompts.thought
+    for tool in choice.callable:
+        if is_mistaken(tool.parameters):
+            raise invalid(f"{tool.field}.parameters", _NO_KEYWORD)
+    return Expected(
+        thought=thought or THINK,
+        thinking=thought.after(prompt_ending(prompt, model)) if thought else Thinking.NEVER,
+        may_think=proto.reasoning_effort != "none",
+        constraint=constraint,
+        shows_tools=bool(proto.tools),
+        tools={tool.name: tool.arguments_schema for tool in choice.callable},
+        requires_call=choice.is_required,
+        allows_several=choice.allows_several,
     )
-    return [Form(calls, StopReason.TOOL_CALLS, (call_format.tag,) if call_format.tag else ()), *others]
-
-
-def _arguments(tool: Tool) -> grammars.Grammar:
-    if is_mistaken(tool.parameters):
-        raise invalid(f"{tool.field}.parameters", _NO_KEYWORD)
-    return grammars.from_schema(tool.arguments_schema)
-
-
-def _with_calls(markup: Markup, choice: ToolChoice, call_format: CallFormat, *, beside_json: bool) -> Markup:
-    if beside_json:
-        names = [tool.name for tool in choice.callable]
-        return dataclasses.replace(markup, call_starts=call_format.starts(names))
-    return dataclasses.replace(markup, call_starts=call_format.starts(), call_tag=call_format.tag)
-
-
-def _with_thought(forms: list[Form], thinking: Thinking) -> list[Form]:
-    if thinking is Thinking.NEVER:
-        return forms
-    thoughtful = [_after_thought(form, is_open=thinking is Thinking.OPEN) for form in forms]
-    if thinking is Thinking.OPEN:
-        return thoughtful
-    if all(form.json_after is not None for form in forms):
-        # A model that begins with white space must not find a thought its only way on.
-        forms = [dataclasses.replace(form, grammar=grammars.after_lead(form.grammar)) for form in forms]
-    return thoughtful + [dataclasses.replace(form, unless=_OPENS_A_THOUGHT) for form in forms]
-
-
-def _after_thought(form: Form, *, is_open: bool) -> Form:
-    json_after = None if form.json_after is None else (END_OF_THOUGHT, *form.json_after)
-    return Form(grammars.after_thought(form.grammar, is_open=is_open), form.outcome, json_after)
-
-
-def _thinking(prompt: Sequence[int], model: Generator) -> Thinking:
-    """A template may open a thought for the model, or close an empty one to keep it from thinking."""
-    source = model.chat_template.source if model.chat_template else ""
-    if THOUGHT not in source and END_OF_THOUGHT not in source:
-        return Thinking.NEVER
-    end = prompt_ending(prompt, model)
-    if end.endswith(THOUGHT):
-        return Thinking.OPEN
-    return Thinking.NEVER if end.endswith(END_OF_THOUGHT) else Thinking.OPTIONAL
 
 
 @contextmanager

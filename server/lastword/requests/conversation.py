@@ -12,7 +12,6 @@ from lastword.requests.model import Generator, Model
 from lastword.requests.template_variables import THINKING_SWITCHES, ChatProto, read_variables, variables_size
 from lastword.requests.tool_results import pair_results
 from lastword.requests.tools import Tool
-from lastword.text.markup import END_OF_THOUGHT, THOUGHT
 from lastword.v1 import inference_pb2 as pb
 
 _ROLES = ("system", "user", "assistant", "tool")
@@ -86,9 +85,10 @@ class Conversation:
 
     def _end_of_thought(self, prompt: Sequence[int]) -> list[int]:
         """Some templates have no switch, and open a thought whatever they are told."""
-        if self._may_think or not prompt_ending(prompt, self._model).endswith(THOUGHT):
+        thought = self._prompts.thought
+        if self._may_think or not (thought and prompt_ending(prompt, self._model).endswith(thought.opening)):
             return []
-        return self._model.tokenizer.encode(f"\n{END_OF_THOUGHT}\n\n", add_special_tokens=False)
+        return self._model.tokenizer.encode(thought.cut_short, add_special_tokens=False)
 
 
 def prompt_ending(prompt: Sequence[int], model: Model) -> str:

@@ -9,13 +9,12 @@ from collections.abc import Sequence
 from lastword.core import limits
 from lastword.core.errors import Reason, Refusal, invalid
 from lastword.core.limits import check_count, check_range, check_short_text
-from lastword.core.requests import Markup, Request, Sampling, Thinking
+from lastword.core.requests import Request, Sampling
 from lastword.requests.checks import check_token_id, check_token_ids
 from lastword.requests.constraints import constrain
 from lastword.requests.model import Generator
 from lastword.requests.prompts import read_prompt
 from lastword.requests.tools import read_tools
-from lastword.text.markup import END_OF_THOUGHT, THOUGHT
 from lastword.v1 import inference_pb2 as pb
 
 _SAMPLING_RANGES = {
@@ -48,8 +47,8 @@ def validate(proto: pb.GenerateRequest, model: Generator, key_digest: bytes) -> 
 
     # These two come last, as they cost the most.
     prompt = read_prompt(proto, tools, max_tokens, model)
-    constraint, markup = constrain(proto, tools, prompt.token_ids, model)
-    default_stop = () if constraint else model.default_stop  # it would cut a match or a call
+    rules = constrain(proto, tools, prompt.token_ids, model)
+    default_stop = () if rules.constraint else model.default_stop  # it would cut a match or a call
     stops = tuple(proto.stop) or default_stop
     return Request(
         max_tokens=max_tokens,
@@ -57,11 +56,11 @@ def validate(proto: pb.GenerateRequest, model: Generator, key_digest: bytes) -> 
         eos_ids=frozenset() if proto.ignore_eos or proto.suppress_eos else _eos_ids(proto, model),
         stop_token_ids=frozenset(proto.stop_token_ids),
         stop_strings=stops,
-        suppressed_ids=_suppressed_ids(proto, markup, model),
+        suppressed_ids=_suppressed_ids(proto, rules.thought_tag, model),
         suppressed_first_ids=model.suppressed_first_ids,
         # A grammar lets through only the control tokens that it needs.
-        hidden_ids=_hidden_ids(stops, markup, model)
-        if proto.skip_special_tokens and not constraint
+        hidden_ids=_hidden_ids([*stops, *rules.sought_tags], model)
+        if proto.skip_special_tokens and not rules.constraint
         else frozenset(),
         sampling=sampling,
         logprobs=proto.logprobs if proto.HasField("logprobs") else None,
@@ -74,8 +73,8 @@ def validate(proto: pb.GenerateRequest, model: Generator, key_digest: bytes) -> 
         dropped_message_count=prompt.dropped_message_count,
         stable_tokens=prompt.stable_tokens,
         shift_after=prompt.shift_after if max_tokens else None,
-        constraint=constraint,
-        markup=markup,
+        constraint=rules.constraint,
+        splitter=rules.splitter,
     )
 
 
@@ -86,23 +85,24 @@ def check_sampling_value(name: str, value: float, *, field: str) -> None:
 
 
 def _eos_ids(proto: pb.GenerateRequest, model: Generator) -> frozenset[int]:
-    return (
-        model.eos_ids | model.infill.end_ids if proto.HasField("suffix") and model.infill else model.eos_ids
-    )
+    if proto.HasField("suffix") and model.infill:
+        return model.eos_ids | model.infill.end_ids
+    tags = model.tool_prompts.format.end_tags if proto.messages and model.tool_prompts else ()
+    return model.eos_ids | {each for each in map(model.tokenizer.token_id, tags) if each in model.control_ids}
 
 
-def _suppressed_ids(proto: pb.GenerateRequest, markup: Markup, model: Generator) -> frozenset[int]:
+def _suppressed_ids(proto: pb.GenerateRequest, thought_tag: str, model: Generator) -> frozenset[int]:
     suppressed = model.suppressed_ids
     if proto.suppress_eos:
         suppressed |= _eos_ids(proto, model)
-    if proto.reasoning_effort == "none" and markup.thinking is not Thinking.NEVER:
-        suppressed |= _thought_ids(model)
+    if proto.reasoning_effort == "none" and thought_tag:
+        suppressed |= _thought_ids(thought_tag, model)
     return suppressed
 
 
-def _thought_ids(model: Generator) -> set[int]:
+def _thought_ids(tag: str, model: Generator) -> set[int]:
     """What keeps a model from thinking, where its template has left that open."""
-    if (opening := model.tokenizer.token_id(THOUGHT)) is not None and opening < model.vocabulary:
+    if (opening := model.tokenizer.token_id(tag)) is not None and opening < model.vocabulary:
         return {opening}
     if model.chat_template and "thinking" in model.chat_template.source:
         return set()  # it has a switch, which is off
@@ -110,11 +110,9 @@ def _thought_ids(model: Generator) -> set[int]:
     raise Refusal(Reason.UNSUPPORTED_BY_MODEL, message, field="reasoning_effort")
 
 
-def _hidden_ids(stops: Sequence[str], markup: Markup, model: Generator) -> frozenset[int]:
+def _hidden_ids(sought: Sequence[str], model: Generator) -> frozenset[int]:
     """Stops and tags are looked for in the text, so the control tokens that they spell stay in it."""
-    tags = () if markup.thinking is Thinking.NEVER else (THOUGHT, END_OF_THOUGHT)
-    sought = model.tokenizer.encode("\n".join([*stops, *tags]), add_special_tokens=False)
-    return model.control_ids.difference(sought)
+    return model.control_ids.difference(model.tokenizer.encode("\n".join(sought), add_special_tokens=False))
 
 
 def _check_stops(proto: pb.GenerateRequest, model: Generator) -> None:

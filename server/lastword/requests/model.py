@@ -6,10 +6,12 @@ from dataclasses import dataclass
 
 from lastword.core.requests import Sampling, Task
 from lastword.engine.embed.encoder import Floats
-from lastword.text.calls.prompts import ToolPrompts
+from lastword.text.calls.prompts import FALLBACK, ToolPrompts
+from lastword.text.calls.thought import THINK
 from lastword.text.chat_template import ChatTemplate
 from lastword.text.embedding_inputs import EmbeddingInputs
 from lastword.text.grammar.constraint import ConstraintCompiler
+from lastword.text.grammar.vocabulary import Vocabulary
 from lastword.text.infill import Infill, find_infill
 from lastword.text.tokenizer import Tokenizer
 
@@ -42,7 +44,7 @@ class Model:
 class Generator(Model):
     task: Task = Task.GENERATE
     chat_template: ChatTemplate | None
-    compiler: ConstraintCompiler
+    compiler: ConstraintCompiler | None = None
     eos_ids: frozenset[int]
     default_sampling: Sampling
     default_max_tokens: int
@@ -67,6 +69,13 @@ class Generator(Model):
     @functools.cached_property
     def tool_prompts(self) -> ToolPrompts | None:
         return ToolPrompts(self.chat_template) if self.chat_template else None
+
+    @functools.cached_property
+    def constraints(self) -> ConstraintCompiler:
+        tags = self.tool_prompts.tags if self.tool_prompts else (*FALLBACK.tags, THINK.tag, THINK.closing)
+        return ConstraintCompiler(
+            functools.partial(Vocabulary, self.tokenizer, self.vocabulary, self.eos_ids, tags)
+        )
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,6 +5,7 @@ never parsed as a template, and never becomes a control token.
 """
 
 import json
+import secrets
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 from pathlib import Path
@@ -33,7 +34,7 @@ TRIAL_TOOL = {
 _TRIAL_CALL = {
     "id": "call12345",
     "type": "function",
-    "function": {"name": "probe", "arguments": {"key": "k"}},
+    "function": {"name": "probe", "arguments": {"key": "probe_value"}},
 }
 _QUESTION = {"role": "user", "content": "probe_user"}
 TRIALS: Mapping[str, Sequence[Message]] = {
@@ -47,6 +48,9 @@ TRIALS: Mapping[str, Sequence[Message]] = {
     ],
 }
 """For each role, the shortest conversation that has it."""
+
+# Digits pass through any filter unchanged, and callers cannot guess these.
+_SEAL = str(10**19 + secrets.randbelow(10**19))
 
 
 class ChatTemplate:
@@ -90,7 +94,8 @@ class ChatTemplate:
         given = self._as_plain_text({**variables, "messages": [self._in_its_form(each) for each in messages]})
         template = self._tools_template if given.get("tools") else self._template
         try:
-            return self._tokenizer.with_marks_unescaped(template.render(self._defaults | given))
+            prompt = template.render(self._defaults | given).replace(_SEAL, "")
+            return self._tokenizer.with_marks_unescaped(prompt)
         except Exception as error:  # a template can fail in any way that Python can
             raise invalid(
                 "messages", f"do not suit the model's chat template: {first_line(error)}"
@@ -102,9 +107,10 @@ class ChatTemplate:
 
     def trial(self, role: str, variables: Mapping[str, Any] | None = None) -> str:
         """The prompt for one of TRIALS, or nothing if the template refuses it."""
-        tools = {"tools": [TRIAL_TOOL]} if role == "tool" else {}
+        if variables is None:
+            variables = {"tools": [TRIAL_TOOL]} if role == "tool" else {}
         try:
-            return self.render(TRIALS[role], {**tools, **(variables or {})})
+            return self.render(TRIALS[role], variables)
         except Refusal:
             return ""
 
@@ -125,6 +131,11 @@ class ChatTemplate:
             case list():
                 return [self._as_plain_text(item) for item in value]
         return value
+
+
+def sealed(tag: str) -> str:
+    """A tag of our own for a message's text, which stays a control token if it is one."""
+    return tag[0] + _SEAL + tag[1:]
 
 
 def read_chat_template(folder: Path, tokenizer: Tokenizer) -> ChatTemplate | None:

@@ -59,6 +59,7 @@ def _arrangements(messages: Messages) -> Iterator[Messages]:
         _with_later_systems_as_users,
         _with_neighbours_joined,
         _with_a_user_first,
+        _with_turns_alternating,
         _without_system,
     )
     for step in steps:
@@ -105,6 +106,21 @@ def _with_a_user_first(messages: Messages) -> Messages:
     if count < len(messages) and messages[count]["role"] == "user":
         return messages
     return [*messages[:count], {"role": "user", "content": ""}, *messages[count:]]
+
+
+def _with_turns_alternating(messages: Messages) -> Messages:
+    """Mistral's templates count no call or result, and want the other roles to alternate around them."""
+    filled: list[Message] = []
+    last = None  # the index of the last message that counts
+    for message in messages:
+        if (role := _joinable_role(message)) in ("user", "assistant"):
+            if last is not None and filled[last]["role"] == role == "assistant":
+                filled.insert(last + 1, {"role": "user", "content": ""})
+            elif last is not None and filled[last]["role"] == role:
+                filled.append({"role": "assistant", "content": " "})  # they refuse an empty one
+            last = len(filled)
+        filled.append(message)
+    return filled
 
 
 def _without_system(messages: Messages) -> Messages:

@@ -1,48 +1,87 @@
-"""What a call format is: the grammar that holds a call to its tool, and how to read the call."""
+"""What a format is: how a family of models marks its calls and its thoughts, as grammars and as a reader."""
 
-import re
-from collections.abc import Mapping, Sequence
-from typing import Protocol
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
 
-from lastword.text.grammar.grammars import Grammar, from_lark
-from lastword.text.grammar.lark import literal
+from lastword.text.calls.thought import THINK, Thinking, Thought
+from lastword.text.chat_template import Message
+from lastword.text.grammar.constraint import Form
+from lastword.text.grammar.grammars import Grammar, from_lark, from_schema
+from lastword.text.grammar.schema.notation import Notation
+from lastword.text.markup import Reader
 
-_CALL = re.compile(r'"name": "(?P<name>[^"]+)", "(?:arguments|parameters)": (?P<arguments>.*)\}\Z', re.DOTALL)
-
-Tools = Mapping[str, Grammar]
-"""The grammar of each tool's arguments, by its name."""
+Tools = Mapping[str, Mapping[str, Any]]
+"""The schema of each tool's arguments, by its name."""
 
 
-class CallFormat(Protocol):
+@dataclass(frozen=True, kw_only=True)
+class Expected:
+    """What a request lets its answer hold."""
+
+    thought: Thought
+    thinking: Thinking
+    may_think: bool
+    """What the caller wishes. `thinking` is what the prompt leaves open."""
+    constraint: Form | None
+    shows_tools: bool
+    tools: Tools
+    """Those that may be called."""
+    requires_call: bool
+    allows_several: bool
+
     @property
-    def tag(self) -> str:
-        """What opens a call in the middle of prose, if anything does."""
+    def allows_prose(self) -> bool:
+        return not (self.requires_call or self.constraint)
 
+
+class CallFormat(ABC):
+    tags: tuple[str, ...]
+    """Those that may be control tokens. Grammars and readers take them for the text that they spell."""
+    end_tags: tuple[str, ...] = ()
+    """Control tokens that end an answer, even if the model's files do not list them."""
+    thought = THINK
+    notation: Notation | None = None
+    """That of the arguments, unless they are JSON."""
+    tools_variable = "tools"
+
+    @abstractmethod
     def is_used_in(self, trial_prompt: str) -> bool:
-        """Whether a template wrote this format, when it showed `probe` being called with `{"key": "k"}`."""
+        """Whether a template is for this format. It was shown the call `probe(key="probe_value")`."""
 
-    def starts(self, names: Sequence[str] = ()) -> tuple[str, ...]:
-        """How an answer that is a call begins. The tools' `names` help to tell it from an answer in JSON."""
+    @abstractmethod
+    def forms(self, expected: Expected) -> list[Form]:
+        """Those that the answer may have. None at all, if it is free."""
 
-    def prose(self) -> Grammar:
-        """Any text with no call in it."""
+    @abstractmethod
+    def reader(self, expected: Expected) -> Reader:
+        """For an answer that keeps to `forms`, which must have compiled."""
 
-    def calls(self, tools: Tools, *, several: bool, after_prose: bool) -> Grammar: ...
+    def sought_tags(self, expected: Expected) -> Sequence[str]:
+        """Those that the reader looks for in a free answer."""
+        thought = expected.thought
+        return () if expected.thinking is Thinking.NEVER else (thought.opening, thought.closing)
 
+    def history(self, messages: Sequence[Message]) -> Sequence[Message]:
+        """The conversation as this format's templates need it."""
+        return messages
 
-def read_call(text: str) -> tuple[str, str]:
-    """The tool's name, and its arguments exactly as the model wrote them."""
-    match = _CALL.search(text)
-    assert match, "a grammar has held it to this shape"
-    return match["name"], match["arguments"]
+    def written(self, calls: Sequence[Mapping[str, Any]]) -> list[str]:
+        """Earlier calls, for a template that leaves them out. Each tag is a string of its own."""
+        raise NotImplementedError
 
+    def with_generation_prompt(self, prompt: str) -> str:
+        """For templates that sometimes forget it."""
+        return prompt
 
-def with_tools(tools: Tools, key: str, *rules: str) -> Grammar:
-    """Each schema is a grammar of its own, so that its `$ref`s have the root that its author meant."""
-    choices = (f"{literal(call_head(name, key))} @tool_{index}" for index, name in enumerate(tools))
-    parts = {f"tool_{index}": arguments for index, arguments in enumerate(tools.values())}
-    return from_lark(*rules, f"tool: {' | '.join(choices)}", **parts)
+    def with_tools(self, tools: Tools, head: Callable[[str], str], *rules: str) -> Grammar:
+        """Adds the rule `tool`: the `head` for some tool's name, and then its arguments.
 
-
-def call_head(name: str, key: str) -> str:
-    return f' "{name}", "{key}": '
+        Each schema is a grammar of its own, so that its `$ref`s have the root that its author meant.
+        """
+        choices = (f"{head(name)} @tool_{index}" for index, name in enumerate(tools))
+        parts = {
+            f"tool_{index}": from_schema(each, self.notation) for index, each in enumerate(tools.values())
+        }
+        return from_lark(*rules, f"tool: {' | '.join(choices)}", **parts)

@@ -3,19 +3,22 @@
 Messages and tools are dictionaries in the shapes that transformers gives to templates.
 """
 
+import functools
 import itertools
-import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from lastword.text.calls.format import CallFormat
-from lastword.text.calls.formats import find_format
-from lastword.text.calls.formats.hermes import Hermes
-from lastword.text.chat_template import ChatTemplate
+from lastword.text.calls.formats import known_formats
+from lastword.text.calls.formats.hermes import CALL, END_OF_CALL, Hermes
+from lastword.text.calls.json_calls import as_json
+from lastword.text.calls.thought import THINK, Thought
+from lastword.text.chat_template import TRIAL_TOOL, ChatTemplate, sealed
 from lastword.text.lossless import render_whole
-from lastword.text.markup import CALL, END_OF_CALL
 
 Entry = Mapping[str, Any]
+
+FALLBACK = Hermes()
 
 # The wording is tuned on SmolLM2. Without the example it seldom calls a tool unless it must, and without the
 # sentence after the results it calls again.
@@ -38,24 +41,37 @@ class ToolPrompts:
 
     def __init__(self, template: ChatTemplate) -> None:
         self._template = template
-        own_format = _own_format(template)
+        own_format, trial = _own_format(template)
         self.is_native = own_format is not None
-        self.format = own_format or Hermes()
+        self.format = own_format or FALLBACK
+        self._writes_calls = "probe_value" in trial
+        self.thought = _own_thought(template, self.format)
+        """None for a model that marks no thoughts with a pair of tags."""
+
+    @property
+    def tags(self) -> tuple[str, ...]:
+        thought = self.thought or THINK
+        return *self.format.tags, thought.tag, thought.closing
 
     def encode(
         self, messages: Sequence[Entry], tools: Sequence[Entry], variables: Entry, *, may_call: bool = True
     ) -> list[int]:
         if not self.is_native:
             messages = _with_instructions(_without_tool_roles(messages), tools, may_call)
-        elif tools:
-            variables = {**variables, "tools": list(tools)}
-        return self._template.tokenize(render_whole(self._template, messages, variables))
+        elif not self._writes_calls:
+            messages = [_with_calls_as_text(message, self.format, sealed) for message in messages]
+        if self.is_native and tools:
+            variables = {**variables, self.format.tools_variable: list(tools)}
+        prompt = render_whole(self._template, self.format.history(messages), variables)
+        if variables.get("add_generation_prompt", True):
+            prompt = self.format.with_generation_prompt(prompt)
+        return self._template.tokenize(prompt)
 
 
 def _with_instructions(messages: list[Entry], tools: Sequence[Entry], may_call: bool) -> list[Entry]:
     if not tools:
         return messages
-    listed = [_json(tool["function"]) for tool in tools]
+    listed = [as_json(tool["function"]) for tool in tools]
     lines = [_BEFORE_TOOLS, *listed, _AFTER_TOOLS] if may_call else [_BEFORE_IDLE_TOOLS, *listed]
     (first, *rest), text = messages, "\n".join(lines)
     if first["role"] == "system":
@@ -70,14 +86,17 @@ def _without_tool_roles(messages: Sequence[Entry]) -> list[Entry]:
         if is_result:
             plain.append({"role": "user", "content": _results(list(run))})
         else:
-            plain += map(_with_calls_as_text, run)
+            plain += (_with_calls_as_text(message, FALLBACK) for message in run)
     return plain
 
 
-def _with_calls_as_text(message: Entry) -> Entry:
-    calls = (f"{CALL}\n{_json(call['function'])}\n{END_OF_CALL}" for call in message.get("tool_calls", ()))
+def _with_calls_as_text(message: Entry, call_format: CallFormat, as_tag: Callable[[str], str] = str) -> Entry:
+    if not message.get("tool_calls"):
+        return message
+    parts = call_format.written([call["function"] for call in message["tool_calls"]])
+    calls = "".join(as_tag(part) if part in call_format.tags else part for part in parts)
     rest = {key: value for key, value in message.items() if key != "tool_calls"}
-    return rest | {"content": "\n".join(filter(None, (message["content"], *calls)))}
+    return rest | {"content": message["content"] + calls if message["content"] else calls.lstrip()}
 
 
 def _results(messages: Sequence[Entry]) -> str:
@@ -88,11 +107,16 @@ def _results(messages: Sequence[Entry]) -> str:
     return "\n".join([*map(line, messages), "", _AFTER_RESULTS])
 
 
-def _own_format(template: ChatTemplate) -> CallFormat | None:
-    """None unless the template shows a tool, a call and a result, and writes the call in a way we know."""
-    text = template.trial("tool")
-    return find_format(text) if "probe_purpose" in text and "probe_tool" in text else None
+def _own_format(template: ChatTemplate) -> tuple[CallFormat | None, str]:
+    """With its trial prompt. None unless the template shows a tool and a result, in a format that we know."""
+    trial = functools.cache(lambda variable: template.trial("tool", {variable: [TRIAL_TOOL]}))
+    for each in known_formats():
+        text = trial(each.tools_variable)
+        if "probe_purpose" in text and "probe_tool" in text and each.is_used_in(text):
+            return each, text
+    return None, ""
 
 
-def _json(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False)
+def _own_thought(template: ChatTemplate, call_format: CallFormat) -> Thought | None:
+    thoughts = (call_format.thought, THINK, *(each.thought for each in known_formats()))
+    return next((thought for thought in thoughts if thought.is_mentioned_in(template.source)), None)

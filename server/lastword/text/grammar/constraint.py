@@ -42,7 +42,7 @@ class Form:
     grammar: Grammar
     outcome: StopReason | None
     json_after: tuple[str, ...] | None = None
-    """If it holds JSON that a schema describes, the tags that come before that."""
+    """If it holds JSON that a schema describes, a regex for each of the tags that come before that."""
     unless: re.Pattern[bytes] | None = None
     """An answer that begins with this does not have this form."""
 

@@ -2,12 +2,12 @@
 
 import json
 from collections.abc import Callable, Collection, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from lastword.text.grammar.gbnf.parser import NAMED_TOKEN, RULE
-from lastword.text.grammar.lark import ANYTHING, any_of, literal
-from lastword.text.markup import END_OF_THOUGHT, LEAD, THOUGHT
+from lastword.text.grammar.lark import any_of
+from lastword.text.grammar.schema.notation import Notation
 
 
 @dataclass(frozen=True)
@@ -29,9 +29,9 @@ def from_lark(*lines: str, **parts: Grammar) -> Grammar:
     return Grammar({"lark_grammar": "\n".join(lines)}, parts)
 
 
-def from_schema(schema: Mapping[str, Any] | bool) -> Grammar:
-    """It lets an object repeat a key, so its `Form` must say where the JSON is."""
-    return Grammar({"schema": schema})
+def from_schema(schema: Mapping[str, Any] | bool, notation: Notation | None = None) -> Grammar:
+    """In JSON it lets an object repeat a key, so its `Form` must say where the JSON is."""
+    return Grammar({"schema": schema, **({"notation": asdict(notation)} if notation else {})})
 
 
 def from_regex(pattern: str) -> Grammar:
@@ -49,18 +49,3 @@ def from_lark_or_gbnf(text: str, token_id: Callable[[str], int | None], end_ids:
         return from_lark(text)
     token_ids = {name: token_id(name) for name in NAMED_TOKEN.findall(text)}
     return Grammar({"gbnf": text, "token_ids": token_ids, "end_ids": sorted(end_ids)})
-
-
-def after_lead(answer: Grammar) -> Grammar:
-    return from_lark(f"start: /{LEAD}/ @after_lead", after_lead=answer)
-
-
-def after_thought(answer: Grammar, *, is_open: bool) -> Grammar:
-    """The blank line is forced, so that no white space could be either markup or the answer's."""
-    blank_line = literal("\n\n")
-    opening = "" if is_open else f"/{LEAD}/ {literal(THOUGHT)}"
-    return from_lark(
-        f"start: thought {blank_line} @after_thought",
-        f"thought[lazy]: {opening} {ANYTHING} {literal(END_OF_THOUGHT)}",
-        after_thought=answer,
-    )

@@ -18,6 +18,14 @@ def either(expressions: Iterable[str]) -> str:
     return f"({' | '.join(expressions)})"
 
 
+def all_of(terminals: Iterable[str]) -> str:
+    return f"({' & '.join(f'({terminal})' for terminal in terminals)})"
+
+
+def text_without(*tags: str) -> str:
+    return f"({ANYTHING} & ~({ANYTHING} {any_of(tags)} {ANYTHING}))"
+
+
 def literal(text: str) -> str:
     """Lark's strings are JSON's, but with no DEL and no surrogate pairs."""
     return json.dumps(text, ensure_ascii=False).replace("\x7f", "\\u007f")

@@ -6,7 +6,10 @@ from typing import Any, NamedTuple
 
 from lastword.text.grammar.gbnf.to_lark import gbnf_as_lark
 from lastword.text.grammar.lark import TranslationError
-from lastword.text.grammar.schema.to_lark import Keys, schema_as_lark
+from lastword.text.grammar.schema.notation import Notation
+from lastword.text.grammar.schema.notation_to_lark import NotationWriter
+from lastword.text.grammar.schema.shapes import Shapes
+from lastword.text.grammar.schema.to_lark import Keys, Writer
 
 
 class Translation(NamedTuple):
@@ -28,8 +31,11 @@ def translated(source: str, deadline: float = math.inf) -> Translation:
 
 
 def _translated(entry: dict[str, Any], keys: Keys, deadline: float) -> list[dict[str, Any]]:
+    if "notation" in entry:
+        writer = NotationWriter(entry["name"], Shapes(deadline), Notation(**entry["notation"]))
+        return writer.grammars(entry["schema"])
     if "schema" in entry:
-        return schema_as_lark(entry["schema"], entry["name"], keys, deadline)
+        return Writer(entry["name"], keys, Shapes(deadline)).grammars(entry["schema"])
     if "gbnf" in entry:
         lark = gbnf_as_lark(entry["gbnf"], entry["token_ids"], entry["end_ids"])
         return [{"name": entry["name"], "lark_grammar": lark}]

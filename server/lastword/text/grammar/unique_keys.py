@@ -20,6 +20,7 @@ from lastword.text.grammar.translation import Translation
 
 _QUOTE, _BACKSLASH, _COMMA, _OPEN_OBJECT, _OPEN_ARRAY = b'"\\,{['
 _ODD_ENDING = rb'\u0000"'  # only an object that takes any key would take one that ends so
+_LONGEST_TAG = 256  # bytes; it may hold a tool's name
 _BYTES = [bytes([byte]) for byte in range(0x20, 0x100)]
 
 
@@ -88,14 +89,14 @@ class UniqueKeys:
         self._listed = sorted(key.encode() for key in translation.keys)
         self._has_patterns = translation.has_key_patterns
         self._spellings = spellings
-        self._tags: Sequence[bytes] = ()
+        self._tags: Sequence[re.Pattern[bytes]] = ()
         self._tail = b""
         self._place = _Place()
 
     def after_tags(self, tags: Sequence[str]) -> "UniqueKeys":
-        """For JSON that begins once each of `tags` has come. It shares this one's matcher."""
+        """For JSON that begins once each regex of `tags` has matched. It shares this one's matcher."""
         twin = copy.copy(self)
-        twin._tags = [tag.encode() for tag in tags]
+        twin._tags = [re.compile(tag.encode()) for tag in tags]
         return twin
 
     def copy(self) -> "UniqueKeys":
@@ -117,11 +118,10 @@ class UniqueKeys:
 
     def _past_tags(self, data: bytes) -> bytes:
         while self._tags:
-            before, tag, data = (self._tail + data).partition(self._tags[0])
-            if not tag:
-                self._tail = before[-len(self._tags[0]) :]
-                break
-            self._tags, self._tail = self._tags[1:], b""
+            if not (tag := self._tags[0].search(data := self._tail + data)):
+                self._tail = data[-_LONGEST_TAG:]
+                return b""
+            self._tags, self._tail, data = self._tags[1:], b"", data[tag.end() :]
         return data
 
     def _bad_punctuation(self, allowed: NDArray[np.bool_]) -> Iterator[int]:

@@ -2,7 +2,6 @@
 
 from collections.abc import Collection
 
-from lastword.text.markup import TAGS
 from lastword.text.tokenizer import Tokenizer
 
 _LOOKAHEAD = 256  # characters; all the forced text comes at each step, but only its first token is used
@@ -11,14 +10,16 @@ _LOOKAHEAD = 256  # characters; all the forced text comes at each step, but only
 class Vocabulary:
     bos_token_id = None
 
-    def __init__(self, tokenizer: Tokenizer, size: int, eos_ids: Collection[int]) -> None:
+    def __init__(
+        self, tokenizer: Tokenizer, size: int, eos_ids: Collection[int], tags: Collection[str] = ()
+    ) -> None:
         """`size` is the model's, which may be above the tokenizer's. Ids that spell nothing match nothing."""
         self.tokens = [*map(tokenizer.token_bytes, range(size)), b"<end of answer>"]
         self.eos_token_id = size
         """An id past the model's, which stands for whichever ids end a request's answer."""
         # Tags count as text, so that one grammar serves whether or not a model has tokens for them.
         controls = {token_id for token_id in range(size) if tokenizer.is_control(token_id)}
-        controls -= {tokenizer.token_id(tag) for tag in TAGS}
+        controls -= {tokenizer.token_id(tag) for tag in tags}
         self.special_token_ids = sorted({*controls, *eos_ids, size})
         """No text in a grammar matches these."""
         self._special = frozenset(self.special_token_ids)

@@ -2,33 +2,37 @@
 
 from collections.abc import Sequence
 
-from lastword.text.calls.format import Tools, call_head, with_tools
-from lastword.text.grammar.grammars import Grammar, from_lark
+from lastword.text.calls.format import Tools
+from lastword.text.calls.json_calls import NAME, JsonCalls
+from lastword.text.grammar.grammars import Grammar
 from lastword.text.grammar.lark import ANYTHING, any_of, literal
-from lastword.text.markup import LEAD, PYTHON_TAG
+from lastword.text.markup import LEAD
+
+_PYTHON_TAG = "<|python_tag|>"
+_OPENINGS = (NAME, '{"type": "function", "name":')
 
 
-class Llama:
-    """Llama 3's: the whole answer is one `{"name": ..., "parameters": ...}`, perhaps after a tag."""
+class Llama(JsonCalls):
+    """The whole answer is one `{"name": ..., "parameters": ...}`, perhaps after a tag."""
 
-    tag = ""
-    _OPENINGS = ('{"name":', '{"type": "function", "name":')
+    tags = (_PYTHON_TAG,)
+    openers = ()
+    arguments_key = "parameters"
 
     def is_used_in(self, trial_prompt: str) -> bool:
-        return '{"name": "probe", "parameters": {"key": "k"}}' in trial_prompt
+        return '{"name": "probe", "parameters": {"key": "probe_value"}}' in trial_prompt
 
     def starts(self, names: Sequence[str] = ()) -> tuple[str, ...]:
-        rests = [call_head(name, "parameters") for name in names] or [""]
-        return PYTHON_TAG, *(opening + rest for opening in self._OPENINGS for rest in rests)
+        rests = [*map(self.after_name_key, names)] or [""]
+        return _PYTHON_TAG, *(opening + rest for opening in _OPENINGS for rest in rests)
 
-    def prose(self) -> Grammar:
-        call = f"/{LEAD}/ {any_of(self.starts())} {ANYTHING}"
-        return from_lark("start: PROSE", f"PROSE: {ANYTHING} & ~({call})")
+    def prose(self) -> str:
+        return f"{ANYTHING} & ~(/{LEAD}/ {any_of(self.starts())} {ANYTHING})"
 
-    def calls(self, tools: Tools, *, several: bool, after_prose: bool) -> Grammar:
-        lead = f"/{LEAD}/" if after_prose else ""
-        opening = f"OPENING: {lead} {literal(PYTHON_TAG)}? {any_of(self._OPENINGS)}"
-        return with_tools(tools, "parameters", 'start: OPENING tool "}"', opening)
+    def calls(self, tools: Tools, before: str, *, several: bool) -> Grammar:
+        lead = f"/{LEAD}/" if before else ""
+        opening = f"OPENING: {lead} {literal(_PYTHON_TAG)}? {any_of(_OPENINGS)}"
+        return self.with_tools(tools, self.head, 'start: OPENING tool "}"', opening)
 
 
-FORMAT = Llama()
+FORMATS = (Llama(),)

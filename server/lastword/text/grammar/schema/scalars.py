@@ -12,7 +12,7 @@ from typing import Any
 
 from lastword.core.errors import quoted
 from lastword.text.grammar.byte_matchers import Questions
-from lastword.text.grammar.lark import TranslationError, any_of
+from lastword.text.grammar.lark import TranslationError
 from lastword.text.grammar.schema.number_ranges import numbers_between
 from lastword.text.grammar.schema.parser import Scalar, Schema
 from lastword.text.grammar.schema.words import FORMATS
@@ -39,34 +39,47 @@ _DISTINCT = decimal.Context(prec=15, Emin=-15)
 class Scalars:
     """Each terminal and each schema allows some value."""
 
-    terminals: Sequence[str] = ()
+    values: Sequence[Scalar] = ()
+    numbers: Sequence[str] = ()
+    """Terminals."""
     schemas: Sequence[dict[str, Any]] = ()
     """For llguidance to write the terminal."""
+    is_whole: bool = False
+    """Whether `numbers` are integers."""
 
     def __bool__(self) -> bool:
-        return bool(self.terminals or self.schemas)
+        return bool(self.values or self.numbers or self.schemas)
+
+    @property
+    def types(self) -> set[str]:
+        """Those that their spellings look like."""
+        listed = ("number" if isinstance(value, float) else _type(value) for value in self.values)
+        ranges = ["integer" if self.is_whole else "number"] * len(self.numbers)
+        return {*listed, *ranges, *(schema["type"] for schema in self.schemas)}
 
 
 def scalars(schemas: Sequence[Schema], types: frozenset[str], ask: Questions) -> Scalars:
     if lists := [schema.values for schema in schemas if schema.values is not None]:
         others = [set(map(_identity, values)) for values in lists[1:]]
         common = [value for value in lists[0] if all(_identity(value) in other for other in others)]
-        return Scalars(
-            _terminals([each for each in common if _type(each) in types and _fits(each, schemas, ask)])
-        )
-    terminals = _terminals([value for value in (None, True, False) if _type(value) in types])
+        return Scalars([each for each in common if _type(each) in types and _fits(each, schemas, ask)])
+    words, numbers = [value for value in (None, True, False) if _type(value) in types], []
     wide = [_strings(schemas)] if "string" in types else []
     is_whole = "number" not in types
     if "integer" in types and (bounds := _range(schemas, is_whole=is_whole)):
         if steps := _steps(schemas):
             wide.append(_multiples(steps, *bounds, is_whole=is_whole))
         else:
-            terminals.append(numbers_between(*bounds, is_whole=is_whole))
-    return Scalars(terminals, [schema for schema in wide if _is_satisfiable(schema, schemas, ask)])
+            numbers.append(numbers_between(*bounds, is_whole=is_whole))
+    return Scalars(words, numbers, [each for each in wide if _is_satisfiable(each, schemas, ask)], is_whole)
 
 
 def spelt(value: Scalar) -> str:
     return json.dumps(value, ensure_ascii=False)
+
+
+def spellings(value: Scalar) -> list[str]:
+    return [spelt(value), *([spelt(int(value))] if isinstance(value, float) and value.is_integer() else [])]
 
 
 def _is_satisfiable(wide: dict[str, Any], schemas: Sequence[Schema], ask: Questions) -> bool:
@@ -85,11 +98,6 @@ def _type(value: Scalar) -> str:
     if isinstance(value, bool | str | None):
         return "null" if value is None else "string" if isinstance(value, str) else "boolean"
     return "number" if value % 1 else "integer"
-
-
-def _terminals(values: Sequence[Scalar]) -> list[str]:
-    whole = [int(value) for value in values if isinstance(value, float) and value.is_integer()]
-    return [any_of(map(spelt, [*values, *whole]))] if values else []
 
 
 def _fits(value: Scalar, schemas: Sequence[Schema], ask: Questions) -> bool:

@@ -54,6 +54,10 @@ class Shape:
         listed, required = (name for schema in self.schemas for name in schema.properties), set(self.required)
         return [name for name in dict.fromkeys(listed) if name not in required]
 
+    @property
+    def patterns(self) -> list[str]:
+        return [*dict.fromkeys(pattern for schema in self.schemas for pattern in schema.patterns)]
+
     def item(self, index: int) -> Demand:
         items = (each.prefix[index] if index < len(each.prefix) else each.items for each in self.schemas)
         return tuple(filter(None, items))
@@ -119,10 +123,12 @@ class Shapes:
 
     def unlisted(self, shape: Shape) -> list[tuple[str, Demand]]:
         """A terminal for each sort of key that `properties` and `required` do not name, with its value."""
-        patterns = [*dict.fromkeys(pattern for schema in shape.schemas for pattern in schema.patterns)]
-        names = [*shape.required, *shape.optional]
+        patterns, names = shape.patterns, [*shape.required, *shape.optional]
         unlisted = f" & ~{any_of(map(spelt, names))}" if names else ""
-        sorts = self._sorts(patterns) if patterns else [(_ANY_KEY, [])]
+        quoted_sorts = [
+            (f'("\\"" ({name}) "\\"")', found) for name, found in self._sorts(patterns, _PLAIN_NAME)
+        ]
+        sorts = quoted_sorts if patterns else [(_ANY_KEY, [])]
         keys = [(key + unlisted, _value(shape, matched)) for key, matched in sorts]
         return [
             (key, value)
@@ -130,17 +136,28 @@ class Shapes:
             if self.is_possible(value) and not (patterns and self._ask.is_empty(key))
         ]
 
-    def _sorts(self, patterns: Sequence[str]) -> list[tuple[str, list[str]]]:
-        """Divides all keys by which of the patterns they match."""
-        sorts: list[tuple[str, list[str]]] = [(_PLAIN_NAME, [])]
+    def unlisted_names(self, shape: Shape, names: str) -> list[tuple[str, Demand]]:
+        """As `unlisted`, for keys among the terminal `names`, with no quotes and no escapes."""
+        listed = [*shape.required, *shape.optional]
+        sorts = self._sorts(shape.patterns, f"{names} & ~{any_of(listed)}" if listed else names)
+        keys = [(f"({name})", _value(shape, matched)) for name, matched in sorts]
+        return [(key, value) for key, value in keys if self.is_possible(value)]
+
+    def has_text(self, terminal: str) -> bool:
+        self._check_time()
+        return not self._ask.is_empty(terminal)
+
+    def _sorts(self, patterns: Sequence[str], names: str) -> list[tuple[str, list[str]]]:
+        """Divides `names` by which of the patterns they match."""
+        sorts: list[tuple[str, list[str]]] = [(names, [])]
         for pattern in patterns:
             self._checked(pattern)
-            found, divided = _searching(pattern), []
+            found, divided = searching(pattern), []
             for name, matched in sorts:
                 self._check_time()
                 divided += [(f"{name} & {found}", [*matched, pattern]), (f"{name} & ~{found}", matched)]
             sorts = [(name, matched) for name, matched in divided if not self._ask.is_empty(name)]
-        return [(f'("\\"" ({name}) "\\"")', matched) for name, matched in sorts]
+        return sorts
 
     def _checked(self, pattern: str) -> dict[str, str]:
         """The schema of the keys that match it."""
@@ -210,7 +227,7 @@ def _narrowest(ranges: Iterable[tuple[int, float]]) -> tuple[int, float]:
     return max(leasts), min(mosts)
 
 
-def _searching(pattern: str) -> str:
+def searching(pattern: str) -> str:
     """A terminal for the texts in which a pattern is found. Lark's own regexes match as a whole."""
     branches: list[list[str]] = [[]]
     depth = 0

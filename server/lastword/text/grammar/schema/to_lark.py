@@ -13,7 +13,7 @@ from typing import Any
 
 from lastword.text.grammar.lark import TranslationError, any_of, either, repeated
 from lastword.text.grammar.schema.parser import read_schema
-from lastword.text.grammar.schema.scalars import spelt
+from lastword.text.grammar.schema.scalars import Scalars, spellings, spelt
 from lastword.text.grammar.schema.shapes import Demand, Shape, Shapes
 
 _PREAMBLE = (
@@ -34,20 +34,8 @@ class Keys:
     has_patterns: bool = False
 
 
-def schema_as_lark(document: Any, name: str, keys: Keys, deadline: float) -> list[dict[str, Any]]:
-    """The grammar of that name, and those that it uses."""
-    writer = _Writer(name, keys, Shapes(deadline))
-    lark = writer.lark((read_schema(document),))
-    scalars = (
-        {"name": part, "json_schema": json.loads(schema) | {"x-guidance": {"whitespace_flexible": False}}}
-        for schema, part in writer.parts.items()
-    )
-    return [{"name": name, "lark_grammar": lark}, *scalars]
-
-
-class _Writer:
+class Writer:
     def __init__(self, name: str, keys: Keys, shapes: Shapes) -> None:
-        self.parts: dict[str, str] = {}
         self._name = name
         self._keys = keys
         self._shapes = shapes
@@ -55,16 +43,32 @@ class _Writer:
         self._values: dict[Demand, str] = {}
         self._unwritten: list[Demand] = []
         self._terminals: dict[str, str] = {}
+        self._parts: dict[str, str] = {}
 
-    def lark(self, root: Demand) -> str:
+    def grammars(self, document: Any) -> list[dict[str, Any]]:
+        """The grammar of this name, and those that it uses."""
+        lark = self._lark((read_schema(document),))
+        scalars = (
+            {"name": part, "json_schema": json.loads(schema) | {"x-guidance": {"whitespace_flexible": False}}}
+            for schema, part in self._parts.items()
+        )
+        return [{"name": self._name, "lark_grammar": lark}, *scalars]
+
+    def _lark(self, root: Demand) -> str:
         if not self._shapes.is_possible(root):
             raise TranslationError("Unsatisfiable schema: no value matches it")
-        self._lines.append(f"start: {self._value(root)}")
+        self._lines.append(f"start: {self._start(root)}")
         while self._unwritten:
             demand = self._unwritten.pop()
             options = [option for shape in self._shapes.of(demand) for option in self._options(shape)]
-            self._lines.append(f"{self._values[demand]}: {either(dict.fromkeys(options))}")
+            self._lines.append(f"{self._values[demand]}: {self._choice(options)}")
         return "\n".join(self._lines)
+
+    def _start(self, root: Demand) -> str:
+        return self._value(root)
+
+    def _choice(self, options: Sequence[str]) -> str:
+        return either(dict.fromkeys(options))
 
     def _value(self, demand: Demand) -> str:
         if demand not in self._values:
@@ -78,11 +82,19 @@ class _Writer:
             self._lines.append(f"{self._terminals[expression]}: {expression}")
         return self._terminals[expression]
 
-    def _options(self, shape: Shape) -> Iterator[str]:
-        scalars = self._shapes.scalars(shape)
-        yield from map(self._terminal, scalars.terminals)
-        for schema in scalars.schemas:
-            yield "@" + self.parts.setdefault(json.dumps(schema), f"{self._name}_scalar_{len(self.parts)}")
+    def _part(self, schema: dict[str, Any]) -> str:
+        return "@" + self._parts.setdefault(json.dumps(schema), f"{self._name}_scalar_{len(self._parts)}")
+
+    def _options(self, shape: Shape) -> list[str]:
+        return [*self._scalar_options(self._shapes.scalars(shape)), *self._containers(shape)]
+
+    def _scalar_options(self, scalars: Scalars) -> Iterator[str]:
+        if scalars.values:
+            yield self._terminal(any_of(text for value in scalars.values for text in spellings(value)))
+        yield from map(self._terminal, scalars.numbers)
+        yield from map(self._part, scalars.schemas)
+
+    def _containers(self, shape: Shape) -> Iterator[str]:
         if self._shapes.has_array(shape):
             yield self._array(shape)
         if self._shapes.has_object(shape):
@@ -119,7 +131,7 @@ class _Writer:
         self._keys.has_patterns |= any(schema.patterns for schema in shape.schemas)
         member, rest = (f"{part}_{len(self._lines)}" for part in ("member", "rest"))
         needs_more, has_room = f"lt({_REQUIRED}, {len(required)})", f"lt({_OTHERS}, {most})"
-        is_time = f"or(not({needs_more}), lt({_OTHERS}, {_early_keys(shape)}))"
+        is_time = f"or(not({needs_more}), lt({_OTHERS}, {early_keys(shape)}))"
         sorts = [
             (self._listed(shape, required), _REQUIRED, needs_more),
             (self._listed(shape, optional), _OTHERS, has_room),
@@ -143,7 +155,7 @@ class _Writer:
         return f"{self._terminal(key)} COLON {self._value(value)}"
 
 
-def _early_keys(shape: Shape) -> int:
+def early_keys(shape: Shape) -> int:
     """After how many keys that are not required, an unlisted one must wait for the required ones.
 
     A model does not see the schema. Left to itself it makes up keys, and may never come to those.

@@ -1,0 +1,92 @@
+"""Ways other than JSON in which models write a call's arguments, for both the grammar and the reader."""
+
+import functools
+import json
+import math
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+
+from lastword.text.grammar.schema.parser import read_schema
+from lastword.text.grammar.schema.shapes import Demand, Shapes
+
+Types = frozenset[str]
+
+PYTHON_WORDS = {"None": "null", "True": "true", "False": "false"}
+"""Every notation takes both, since templates print values with Python."""
+
+_INTEGER = "-?(0|[1-9][0-9]*)"
+_SCALARS = {
+    "null": "null|None",
+    "boolean": "true|false|True|False",
+    "integer": _INTEGER,
+    "number": rf"{_INTEGER}(\.[0-9]+)?([eE][-+]?[0-9]+)?",
+}
+_CONTAINERS = {"array": r"\[(?s:.*)", "object": r"\{(?s:.*)"}
+_CACHED_SCHEMAS = 256
+
+
+@dataclass(frozen=True, kw_only=True)
+class Notation:
+    """The fields are for the arguments themselves. Arrays and objects inside them have JSON's punctuation."""
+
+    opening: str
+    before_key: str = ""
+    after_key: str
+    after_value: str = ""
+    """If set, it takes the place of commas, and an argument that is a string has no quotes."""
+    closing: str
+    quote: str = ""
+    """If set, it encloses strings, which have no escapes, and keys need none. If not, both are Python's."""
+
+    @property
+    def is_untyped(self) -> bool:
+        return bool(self.after_value)
+
+    @property
+    def quotes(self) -> tuple[str, ...]:
+        return (self.quote,) if self.quote else ('"', "'")
+
+
+@dataclass(frozen=True)
+class ParameterTypes:
+    """An untyped argument has the first of these types that it looks like, and is otherwise a string."""
+
+    listed: Mapping[str, Types]
+    unlisted: Types
+
+    def of(self, key: str | None) -> Types:
+        return self.unlisted if key is None else self.listed.get(key, self.unlisted)
+
+
+def reads_as_scalar(text: str, types: Types) -> bool:
+    return any(re.fullmatch(_SCALARS[name], text) for name in types & _SCALARS.keys())
+
+
+def lookalikes(types: Types) -> list[str]:
+    """Regexes for the texts that would not be read as strings."""
+    return [pattern for name, pattern in (_SCALARS | _CONTAINERS).items() if name in types]
+
+
+@functools.lru_cache(_CACHED_SCHEMAS)
+def parameter_types(schema: str) -> ParameterTypes:
+    """Only for a schema that has been translated, and so is known not to take long."""
+    return types_in((read_schema(json.loads(schema)),), Shapes(math.inf))
+
+
+def types_in(arguments: Demand, shapes: Shapes) -> ParameterTypes:
+    def types_of(demands: Iterable[Demand]) -> Types:
+        return frozenset(name for demand in demands for name in _types(demand, shapes))
+
+    objects = list(filter(shapes.has_object, shapes.of(arguments)))
+    keys = {key for shape in objects for key in (*shape.required, *shape.optional)}
+    return ParameterTypes(
+        {key: types_of(shapes.value_of(shape, key) for shape in objects) for key in keys},
+        types_of(value for shape in objects for _, value in shapes.unlisted(shape)),
+    )
+
+
+def _types(demand: Demand, shapes: Shapes) -> Iterator[str]:
+    for shape in shapes.of(demand):
+        yield from shapes.scalars(shape).types
+        yield from ["array"] * shapes.has_array(shape) + ["object"] * shapes.has_object(shape)

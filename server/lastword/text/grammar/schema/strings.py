@@ -1,0 +1,80 @@
+"""Terminals for a schema's strings where they are not JSON's, for which llguidance has its own."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from lastword.text.grammar.lark import ANYTHING, all_of, either, literal, repeated, text_without
+from lastword.text.grammar.schema.scalars import spelt
+from lastword.text.grammar.schema.shapes import searching
+
+Rules = Sequence[Mapping[str, Any]]
+"""The keywords of each schema that a string must match."""
+
+_CHARACTER = "/(?s:.)/"
+_HEX = "[0-9a-fA-F]"
+_DATE = r"\d{4}-((0[1-9]|1[0-2])-(0[1-9]|[12]\d|30)|(0[13578]|1[02])-31)"
+_CLOCK = r"([01]\d|2[0-3]):[0-5]\d"
+_TIME = rf"{_CLOCK}:[0-5]\d(\.\d+)?(Z|[-+]{_CLOCK})"
+_HOURS = r"T(\d+H(\d+M(\d+S)?)?|\d+M(\d+S)?|\d+S)"
+_LABEL = "[A-Za-z0-9]([-A-Za-z0-9]{0,61}[A-Za-z0-9])?"
+_ATOM = "[-A-Za-z0-9!#$%&'*+=?^_`{|}~]+"
+_OCTET = r"(25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)"
+_GROUP = f"{_HEX}{{1,4}}"
+_SHORTENED = (f"({_GROUP}:){{{n}}}:({_GROUP}(:{_GROUP}){{0,{6 - n}}})?" for n in range(1, 7))
+_IN_URI = f"([-A-Za-z0-9._~!$&'()*+,;=]|%{_HEX}{{2}})"
+_IN_PATH = f"({_IN_URI}|[:@])"
+_HOST = rf"(({_IN_URI}|:)*@)?{_IN_URI}*(:\d*)?"
+_FORMATS = {
+    "date": _DATE,
+    "time": _TIME,
+    "date-time": f"{_DATE}T{_TIME}",
+    "duration": rf"P(\d+W|(\d+Y(\d+M(\d+D)?)?|\d+M(\d+D)?|\d+D)({_HOURS})?|{_HOURS})",
+    "email": rf"{_ATOM}(\.{_ATOM})*@{_LABEL}(\.{_LABEL})*",
+    "hostname": rf"{_LABEL}(\.{_LABEL})*",
+    "ipv4": rf"{_OCTET}(\.{_OCTET}){{3}}",
+    "ipv6": "|".join([f"({_GROUP}:){{7}}({_GROUP}|:)", f"::({_GROUP}(:{_GROUP}){{0,6}})?", *_SHORTENED]),
+    "uri": rf"[A-Za-z][-A-Za-z0-9+.]*:(//{_HOST}|/?{_IN_PATH}+)(/{_IN_PATH}*)*"
+    rf"(\?({_IN_PATH}|[/?])*)?(#({_IN_PATH}|[/?])*)?",
+    "uuid": f"{_HEX}{{8}}(-{_HEX}{{4}}){{3}}-{_HEX}{{12}}",
+}
+_CODE_UNIT = f"([0-9a-cefA-CEF]{_HEX}|[dD][0-7]){_HEX}{{2}}"
+_SURROGATES = rf"[dD][89abAB]{_HEX}{{2}}\\u[dD][c-fC-F]{_HEX}{{2}}"
+_ESCAPE = rf"""\\([\\'"bfnrt]|x{_HEX}{{2}}|u({_CODE_UNIT}|{_SURROGATES}))"""
+
+
+def verbatim(rules: Rules, end: str, unless: Sequence[str] = ()) -> str:
+    """A lazy terminal for a string with no escapes, and the first `end`. No string of `unless` matches."""
+    if patterns := _patterns(rules):
+        parts = [repeated(_CHARACTER, *_lengths(rules)), *map(searching, patterns), text_without(end)]
+        return f"{all_of([*parts, *(f'~{each}' for each in unless)])} {literal(end)}"
+    # Here laziness must do the work of `text_without`, which llguidance cannot follow beside a long count.
+    least, most = _lengths(rules)
+    whole = f"{repeated(_CHARACTER, 0, most)} {literal(end)}"
+    unless = [*unless, repeated(_CHARACTER, 0, least - 1)] if least else unless
+    return all_of([whole, f"~({either(unless)} {literal(end)} {ANYTHING})"]) if unless else whole
+
+
+def in_python(rules: Rules, quote: str) -> str:
+    """A pattern would misread an escape, so where there is one the string has none."""
+    plain = rf"[^\\{quote}]"
+    if patterns := _patterns(rules):
+        inside = all_of([repeated(f"/{plain}/", *_lengths(rules)), *map(searching, patterns)])
+    else:
+        inside = repeated(f"/{plain}|{_ESCAPE}/", *_lengths(rules))
+    return f"{literal(quote)} {inside} {literal(quote)}"
+
+
+def single_quoted(text: str) -> str:
+    escaped = "\\\\".join(part.replace('\\"', '"') for part in spelt(text)[1:-1].split("\\\\"))
+    return "'" + escaped.replace("'", "\\'") + "'"
+
+
+def _lengths(rules: Rules) -> tuple[int, int | None]:
+    least = max((each.get("minLength", 0) for each in rules), default=0)
+    most = min((each["maxLength"] for each in rules if "maxLength" in each), default=None)
+    return least, most
+
+
+def _patterns(rules: Rules) -> list[str]:
+    formats = (f"^({_FORMATS[each['format']]})$" for each in rules if "format" in each)
+    return [*formats, *(each["pattern"] for each in rules if "pattern" in each)]
