@@ -4,7 +4,7 @@ import pytest
 from lastword.kernels import Activation
 from tests.kernels.test_linear import Layer, rows
 from tests.support.decoders import assert_same_bits
-from tests.support.operators import portable, run_operator
+from tests.support.operators import operator_session, portable
 
 COUNT, WIDTH, MLP_WIDTH = 5, 100, 48
 CLAMP = {"limit": 1.5, "alpha": 1.7, "beta": 1.0}
@@ -25,9 +25,11 @@ class Mixture:
         inputs = {"x": x} | random_route(len(x))
         inputs["gate_up"] = np.stack([layer.packed for layer in self.gate_ups])
         inputs["down"] = np.stack([layer.packed for layer in self.downs])
-        inputs |= {"gate_up_bias": None, "down_bias": None}
+        inputs |= {"gate_up_bias": None, "down_bias": None, "residual": None}
         inputs = {name: options.pop(name, default) for name, default in inputs.items()}
-        return run_operator(kernels, "Experts", inputs, **(self.gate_ups[0].attributes | options))
+        options = self.gate_ups[0].attributes | options
+        session = operator_session(kernels, "Experts", inputs, [np.float32, np.uint8], **options)
+        return session.run(["out0"], {name: array for name, array in inputs.items() if array is not None})[0]
 
 
 def mixed(results, chosen, shares):
@@ -74,6 +76,11 @@ def test_a_row_that_is_not_finite_spoils_itself_alone(kernels, gate, bad):
     assert_same_bits(np.delete(y, 4, axis=0), np.delete(clean, 4, axis=0))
 
 
+def test_a_residual_is_added_last(kernels):
+    mixture, x, residual = Mixture(), rows(20, WIDTH), rows(21, WIDTH)[1:]
+    assert_same_bits(mixture.run(kernels, x, residual=residual), mixture.run(kernels, x) + residual)
+
+
 def test_an_expert_that_nobody_chose_has_no_effect(kernels):
     mixture, x, chosen = Mixture(), rows(4, WIDTH), np.array([[4, 0, 3]] * 4, np.int32)
     clean = mixture.run(kernels, x, chosen=chosen)
@@ -101,6 +108,7 @@ def test_no_rows_give_no_rows(kernels):
         ({"outputs": 80}, "whole panels"),
         ({"gate_up_bias": rows(COUNT, MLP_WIDTH)}, "a bias must be"),
         ({"down_bias": rows(1, WIDTH)}, "a bias must be"),
+        ({"residual": rows(2, WIDTH)}, "residual must be"),
         ({"limit": -1.0}, "a clamped gate"),
         (CLAMP | {"activation": int(Activation.GELU_TANH)}, "a clamped gate"),
     ],

@@ -10,12 +10,12 @@ from lastword.convert.layers.builder import Builder
 from lastword.convert.layers.expert_weights import Expert, ExpertBiases
 from lastword.convert.layers.experts import GEGLU, SWIGLU, Experts, Mixture, clamped_swiglu
 from lastword.core.errors import ModelError
-from lastword.runtime.lowering import CannotLower, lower
-from lastword.runtime.lowering.experts import lower_experts, unread_expert_bytes
+from lastword.runtime.lowering import CannotLower, lower, lower_for_cuda
+from lastword.runtime.lowering.experts import lower_experts, prepare_experts_for_cuda
 from lastword.runtime.lowering.weights import pack_all
 from lastword.runtime.session import open_session
 from lastword.runtime.stored_graph import read_graph
-from tests.support.decoders import edit_graph, exact_session, first
+from tests.support.decoders import edit_graph, exact_session, first, load
 from tests.support.families import TINY
 from tests.support.invented import build_invented
 
@@ -130,14 +130,44 @@ def test_stock_operators_and_ours_both_compute_the_mixture(tmp_path, kernels, ki
 
 
 @pytest.mark.parametrize("precision", ERRORS)
-def test_a_token_is_not_charged_for_the_experts_that_it_leaves(tmp_path, precision):
-    model = Layer(width=128).write(tmp_path, precision)
-    stored = unread_expert_bytes(model.graph)
-    lower_experts(model.graph)
-    weights = (
-        (COUNT - CHOSEN) * 3 * MLP_WIDTH * 128 * {"fp32": 4, "fp16": 2, "int8": 1, "int4": 0.5}[precision]
-    )
-    assert weights <= stored <= unread_expert_bytes(model.graph) < 1.5 * weights
+def test_for_cuda_only_stock_experts_are_left_and_they_take_halves(tmp_path, precision):
+    """The CPU has kernels for halves too, but none for GeGLU."""
+    layer = Layer("clamped")
+    model = layer.write(tmp_path, precision)
+    prepare_experts_for_cuda(model.graph)
+    [y] = open_session(model, tmp_path, threads=2).run(None, {"x": layer.x})
+    assert relative_error(y, layer.expected()) < 2 * ERRORS[precision]
+
+    graph = Layer("geglu").write(tmp_path, precision).graph
+    prepare_experts_for_cuda(graph)
+    [node] = (node for node in graph if node.domain == "com.microsoft")
+    assert node.op_type == ("QMoE" if precision.startswith("int") else "MoE")
+    assert (node.outputs[0].dtype == ir.DataType.FLOAT16) == (precision != "fp32")
+
+
+def test_a_mixture_is_paged_for_cuda(tmp_path):
+    folder = build_invented(tmp_path, TINY["gpt_oss"])
+    model = lower_for_cuda(read_graph(folder / "model.onnx")).model
+    # ONNX Runtime checks every type and attribute before it looks for kernels. The CPU lacks only this.
+    with pytest.raises(ModelError, match="Could not find an implementation for PagedAttention"):
+        open_session(model, folder, threads=1)
+
+
+def test_a_lowered_layer_adds_its_own_residual(tmp_path, kernels):
+    model = lower(read_graph(build_invented(tmp_path, TINY["granitemoe"]) / "model.onnx"), kernels).model
+    assert "Sum" not in {node.op_type for node in model.graph}
+
+
+@pytest.mark.parametrize("precision", ["int8", "fp16"])
+def test_steps_are_sized_by_the_experts_that_a_token_uses(tmp_path, kernels, precision):
+    def costs(count):
+        config = TINY["granitemoe"] | {"num_local_experts": count, "num_hidden_layers": 1}
+        return load(build_invented(tmp_path / str(count), config, precision), kernels).decoder.costs
+
+    every, few = costs(2), costs(64)
+    assert (every.step_tokens, few.step_tokens) == (256, 512)
+    assert few.fixed_cost < every.fixed_cost
+    assert few.doubling_depth == pytest.approx(every.doubling_depth, rel=0.4)  # with 32 times the experts
 
 
 def test_a_width_that_cannot_be_cut_into_groups_is_refused_by_name(tmp_path):

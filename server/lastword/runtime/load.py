@@ -17,13 +17,15 @@ from lastword.runtime.devices import PROVIDERS, check_device
 from lastword.runtime.hidden_states import DecoderEncoder, expose_hidden_states
 from lastword.runtime.lowering import CannotLower, lower, lower_for_cuda
 from lastword.runtime.lowering.cuda import use_halves
+from lastword.runtime.lowering.experts import prepare_experts_for_cuda
 from lastword.runtime.lowering.weights import pack_all
 from lastword.runtime.paged_decoder import PagedDecoder
 from lastword.runtime.plain_decoder import PlainDecoder
 from lastword.runtime.rotary import RotaryInputs, ShortTables, feed_rotary_tables, fix_rotary_tables
 from lastword.runtime.session import open_session
 from lastword.runtime.signature import Signature, is_decoder, read_signature
-from lastword.runtime.step_costs import STEP_TOKENS, step_costs
+from lastword.runtime.sparsity import read_sparsity
+from lastword.runtime.step_costs import step_costs
 from lastword.runtime.stored_graph import data_files, read_graph, weight_bytes
 
 
@@ -88,6 +90,7 @@ class _DecoderOpener:
 
     def paged(self, kernels: Kernels | None) -> LoadedDecoder:
         model, short = self._read()
+        sparsity = read_sparsity(model)
         if self.device == "cuda":
             lowered, name, library = lower_for_cuda(model), "cuda", None
         elif kernels:
@@ -96,9 +99,10 @@ class _DecoderOpener:
             raise CannotLower("the C operators were not compiled at install")
         signature = lowered.signature
         weights = weight_bytes(model) + sum(math.prod(matrix.shape) for matrix in lowered.matrices)
-        cache = self._cache(signature, weights, lowered.block_tokens, is_paged=True)
+        costs = step_costs(signature, weights, sparsity)
+        cache = self._cache(signature, weights, Sizes(lowered.block_tokens, costs.step_tokens), is_paged=True)
         session, rotary = self._open(model, short, library=library)
-        packed, costs = pack_all(lowered.matrices), step_costs(signature, weights)
+        packed = pack_all(lowered.matrices)
         decoder = PagedDecoder(
             session, signature, cache, costs, packed, rotary, device=self.device, device_id=self.device_id
         )
@@ -107,13 +111,15 @@ class _DecoderOpener:
 
     def plain(self, why: str) -> LoadedDecoder:
         model, short = self._read()
+        sparsity = read_sparsity(model)
         if self.device == "cuda":
             use_halves(model.graph)
+            prepare_experts_for_cuda(model.graph)
         signature, weights = read_signature(model).unwindowed(), weight_bytes(model)
-        cache = self._cache(signature, weights, BLOCK_TOKENS, is_paged=False)
+        costs = step_costs(signature, weights, sparsity)
+        cache = self._cache(signature, weights, Sizes(BLOCK_TOKENS, costs.step_tokens), is_paged=False)
         # Each step's caches are a little larger than the last's, so an arena could never reuse their memory.
         session, rotary = self._open(model, short, arena=False)
-        costs = step_costs(signature, weights)
         decoder = PlainDecoder(
             session, signature, cache, costs, rotary, device=self.device, device_id=self.device_id
         )
@@ -137,9 +143,9 @@ class _DecoderOpener:
             encoder=DecoderEncoder(decoder.hidden_states) if self.hidden_states else None,
         )
 
-    def _cache(self, signature: Signature, weights: int, block_tokens: int, *, is_paged: bool) -> CacheLayout:
-        block_bytes = signature.block_bytes(block_tokens)
-        cache = self.budget.layout(block_bytes, Sizes(block_tokens, STEP_TOKENS), is_paged=is_paged)
+    def _cache(self, signature: Signature, weights: int, sizes: Sizes, *, is_paged: bool) -> CacheLayout:
+        block_bytes = signature.block_bytes(sizes.block_tokens)
+        cache = self.budget.layout(block_bytes, sizes, is_paged=is_paged)
         if self.device != "cpu":
             return cache
         return self.budget.within_memory(cache, block_bytes, weights, self.path.parent)

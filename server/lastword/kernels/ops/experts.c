@@ -6,15 +6,19 @@
  *     down [experts, ...]       each packed in the same format, back to `inputs`
  *     gate_up_bias [experts, outputs]   a gate's and then an up's, in turn
  *     down_bias [experts, inputs]
+ *     residual [shape of y]     added last
  *
  * A row's turn at one expert is a visit. Visits are sorted by expert, so that each chosen expert's weights
- * are read once, by one matmul, and no others at all. A row's results are added in the order of `chosen`. */
+ * are read once, by one matmul, and no others at all. A row's results are added in the order of `chosen`.
+ *
+ * The second output is scratch memory, which nobody reads. A prompt needs tens of megabytes, which ONNX
+ * Runtime's arena keeps, and malloc would map afresh for every layer. */
 #include <math.h>
-#include <stdlib.h>
 
 #include "gemm.h"
 
-enum { X, CHOSEN, SHARES, GATE_UP, DOWN, GATE_UP_BIAS, DOWN_BIAS };
+enum { X, CHOSEN, SHARES, GATE_UP, DOWN, GATE_UP_BIAS, DOWN_BIAS, RESIDUAL };
+enum { Y, SCRATCH };
 
 enum {
     ROWS_PER_TASK = 16, /* while quantising or mixing */
@@ -45,7 +49,7 @@ typedef struct {
 typedef struct {
     const Isa *isa;
     size_t rows, k, visits, experts;
-    const float *x, *shares;
+    const float *x, *shares, *residual;
     const int32_t *chosen;
     size_t *starts; /* [experts + 1]: where each expert's visits start, once they are sorted */
     size_t *places; /* [rows, k]: where each visit then is */
@@ -137,6 +141,7 @@ static void mix_task(void *shared, size_t task) {
         float *y = memset(m->y + r * width, 0, width * sizeof *y);
         for (size_t v = r * m->k; v < (r + 1) * m->k; v++)
             add_share(y, m->down.y + m->places[v] * width, m->shares[v], width);
+        if (m->residual) add_share(y, m->residual + r * width, 1, width);
     }
 }
 
@@ -186,14 +191,15 @@ static Problem read_stage(Tensor weights, Tensor bias, size_t experts, Stage *st
 
 static Problem read_tensors(const Call *call, Mixture *m) {
     const Tensor x = input(call, X), chosen = input(call, CHOSEN), shares = input(call, SHARES);
-    const Tensor gate_up = input(call, GATE_UP);
+    const Tensor gate_up = input(call, GATE_UP), residual = input(call, RESIDUAL);
     const size_t width = width_of(m->down.layer);
     REQUIRE(x.rank == 2 && extent(x, 1) == width, "x must be [rows, inputs]");
     REQUIRE(chosen.rank == 2 && extent(chosen, 0) == extent(x, 0) && extent(chosen, 1) > 0,
             "chosen must be [rows, k]");
     m->rows = extent(x, 0), m->k = extent(chosen, 1), m->visits = m->rows * m->k;
     REQUIRE(is_matrix(shares, m->rows, m->k), "shares must be like chosen");
-    m->x = x.data, m->chosen = chosen.data, m->shares = shares.data;
+    REQUIRE(!residual.present || is_matrix(residual, m->rows, width), "residual must be like y");
+    m->x = x.data, m->chosen = chosen.data, m->shares = shares.data, m->residual = residual.data;
     m->experts = gate_up.rank ? extent(gate_up, 0) : 0;
     REQUIRE(output_matrix(call, m->rows, width, &m->y), "no memory for the output");
     Problem problem = read_stage(gate_up, input(call, GATE_UP_BIAS), m->experts, &m->gate_up);
@@ -204,14 +210,12 @@ static Problem compute(const void *settings, const Call *call) {
     const Settings *s = settings;
     Mixture m = {.isa = call->isa, .gate_up.layer = &s->gate_up, .down.layer = &s->down};
     Problem problem = read_tensors(call, &m);
-    if (problem || m.rows == 0) return problem;
+    if (problem) return problem;
 
-    uint8_t *memory = aligned_alloc(CACHE_LINE, lay_out(&m, NULL));
-    REQUIRE(memory, "out of memory");
-    lay_out(&m, memory);
-    problem = run_stages(call, &m);
-    free(memory);
-    return problem;
+    void *scratch;
+    REQUIRE(output(call, SCRATCH, (int64_t[]){(int64_t)lay_out(&m, NULL)}, 1, &scratch), "out of memory");
+    lay_out(&m, scratch);
+    return run_stages(call, &m);
 }
 
 static Problem configure(void *settings, const Node *node) {
@@ -241,8 +245,9 @@ const Operator EXPERTS = {
                [GATE_UP] = {UINT8},
                [DOWN] = {UINT8},
                [GATE_UP_BIAS] = {FLOAT, .optional = true},
-               [DOWN_BIAS] = {FLOAT, .optional = true}},
-    .outputs = {{FLOAT}},
+               [DOWN_BIAS] = {FLOAT, .optional = true},
+               [RESIDUAL] = {FLOAT, .optional = true}},
+    .outputs = {[Y] = {FLOAT}, [SCRATCH] = {UINT8}},
     .settings_size = sizeof(Settings),
     .configure = configure,
     .compute = compute,

@@ -17,7 +17,7 @@ from lastword.runtime.lowering.accepted import check_accepted, is_batch_invarian
 from lastword.runtime.lowering.activations import replace_activations
 from lastword.runtime.lowering.edits import CannotLower
 from lastword.runtime.lowering.encoders import split_biased_activations, unpad_attention
-from lastword.runtime.lowering.experts import lower_experts
+from lastword.runtime.lowering.experts import fold_residuals, lower_experts, prepare_experts_for_cuda
 from lastword.runtime.lowering.fusions import fuse_into_linears
 from lastword.runtime.lowering.head_norms import pack_head_norms
 from lastword.runtime.lowering.linears import replace_linears
@@ -45,6 +45,7 @@ def lower(model: ir.Model, kernels: Kernels) -> Lowered:
     signature = with_our_caches(read_signature(model))
     _pack_tokens(model, signature, DOMAIN, BLOCK_TOKENS)
     matrices = lower_experts(model.graph) + _lower_linears(model.graph)
+    fold_residuals(model.graph)
     replace_activations(model.graph)
     _finish(model, kernels)
     return Lowered(model, signature, matrices, BLOCK_TOKENS, is_batch_invariant(model.graph))
@@ -72,6 +73,7 @@ def lower_for_cuda(model: ir.Model) -> Lowered:
     signature = read_signature(model)
     block_tokens = max(cuda.block_tokens(cache.head_size) for cache in signature.caches)
     cuda.use_halves(model.graph)
+    prepare_experts_for_cuda(model.graph)
     for output in list(model.graph.outputs):
         if output.name == "logits" and output.dtype == ir.DataType.FLOAT16:
             cuda.widen(output)

@@ -4,7 +4,6 @@ A stored layer is three nodes: a router, which gives scores and totals; MoE or a
 scores; and a Mul by the totals. With float32 weights they stay as they are, like any other such matmul.
 """
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,13 +11,14 @@ import onnx_ir as ir
 
 from lastword.kernels import Activation
 from lastword.kernels.packing import FP4_MARK, PANEL
+from lastword.runtime.lowering.cuda import widen
 from lastword.runtime.lowering.edits import (
     add_input,
     constant_at,
     input_at,
     insert_before,
+    nodes_of,
     producer_of,
-    replace,
     unsupported,
 )
 from lastword.runtime.lowering.weights import (
@@ -37,6 +37,7 @@ _CLAMP = {"swiglu_limit": "limit", "activation_alpha": "alpha", "activation_beta
 # The inputs for gate_up and then for down: MoE's weights, QMoE's levels, scales and zero points, and biases.
 _WEIGHTS, _QUANTIZED_WEIGHTS = (2, 4), ((2, 3, 11), (5, 6, 12))
 _BIASES, _QUANTIZED_BIASES = (3, 5), (4, 7)
+_RESIDUAL = 7  # of our operator
 
 
 def lower_experts(graph: ir.Graph) -> list[PackedMatrix]:
@@ -49,31 +50,38 @@ def lower_experts(graph: ir.Graph) -> list[PackedMatrix]:
     return matrices
 
 
-def unread_expert_bytes(graph: ir.Graph) -> int:
-    """Of a graph's weights, lowered or not, those that one token has no use for."""
-    unread = 0
-    for node in graph:
-        if node.op_type in ("Experts", *_QUANTIZED, *_FLOAT):
-            router = _router_of(node)
-            weights = router and constant_at(router, 1)
-            if router and weights:
-                count = weights.shape.numpy()[0]
-                stored = sum(_stack_bytes(value) for value in node.inputs[2:] if value)
-                unread += stored * (count - router.attributes.get_int("k", 0)) // count
-    return unread
+def fold_residuals(graph: ir.Graph) -> None:
+    """Runs once sums are split from their norms. A Sum is never a stranger's, so its terms have one shape."""
+    for node in nodes_of(graph, "Experts"):
+        y = node.outputs[0]
+        match y.uses():
+            case [(total, port)] if total.op_type == "Sum" and len(total.inputs) == 2:
+                total.prepend(node)  # by there, the other term exists
+                node.resize_inputs(_RESIDUAL + 1)
+                node.replace_input_with(_RESIDUAL, total.inputs[1 - port])
+                _take_over(total, y)
 
 
-def _stack_bytes(value: ir.Value) -> int:
-    cast = producer_of(value, "Cast")
-    stored = cast.inputs[0] if cast else value
-    if stored is None or stored.producer() or stored.shape is None or stored.dtype is None:
-        return 0
-    return math.prod(stored.shape.numpy()) * stored.dtype.bitwidth // 8
+def prepare_experts_for_cuda(graph: ir.Graph) -> None:
+    """There the stock operators have GeGLU, but QMoE takes only halves. Routers stay float32."""
+    for node in [node for node in graph if node.op_type in _QUANTIZED + _FLOAT]:
+        node.domain, node.op_type = "com.microsoft", node.op_type.removeprefix("Gelu")
+        if node.op_type == "QMoE" or _halves(node, _WEIGHTS[0]):
+            for port, value in enumerate(node.inputs):
+                if value and value.dtype != ir.DataType.UINT8:
+                    node.replace_input_with(port, _halves(node, port) or _narrowed(node, value))
+            widen(node.outputs[0])
 
 
-def _router_of(node: ir.Node) -> ir.Node | None:
-    routers = (producer_of(node.inputs[1], kind) for kind in ("Router", "SoftmaxRouter", "SigmoidRouter"))
-    return next(filter(None, routers), None)
+def _narrowed(node: ir.Node, value: ir.Value) -> ir.Value:
+    return insert_before(node, "Cast", [value], {"to": ir.DataType.FLOAT16}, domain="").outputs[0]
+
+
+def _halves(node: ir.Node, port: int) -> ir.Value | None:
+    """The fp16 weights that a Cast widens for the CPU's sake."""
+    cast = producer_of(input_at(node, port), "Cast")
+    stored = cast.inputs[0] if cast else None
+    return stored if stored and stored.is_initializer() and stored.dtype == ir.DataType.FLOAT16 else None
 
 
 def _stacks(node: ir.Node, name: str) -> tuple[PackedExperts, PackedExperts] | None:
@@ -96,12 +104,11 @@ def _quantized_stack(node: ir.Node, ports: tuple[int, int, int]) -> tuple[Stored
 
 
 def _half_stack(node: ir.Node, port: int) -> tuple[StoredMatrix, int] | None:
-    cast = producer_of(input_at(node, port), "Cast")
-    halves = constant_at(cast, 0) if cast else None
-    if halves is None or halves.dtype != ir.DataType.FLOAT16:
+    halves = _halves(node, port)
+    if halves is None or halves.const_value is None:
         return None
-    count, outputs, inputs = _stack_shape(node, halves)
-    return HalfMatrix(halves, inputs, count * outputs), count
+    count, outputs, inputs = _stack_shape(node, halves.const_value)
+    return HalfMatrix(halves.const_value, inputs, count * outputs), count
 
 
 def _stack_shape(node: ir.Node, tensor: ir.TensorProtocol | None) -> Sequence[int]:
@@ -131,13 +138,24 @@ def _replace_layer(node: ir.Node, gate_up: PackedExperts, down: PackedExperts) -
     )
     biases = (input_at(node, port) for port in (_QUANTIZED_BIASES if node.op_type in _QUANTIZED else _BIASES))
     inputs = (node.inputs[0], *choice.outputs, *weights, *biases)
-    replace(product, insert_before(product, "Experts", inputs, gate_up.attributes | _gate(node)))
+    experts = insert_before(product, "Experts", inputs, gate_up.attributes | _gate(node), output_count=2)
+    experts.name = node.name
+    _take_over(product, experts.outputs[0])
     graph.remove([node, router], safe=True)
+
+
+def _take_over(old: ir.Node, y: ir.Value) -> None:
+    assert old.graph is not None
+    [result] = old.outputs
+    result.replace_all_uses_with(y, replace_graph_outputs=True)
+    y.name, y.type = result.name, result.type
+    old.graph.remove(old, safe=True)
 
 
 def _neighbours(node: ir.Node) -> tuple[ir.Node, ir.Node]:
     """The router and the Mul, which must serve this node alone."""
-    router, products = _router_of(node), node.outputs[0].consumers()
+    router = producer_of(node.inputs[1], "SoftmaxRouter") or producer_of(node.inputs[1], "SigmoidRouter")
+    products = node.outputs[0].consumers()
     if router and [product.op_type for product in products] == ["Mul"]:
         is_private = [value.consumers() for value in router.outputs] == [(node,), tuple(products)]
         if is_private and router.attributes.get_int("k") == node.attributes.get_int("k"):
