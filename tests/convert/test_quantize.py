@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from lastword.convert.quantize import to_4_bits
+from lastword.convert.quantize import to_4_bits, to_8_bits
 from lastword.core.errors import ModelError
 from tests.support.decoders import build
 from tests.support.tiny import LLAMA, llama_tensors
@@ -37,3 +37,11 @@ def test_weights_beyond_the_range_of_fp16_are_named(tmp_path):
     tensors["model.layers.1.mlp.up_proj.weight"][0, 0] = -70_000
     with pytest.raises(ModelError, match="up_proj has weights too large for fp16"):
         build(tmp_path, "fp16", tensors=tensors)
+
+
+@pytest.mark.parametrize("quantize", [to_4_bits, to_8_bits])
+def test_a_row_is_rounded_alike_whichever_thread_takes_it(quantize):
+    few = np.random.default_rng(0).normal(size=(3, 1000)).astype(np.float32)
+    alone, together = quantize(few).arrays(), quantize(np.tile(few, (200, 1))).arrays()
+    for role, array in alone.items():
+        np.testing.assert_array_equal(together[role], np.concatenate([array] * 200))

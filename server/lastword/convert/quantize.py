@@ -4,15 +4,20 @@ A row is cut into groups, the last padded with zeros. A weight is (level - zero 
 """
 
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 from numpy.typing import NDArray
+
+from lastword.system.cpus import default_threads
 
 Floats = NDArray[np.float32]
 Bytes = NDArray[np.uint8]
 
 _WEIGHTS_AT_ONCE = 1 << 17  # keeps the temporary arrays in the CPU's cache
+_MOST_THREADS = 8  # each holds the GIL between calls, so more would only wait
 _TINY = np.finfo(np.float32).tiny
 
 # How many steps a group's range may span. With more than 15 its extremes are clipped, for finer steps.
@@ -62,31 +67,45 @@ def _rows_at_once(inputs: int) -> int:
 def _by_groups(
     weights: Floats, group_size: int, method: Callable[[Floats], tuple[Floats, Floats, Floats]]
 ) -> tuple[Bytes, Floats, Bytes]:
-    """`method` takes [group_size, groups] to levels, scales and zero points.
-
-    The groups lie along the last axis because NumPy is slow to reduce a short one.
-    """
+    """`method` takes [groups, group_size] to levels, scales and zero points."""
     outputs, inputs = weights.shape
     groups = -(-inputs // group_size)
     levels = np.empty((outputs, groups, group_size), np.uint8)
     scales, zero_points = np.empty((outputs, groups), np.float32), np.empty((outputs, groups), np.uint8)
     step = _rows_at_once(inputs)
-    for first in range(0, outputs, step):
-        rows = slice(first, first + step)
-        padded = np.pad(weights[rows], ((0, 0), (0, -inputs % group_size)))
-        results = method(padded.reshape(-1, group_size).T.copy())
+
+    def fill(first: int) -> None:
+        rows, padding = slice(first, first + step), -inputs % group_size
+        padded = np.pad(weights[rows], ((0, 0), (0, padding))) if padding else weights[rows]
+        results = method(padded.reshape(-1, group_size))
         for target, result in zip((levels, scales, zero_points), results, strict=True):
-            target[rows] = result.T.reshape(target[rows].shape)
+            target[rows] = result.reshape(target[rows].shape)
+
+    if outputs <= step:
+        fill(0)
+    else:
+        with ThreadPoolExecutor(_thread_count()) as threads:  # NumPy lets go of the GIL
+            list(threads.map(fill, range(0, outputs, step)))
     return levels, scales, zero_points
 
 
+@cache
+def _thread_count() -> int:
+    return min(default_threads(), _MOST_THREADS)
+
+
 def _round_symmetrically(groups: Floats) -> tuple[Floats, Floats, Floats]:
-    scales = np.abs(groups).max(axis=0) / 127
-    return np.rint(groups / np.maximum(scales, _TINY)) + 128, scales, np.full_like(scales, 128)
+    # Magnitudes have the order of their bits, and NumPy reduces a short axis of integers faster.
+    scales = np.abs(groups).view(np.int32).max(axis=1).view(np.float32) / 127
+    levels = groups / np.maximum(scales, _TINY)[:, None]
+    np.rint(levels, out=levels)
+    levels += 128
+    return levels, scales, np.full_like(scales, 128)
 
 
 def _search(groups: Floats) -> tuple[Floats, Floats, Floats]:
     """Tries several grids for each group, and keeps the one that leaves the least squared error."""
+    groups = groups.T.copy()  # NumPy is slow to reduce a short last axis
     low, high = np.minimum(groups.min(axis=0), 0), np.maximum(groups.max(axis=0), 0)
     extent = np.maximum(high - low, _TINY)
     unit, middle = groups / extent, (low + high) / (2 * extent)  # a range of 1, so no square underflows
@@ -106,7 +125,7 @@ def _search(groups: Floats) -> tuple[Floats, Floats, Floats]:
 
     explained = [fit(place(step_count)[0])[1] for step_count in _STEP_COUNTS]
     steps, zero_points = place(np.array(_STEP_COUNTS, np.float32)[np.argmax(explained, axis=0)])
-    return steps + zero_points, fit(steps)[0] * extent, zero_points
+    return (steps + zero_points).T, fit(steps)[0] * extent, zero_points
 
 
 def _two_to_a_byte(nibbles: Bytes) -> Bytes:
