@@ -154,6 +154,15 @@ def test_a_tensor_that_does_not_fit_is_named(tmp_path, base, tensors, settings, 
     assert named in complaint_about(write_adapter(tmp_path / "adapter", base, tensors, **settings), tmp_path)
 
 
+def test_an_adapter_for_a_shallower_model_is_refused_unless_it_chose_its_layers(tmp_path):
+    deeper = write_checkpoint(tmp_path / "deeper", num_hidden_layers=3)
+    adapter = write_adapter(tmp_path / "adapter", deeper, target_modules=["up_proj"])
+    assert "is for 2 layers, and the base has 3" in complaint_about(adapter, tmp_path)
+    for chosen in ({"layers_to_transform": 1}, {"target_modules": ["1.mlp.up_proj"]}):
+        write_adapter(adapter, deeper, **{"target_modules": ["up_proj"]} | chosen)
+        pull(str(adapter), tmp_path / "model")
+
+
 @pytest.mark.parametrize(
     ("change", "named"),
     [(lambda data: data[:-8], "cut short"), (lambda data: LFS_POINTER, "git lfs pull"), (None, "unpickle")],

@@ -54,6 +54,8 @@ class AdapterConfig:
     is_dora: bool
     copied_modules: tuple[str, ...]
     """Those of which the adapter trained a whole copy."""
+    modules: tuple[str, ...]
+    """Every module whose name ends with one of these was adapted. Empty if the settings are not so simple."""
     parameters: tuple[str, ...]
     settings: Settings
 
@@ -76,6 +78,9 @@ def read_adapter_config(path: Path) -> AdapterConfig:
     settings = Settings.read(path)
     _check_implemented(settings)
     ranks, alphas = settings.section("rank_pattern"), settings.section("alpha_pattern")
+    is_plain_list = isinstance(settings.raw("target_modules"), list) and not (
+        settings.items("layers_to_transform") or settings.raw("exclude_modules")
+    )
     return AdapterConfig(
         base=settings.text("base_model_name_or_path", "").strip() or None,
         base_revision=settings.text("revision", "").strip() or None,
@@ -86,6 +91,7 @@ def read_adapter_config(path: Path) -> AdapterConfig:
         is_rank_stabilized=settings.flag("use_rslora", False),
         is_dora=settings.flag("use_dora", False),
         copied_modules=tuple(settings.texts("modules_to_save")),
+        modules=tuple(settings.texts("target_modules")) if is_plain_list else (),
         parameters=tuple(settings.texts("target_parameters")),
         settings=settings,
     )

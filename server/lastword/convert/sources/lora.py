@@ -7,7 +7,7 @@ embedding and head together where training changed only one.
 import itertools
 import re
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from lastword.convert.sources.low_rank import FactorReader, Updated, of_expert, transposed
@@ -27,6 +27,7 @@ _SPELLINGS = {
     r"(?<=block_sparse_moe\.)output_linear\.weight$": "experts.down_proj",
     r"(?<=block_sparse_moe\.)router\.layer\.": "router.",
 }
+_LAYER = re.compile(r"(?:layers|encoder\.layer)\.(\d{1,9})\.")
 _EMBEDDING, _HEAD = "embed_tokens.weight", "lm_head.weight"
 _ROW_PER_TOKEN = (_EMBEDDING, _HEAD, "embeddings.word_embeddings.weight")
 # The stacks of experts, in the order in which PEFT wraps them, and their parts where each expert is apart.
@@ -60,6 +61,7 @@ class Lora:
         """Checks every name and shape, and reads nothing."""
         names = {_HEAD: _HEAD} | {_key(name): name for name in base}
         self._tensors = {_key(name): tensor for name, tensor in base.items()}
+        self._check_depth()
         self._put_saved(is_tied)
         stacks: dict[str, dict[str, Parts]] = defaultdict(dict)
         for layer, parts in self._layers.items():
@@ -72,6 +74,15 @@ class Lora:
         for module, parts_by_stack in stacks.items():
             self._update_experts(module, parts_by_stack)
         return {names[key]: tensor for key, tensor in self._tensors.items()}
+
+    def _check_depth(self) -> None:
+        """An adapter for a model of the same width and fewer layers would fit in every other way."""
+        endings = tuple(f".{module}.weight" for module in self._config.modules)
+        expected = _layer_count(key for key in self._tensors if key.endswith(endings))
+        if (found := _layer_count(map(_key, self._layers))) < expected:
+            raise ModelError(
+                f"{self._path} is for {found} layers, and the base has {expected}: {_WRONG_BASE}"
+            )
 
     def _put_saved(self, is_tied: bool) -> None:
         """A tied embedding and head are one tensor, which a module's trained copy no longer shares."""
@@ -162,6 +173,10 @@ class Lora:
                 f"{self._path} has {tensor.name} as {list(tensor.shape)}, "
                 f"but its settings and the base imply {list(shape)}: {_WRONG_BASE}"
             )
+
+
+def _layer_count(keys: Iterable[str]) -> int:
+    return max((int(match[1]) + 1 for match in map(_LAYER.match, keys) if match), default=0)
 
 
 def _key(name: str) -> str:
