@@ -9,6 +9,7 @@ from safetensors.numpy import save_file
 from lastword.convert.pull import pull
 from lastword.modelfiles.templates import read_template_sources
 from tests.support.encoders import write_bert, write_json
+from tests.support.families import CASES
 from tests.support.mock_hub import ADAPTER_ID, HUB_ID, MockHub
 from tests.support.pulling import LFS_POINTER, complaint_about, damage, graph_bytes
 from tests.support.tiny import LLAMA, llama_tensors, sentencepiece, write_checkpoint
@@ -103,6 +104,12 @@ def test_added_tokens_come_with_their_rows(tmp_path, base):
     assert (folder / "tokenizer.json").read_bytes() == (adapter / "tokenizer.json").read_bytes()
     assert json.loads((folder / "config.json").read_text())["vocab_size"] == 400
     loaded(folder)
+
+
+def test_added_tokens_that_gemma_4s_second_table_lacks_are_refused(tmp_path):
+    write_json((base := write_checkpoint(tmp_path / "base")) / "config.json", CASES["gemma-4-E2B-it"])
+    adapter = write_adapter(tmp_path / "adapter", base, {"model.embed_tokens.weight": zeros(999, 64)})
+    assert "vocab_size_per_layer_input" in complaint_about(adapter, tmp_path)
 
 
 @pytest.mark.parametrize(

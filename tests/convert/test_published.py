@@ -1,6 +1,7 @@
 """Repositories as they are published: what a pull fetches from them, and what it refuses without fetching."""
 
 import json
+import re
 
 import pytest
 
@@ -58,7 +59,7 @@ def test_every_family_refuses_a_setting_before_it_asks_for_weights(tmp_path, mod
     by_layer = {"full_attention": rope, "sliding_attention": rope}
     is_by_layer = "full_attention" in config.get("text_config", config).get("rope_parameters", {})
     ropes = {"rope_scaling": None, "rope_parameters": by_layer} if is_by_layer else {"rope_scaling": rope}
-    assert "unheard_of" in complaint({}, {"rope_parameters": None} | ropes)
+    assert re.search(r"sets \S*rope_", complaint({}, {"rope_parameters": None} | ropes))
 
 
 def test_a_vision_models_settings_are_found_where_it_keeps_them(tmp_path):

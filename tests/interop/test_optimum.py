@@ -8,6 +8,9 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
 
+from lastword.convert.families import find_family
+from lastword.convert.layers.decoder import DecoderConfig
+from lastword.convert.optimum import EXPORTED_DECODERS
 from lastword.v1 import inference_pb2 as pb
 from tests.interop.optimum_env import optimum_python
 from tests.interop.tools import attempt, run, torch_python
@@ -140,3 +143,18 @@ def test_a_models_own_code_is_never_run(tmp_path):
     (source / "own.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
     assert "neither lastword nor Optimum" in complaint_about(source, tmp_path)
     assert not (tmp_path / "ran").exists()
+
+
+EXPORTABLE = """
+import optimum.exporters.onnx.model_configs
+from optimum.exporters.tasks import TasksManager
+for name, exporters in TasksManager._LIBRARY_TO_SUPPORTED_MODEL_TYPES["transformers"].items():
+    if "text-generation-with-past" in exporters.get("onnx", ()):
+        print(name)
+"""
+
+
+def test_we_know_which_decoders_optimum_exports():
+    """InternLM2 needs its own code, and DeepSeek has latent attention."""
+    theirs = set(run(optimum_python(), "-c", EXPORTABLE).split()) - {"internlm2", "deepseek_v3"}
+    assert set(EXPORTED_DECODERS) == {name for name in theirs if not find_family(name, DecoderConfig)}

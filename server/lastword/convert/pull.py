@@ -15,13 +15,13 @@ from lastword.convert.layers.encoder import EncoderConfig, has_head, is_cross_en
 from lastword.convert.layers.rope import RopeChange
 from lastword.convert.optimum import EXPORTED_DECODERS, export_with_optimum
 from lastword.convert.sources import Source, required_file
-from lastword.convert.sources.adapted import Adapted, with_adapter, with_its_base
+from lastword.convert.sources.adapted import Adapted, check_task, refuse_adapter, with_adapter, with_its_base
 from lastword.convert.sources.checkpoint import Checkpoint, has_checkpoint
 from lastword.convert.sources.hub import open_source
 from lastword.convert.staging import staged
 from lastword.convert.text_files import copy_decoder_files, copy_encoder_files
 from lastword.core.errors import ModelError
-from lastword.modelfiles.adapter_config import ADAPTER_FILE, MERGE_REMEDY
+from lastword.modelfiles.adapter_config import ADAPTER_FILE
 from lastword.modelfiles.digests import record_digests
 from lastword.modelfiles.layout import check_model_name, versions_in
 from lastword.modelfiles.modules import MODULES_FILE
@@ -86,7 +86,7 @@ def _fill(source: Source, folder: Path, precision: str | None, rope: RopeChange,
         build_encoder(source, folder, precision, title)
     elif graph := find_export(source):
         _refuse_rope_change(source, rope)
-        _refuse_adapter(source)
+        refuse_adapter(source)
         _copy_decoder(source, graph, folder, precision)
     else:
         _build_decoder(source, folder, precision, rope, title)
@@ -118,10 +118,10 @@ def build_encoder(source: Source, folder: Path, precision: str | None, title: st
 
     family = find_family(settings.raw("model_type"), EncoderConfig)
     if family and has_checkpoint(source):
-        _check_task(source, "SEQ_CLS" if is_cross_encoder(settings) else "FEATURE_EXTRACTION")
+        check_task(source, "SEQ_CLS" if is_cross_encoder(settings) else "FEATURE_EXTRACTION")
         _write_graph(family, family.read_config(settings), source, folder, precision, title)
         return
-    _refuse_adapter(source)
+    refuse_adapter(source)
     if ready := next(filter(source.file, (name, f"onnx/{name}")), None):
         copy_graph(source, ready, folder)
     elif precision != "fp32":
@@ -153,13 +153,13 @@ def _build_decoder(source: Source, folder: Path, precision: str | None, rope: Ro
     check_stored_form(settings)  # a family may look only at text_config
     if family := find_family(settings.text("model_type"), DecoderConfig):
         config = family.read_config(settings).with_rope(rope)
-        _check_task(source, "CAUSAL_LM", "FEATURE_EXTRACTION")
+        check_task(source, "CAUSAL_LM", "FEATURE_EXTRACTION")
         copy_decoder_files(source, folder)
         _record(folder, "max_position_embeddings", config.positions)
         _write_graph(family, config, source, folder, precision or "int8", title)
     else:
         _refuse_rope_change(source, rope)
-        _refuse_adapter(source)
+        refuse_adapter(source)
         _export_decoder(source, settings, folder, precision)
 
 
@@ -171,18 +171,27 @@ def _write_graph(
     family: Family[AnyConfig], config: AnyConfig, source: Source, folder: Path, precision: str, title: str
 ) -> None:
     lora = source.read_lora() if isinstance(source, Adapted) else None
+    if lora and lora.vocabulary:
+        _check_vocabulary(family, source, lora.vocabulary)
+        _record(folder, "vocab_size", lora.vocabulary)
+        config = replace(config, vocabulary=lora.vocabulary)
     checkpoint = Checkpoint(source)
     if lora:
         checkpoint.merge(lora, tied_head=isinstance(config, DecoderConfig) and config.tied_head)
-        if lora.vocabulary:
-            config = replace(config, vocabulary=lora.vocabulary)
-            _record(folder, "vocab_size", lora.vocabulary)
     with (folder / DATA_FILE).open("wb") as data_file:
         graph = GraphWriter(data_file)
         with tqdm(range(config.layers), desc=title, unit="layer", disable=None) as layers:
             family.build(Builder(graph, checkpoint, precision, layers), config)
     checkpoint.check_all_read()
     graph.save(folder)
+
+
+def _check_vocabulary(family: Family[AnyConfig], source: Source, size: int) -> None:
+    """A family may have a second table with a row for each token, which an adapter's new tokens lack."""
+    settings = _read_settings(source, "give a model in transformers' format")
+    if text := settings.raw("text_config"):
+        settings = settings.with_values(text_config=text | {"vocab_size": size})
+    family.read_config(settings.with_values(vocab_size=size))
 
 
 def _record(folder: Path, name: str, value: int) -> None:
@@ -212,17 +221,3 @@ def _refuse_rope_change(source: Source, rope: RopeChange) -> None:
             f"{source} is not a decoder that lastword builds itself, so its RoPE cannot be changed: "
             "leave out --rope-base and --rope-scale"
         )
-
-
-def _refuse_adapter(source: Source) -> None:
-    if isinstance(source, Adapted):
-        raise ModelError(
-            f"lastword merges an adapter only into safetensors of a family that it builds, and {source.base} "
-            f"is not that: {MERGE_REMEDY}"
-        )
-
-
-def _check_task(source: Source, *tasks: str) -> None:
-    """An adapter for another task brings another head, and makes another kind of model."""
-    if isinstance(source, Adapted) and source.config.settings.text("task_type", tasks[0]) not in tasks:
-        raise source.config.settings.error("task_type", f"its base is a model for {tasks[0]}: {MERGE_REMEDY}")

@@ -9,7 +9,7 @@ from lastword.convert.sources.hub import open_source
 from lastword.convert.sources.lora import Lora
 from lastword.core.errors import ModelError, quoted
 from lastword.modelfiles import templates, tokenizer_config
-from lastword.modelfiles.adapter_config import ADAPTER_FILE, AdapterConfig, read_adapter_config
+from lastword.modelfiles.adapter_config import ADAPTER_FILE, MERGE_REMEDY, AdapterConfig, read_adapter_config
 from lastword.modelfiles.quantization import check_stored_form
 from lastword.modelfiles.settings import Settings
 from lastword.system.files import read_json
@@ -78,6 +78,21 @@ def with_its_base(adapter: Source) -> Adapted:
             f"To choose another, {_NAME_THE_BASE}"
         ) from error
     return Adapted(base, adapter, config)
+
+
+def refuse_adapter(source: Source) -> None:
+    """For the routes that never see the tensors."""
+    if isinstance(source, Adapted):
+        raise ModelError(
+            f"lastword merges an adapter only into safetensors of a family that it builds, and {source.base} "
+            f"is not that: {MERGE_REMEDY}"
+        )
+
+
+def check_task(source: Source, *tasks: str) -> None:
+    """An adapter for another task brings another head, and makes another kind of model."""
+    if isinstance(source, Adapted) and source.config.settings.text("task_type", tasks[0]) not in tasks:
+        raise source.config.settings.error("task_type", f"its base is a model for {tasks[0]}: {MERGE_REMEDY}")
 
 
 def _base_config(base: Source) -> Settings:
