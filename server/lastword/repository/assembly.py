@@ -1,6 +1,5 @@
 """From a version folder to engines that have already run once. Slow, so never on the event loop."""
 
-import functools
 import logging
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
@@ -36,8 +35,6 @@ from lastword.runtime.encoder import GraphEncoder
 from lastword.runtime.load import GraphFile, LoadedDecoder
 from lastword.runtime.memory import return_freed_memory
 from lastword.text.chat_template import ChatTemplate, read_chat_template
-from lastword.text.grammar.constraint import ConstraintCompiler
-from lastword.text.grammar.vocabulary import Vocabulary
 from lastword.text.tokenizer import Tokenizer
 
 log = logging.getLogger(__name__)
@@ -152,7 +149,6 @@ class _VersionAssembler:
             vocabulary=vocabulary,
             context_length=context_length,
             chat_template=chat_template,
-            compiler=ConstraintCompiler(functools.partial(Vocabulary, tokenizer, vocabulary, eos_ids)),
             eos_ids=eos_ids,
             default_sampling=generation.sampling,
             default_max_tokens=min(max_tokens, MAX_TOKENS),

@@ -44,7 +44,6 @@ class Model:
 class Generator(Model):
     task: Task = Task.GENERATE
     chat_template: ChatTemplate | None
-    compiler: ConstraintCompiler | None = None
     eos_ids: frozenset[int]
     default_sampling: Sampling
     default_max_tokens: int
