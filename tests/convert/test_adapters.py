@@ -181,6 +181,11 @@ def test_weights_that_cannot_be_read_are_named(tmp_path, base, change, named):
     assert named in complaint_about(adapter, tmp_path)
 
 
+def test_a_checkpoint_beside_half_an_adapter_is_not_taken_for_the_model(tmp_path, base):
+    (write_adapter(base, base) / "adapter_model.safetensors").unlink()
+    assert "a copy without adapter_config.json" in complaint_about(base, tmp_path)
+
+
 def test_a_base_that_cannot_be_used_leads_to_the_flag(tmp_path):
     qlora = write_checkpoint(tmp_path / "qlora", quantization_config={"quant_method": "bitsandbytes"})
     for base in (

@@ -101,10 +101,14 @@ def _base_config(base: Source) -> Settings:
 
 def _read_config(adapter: Source) -> AdapterConfig:
     config = read_adapter_config(required_file(adapter, ADAPTER_FILE, "give an adapter that PEFT saved"))
-    if _WEIGHTS_FILE not in (names := adapter.names()):
-        pickled = ", and lastword does not unpickle adapter_model.bin" if "adapter_model.bin" in names else ""
-        raise ModelError(f"{adapter} has no {_WEIGHTS_FILE}{pickled}: save it with a current PEFT")
-    return config
+    if _WEIGHTS_FILE in adapter.names():
+        return config
+    remedy = "copy or fetch it again"
+    if "adapter_model.bin" in adapter.names():
+        remedy = "lastword does not unpickle adapter_model.bin, so save the adapter with a current PEFT"
+    elif has_checkpoint(adapter):
+        remedy = f"if its checkpoint has the adapter merged in, pull a copy without {ADAPTER_FILE}"
+    raise ModelError(f"{adapter} has no {_WEIGHTS_FILE}: {remedy}")
 
 
 def _refuse_second_adapter(base: Source) -> None:

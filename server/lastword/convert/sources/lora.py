@@ -103,16 +103,20 @@ class Lora:
         config, name = self._config, f"{module}.weight"
         base, target = self._find(name), name if config.targets_parameter(name) else module
         rank, scale = config.rank_of(target), config.scale_of(target)
-        rows, columns, ones = base.shape[:1], base.shape[1:], (1,) * (len(base.shape) - 2)
+        rows, columns = base.shape[:1], base.shape[1:]
         if "embedding_A" in parts:
             if config.is_dora:
                 raise config.settings.error("use_dora", "lastword does not implement that for an embedding")
             self._check_parts(module, parts, {"embedding_A": (rank, *rows), "embedding_B": (*columns, rank)})
             factors = self._factors.table(parts["embedding_A"], parts["embedding_B"])
         else:
+            ones = (1,) * (len(columns) - 1)  # for the kernel of a convolution
             shapes = {"A": (rank, *columns), "B": (*rows, rank, *ones)}
-            shapes |= {"magnitude_vector": (1, *rows, *ones) if ones else rows} if config.is_dora else {}
-            self._check_parts(module, parts, shapes | ({"B.bias": rows} if "B.bias" in parts else {}))
+            if config.is_dora:
+                shapes["magnitude_vector"] = (1, *rows, *ones) if ones else rows
+            if "B.bias" in parts:
+                shapes["B.bias"] = rows
+            self._check_parts(module, parts, shapes)
             factors = self._factors.linear(parts["A"], parts["B"])
         self._tensors[_key(name)] = Updated(base, factors, scale, parts.get("magnitude_vector"))
         if bias := parts.get("B.bias"):
@@ -120,15 +124,9 @@ class Lora:
             self._tensors[_key(name)] = Updated(self._find(name), self._factors.bias(bias), scale)
 
     def _update_experts(self, module: str, stacks: dict[str, Parts]) -> None:
-        """Checkpoints, and releases of PEFT, differ in which axis has the inputs. A square hides that."""
-        shapes = {stack: self._stack_shape(module, stack) for stack in stacks}
-        oblong = (stack for stack, (_, rows, columns) in shapes.items() if rows != columns)
-        shown = (
-            stacks[stack]["A"].shape[1:] == shapes[stack][1:2] for stack in oblong if "A" in stacks[stack]
-        )
-        inputs_first = next(shown, self._inputs_first)
+        inputs_first = self._has_inputs_first(module, stacks)
         for stack, parts in stacks.items():
-            name, (experts, rows, columns) = f"{module}.{stack}", shapes[stack]
+            name, (experts, rows, columns) = f"{module}.{stack}", self._stack_shape(module, stack)
             inputs, outputs = (rows, columns) if inputs_first else (columns, rows)
             rank, scale = self._config.rank_of(name), self._config.scale_of(name)
             self._check_parts(name, parts, {"A": (experts * rank, inputs), "B": (outputs, rank * experts)})
@@ -138,10 +136,16 @@ class Lora:
                 self._tensors[_key(name)] = Updated(self._find(name), factors, scale)
             for expert in range(experts):
                 for index, key in enumerate(self._stored_apart(module, stack, expert)):
-                    base = self._tensors[key]
-                    self._tensors[key] = Updated(
-                        base, of_expert(factors, expert, index * base.shape[0]), scale
-                    )
+                    its_share = of_expert(factors, expert, first_row=index * self._tensors[key].shape[0])
+                    self._tensors[key] = Updated(self._tensors[key], its_share, scale)
+
+    def _has_inputs_first(self, module: str, stacks: dict[str, Parts]) -> bool:
+        """Checkpoints differ in that, and so do releases of PEFT. Any matrix but a square shows it."""
+        for stack, parts in stacks.items():
+            _, rows, columns = self._stack_shape(module, stack)
+            if rows != columns and "A" in parts:
+                return parts["A"].shape[1:] == (rows,)
+        return self._inputs_first
 
     def _stored_apart(self, module: str, stack: str, expert: int) -> list[str]:
         keys = (_key(f"{module}.{expert}.{part}.weight") for part in _STACKS[stack])
