@@ -2,7 +2,8 @@
  *
  * portable.c defines the results, and every other implementation gives the same bits. That takes
  * three rules: float sums run in the order that portable.c shows, each fused multiply-add is
- * written out, and the compiler adds none of its own (-ffp-contract=off). */
+ * written out, and the compiler adds none of its own (-ffp-contract=off). A loop that needs no
+ * intrinsics is written once, in shared_loops.h. */
 #pragma once
 
 #include <stdbool.h>
