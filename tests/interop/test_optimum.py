@@ -155,6 +155,6 @@ for name, exporters in TasksManager._LIBRARY_TO_SUPPORTED_MODEL_TYPES["transform
 
 
 def test_we_know_which_decoders_optimum_exports():
-    """InternLM2 needs its own code, and DeepSeek has latent attention."""
-    theirs = set(run(optimum_python(), "-c", EXPORTABLE).split()) - {"internlm2", "deepseek_v3"}
+    """InternLM2 needs its own code."""
+    theirs = set(run(optimum_python(), "-c", EXPORTABLE).split()) - {"internlm2"}
     assert set(EXPORTED_DECODERS) == {name for name in theirs if not find_family(name, DecoderConfig)}

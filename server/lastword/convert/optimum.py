@@ -26,8 +26,8 @@ from lastword.system.files import check_not_lfs_pointer, read_json
 # Known here, so that nobody installs torch or fetches weights for a model that Optimum would refuse.
 EXPORTED_DECODERS = (
     *("arcee", "bart", "bigbird_pegasus", "blenderbot", "blenderbot-small", "bloom", "codegen", "cohere"),
-    *("falcon", "gemma", "glm", "gpt2", "gpt_bigcode", "gpt_neo", "gpt_neox", "gptj", "helium", "marian"),
-    *("mbart", "mpt", "nemotron", "olmo", "olmo2", "opt", "pegasus", "phi", "stablelm"),
+    *("deepseek_v3", "falcon", "gemma", "glm", "gpt2", "gpt_bigcode", "gpt_neo", "gpt_neox", "gptj"),
+    *("helium", "marian", "mbart", "mpt", "nemotron", "olmo", "olmo2", "opt", "pegasus", "phi", "stablelm"),
 )
 _REQUIREMENT = "optimum-onnx>=0.1"
 _EXPORT = """
