@@ -12,7 +12,7 @@ from lastword.convert import families
 from lastword.convert.layers.decoder import DecoderConfig
 from lastword.convert.pull import pull
 from tests.support.encoders import write_bert
-from tests.support.families import TINY
+from tests.support.families import CASES
 from tests.support.pulling import complaint_about, graph_bytes
 from tests.support.tiny import FAMILIES, LLAMA, llama_tensors, write_checkpoint
 
@@ -30,11 +30,11 @@ def test_a_new_file_is_found_by_its_model_type(tmp_path, monkeypatch, request, o
     assert graph_bytes(new) == graph_bytes(old)
 
 
-def test_every_decoder_family_has_a_tiny_checkpoint():
+def test_every_decoder_family_has_a_case():
     """Which is what compares it with transformers, and its lowered graph with its stored one."""
     files = pkgutil.iter_modules(families.__path__, f"{families.__name__}.")
     modules = {importlib.import_module(file.name) for file in files}
-    tested = {families.find_family(config["model_type"], DecoderConfig) for config in TINY.values()}
+    tested = {families.find_family(config["model_type"], DecoderConfig) for config in CASES.values()}
     assert tested == {module for module in modules if issubclass(module.Config, DecoderConfig)}
 
 

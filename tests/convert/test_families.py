@@ -203,6 +203,13 @@ def test_olmos_one_rope_section_is_that_of_the_layers_with_no_window(tmp_path):
     )
 
 
+def test_a_text_half_that_was_saved_alone_is_the_same_model(tmp_path):
+    text = CASES["Qwen3-VL-2B-Instruct"]["text_config"] | {"max_position_embeddings": 64}
+    alone = build_invented(tmp_path / "alone", text)
+    within = build_invented(tmp_path / "within", {"model_type": "qwen3_vl", "text_config": text})
+    assert graph_bytes(alone) == graph_bytes(within)
+
+
 def test_the_keys_and_values_of_a_layer_that_shares_a_cache_are_passed_over(tmp_path):
     source = write_invented(tmp_path / "source", CASES["gemma4 with shared caches"])
     expected = graph_bytes(pull(str(source), tmp_path / "model"))
