@@ -4,7 +4,7 @@ import pytest
 from lastword.kernels import Activation
 from tests.kernels.test_linear import Layer, rows
 from tests.support.decoders import assert_same_bits
-from tests.support.operators import operator_session, portable
+from tests.support.operators import portable, run_operator
 
 COUNT, WIDTH, MLP_WIDTH = 5, 100, 48
 CLAMP = {"limit": 1.5, "alpha": 1.7, "beta": 1.0}
@@ -27,9 +27,7 @@ class Mixture:
         inputs["down"] = np.stack([layer.packed for layer in self.downs])
         inputs |= {"gate_up_bias": None, "down_bias": None, "residual": None}
         inputs = {name: options.pop(name, default) for name, default in inputs.items()}
-        options = self.gate_ups[0].attributes | options
-        session = operator_session(kernels, "Experts", inputs, [np.float32, np.uint8], **options)
-        return session.run(["out0"], {name: array for name, array in inputs.items() if array is not None})[0]
+        return run_operator(kernels, "Experts", inputs, **(self.gate_ups[0].attributes | options))
 
 
 def mixed(results, chosen, shares):

@@ -21,7 +21,7 @@ def step_costs(signature: Signature, weight_bytes: int, sparsity: Sparsity = DEN
     return StepCosts(
         step_tokens=growth * STEP_TOKENS,
         shared_step_tokens=growth * SHARED_STEP_TOKENS,
-        fixed_cost=2 if sparsity.unread_share else 3,  # a further row reads some experts of its own
+        fixed_cost=1.5 if sparsity.unread_share else 3,  # a further row reads some experts of its own
         doubling_depth=token_bytes / attention_bytes if weight_bytes else math.inf,
         dearest_token=4,
         prompt_rows=max(1, _PROMPT_LOGITS // signature.vocabulary),

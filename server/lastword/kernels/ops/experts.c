@@ -9,16 +9,12 @@
  *     residual [shape of y]     added last
  *
  * A row's turn at one expert is a visit. Visits are sorted by expert, so that each chosen expert's weights
- * are read once, by one matmul, and no others at all. A row's results are added in the order of `chosen`.
- *
- * The second output is scratch memory, which nobody reads. A prompt needs tens of megabytes, which ONNX
- * Runtime's arena keeps, and malloc would map afresh for every layer. */
+ * are read once, by one matmul, and no others at all. A row's results are added in the order of `chosen`. */
 #include <math.h>
 
 #include "gemm.h"
 
 enum { X, CHOSEN, SHARES, GATE_UP, DOWN, GATE_UP_BIAS, DOWN_BIAS, RESIDUAL };
-enum { Y, SCRATCH };
 
 enum {
     ROWS_PER_TASK = 16, /* while quantising or mixing */
@@ -210,12 +206,14 @@ static Problem compute(const void *settings, const Call *call) {
     const Settings *s = settings;
     Mixture m = {.isa = call->isa, .gate_up.layer = &s->gate_up, .down.layer = &s->down};
     Problem problem = read_tensors(call, &m);
-    if (problem) return problem;
+    if (problem || m.rows == 0) return problem;
 
-    void *scratch;
-    REQUIRE(output(call, SCRATCH, (int64_t[]){(int64_t)lay_out(&m, NULL)}, 1, &scratch), "out of memory");
+    uint8_t *scratch = borrow(call, lay_out(&m, NULL)); /* tens of megabytes for a prompt */
+    REQUIRE(scratch, "out of memory");
     lay_out(&m, scratch);
-    return run_stages(call, &m);
+    problem = run_stages(call, &m);
+    give_back(call, scratch);
+    return problem;
 }
 
 static Problem configure(void *settings, const Node *node) {
@@ -247,7 +245,7 @@ const Operator EXPERTS = {
                [GATE_UP_BIAS] = {FLOAT, .optional = true},
                [DOWN_BIAS] = {FLOAT, .optional = true},
                [RESIDUAL] = {FLOAT, .optional = true}},
-    .outputs = {[Y] = {FLOAT}, [SCRATCH] = {UINT8}},
+    .outputs = {{FLOAT}},
     .settings_size = sizeof(Settings),
     .configure = configure,
     .compute = compute,

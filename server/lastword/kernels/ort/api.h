@@ -14,6 +14,7 @@ typedef enum { FLOAT = 1, UINT8 = 2, INT16 = 5, INT32 = 6, INT64 = 7 } ElementTy
 
 typedef struct OrtStatus OrtStatus;
 typedef struct OrtValue OrtValue;
+typedef struct OrtAllocator OrtAllocator;
 typedef struct OrtKernelInfo OrtKernelInfo;
 typedef struct OrtKernelContext OrtKernelContext;
 typedef struct OrtSessionOptions OrtSessionOptions;
@@ -30,7 +31,10 @@ typedef struct {
     OrtStatus *(*AddCustomOpDomain)(OrtSessionOptions *, OrtCustomOpDomain *);
     UNUSED_SLOTS(29, 50);
     OrtStatus *(*GetTensorMutableData)(OrtValue *, void **);
-    UNUSED_SLOTS(52, 84);
+    UNUSED_SLOTS(52, 74);
+    OrtStatus *(*AllocatorAlloc)(OrtAllocator *, size_t bytes, void **);
+    OrtStatus *(*AllocatorFree)(OrtAllocator *, void *);
+    UNUSED_SLOTS(77, 84);
     OrtStatus *(*KernelInfoGetAttribute_float)(const OrtKernelInfo *, const char *, float *);
     OrtStatus *(*KernelInfoGetAttribute_int64)(const OrtKernelInfo *, const char *, int64_t *);
     OrtStatus *(*KernelInfoGetAttribute_string)(const OrtKernelInfo *, const char *, char *, size_t *);
@@ -40,10 +44,14 @@ typedef struct {
                                           size_t rank, OrtValue **);
     UNUSED_SLOTS(92, 92);
     void (*ReleaseStatus)(OrtStatus *);
-    UNUSED_SLOTS(94, 273);
+    UNUSED_SLOTS(94, 131);
+    void (*ReleaseAllocator)(OrtAllocator *);
+    UNUSED_SLOTS(133, 273);
     OrtStatus *(*KernelContext_ParallelFor)(const OrtKernelContext *, void (*)(void *, size_t),
                                             size_t tasks, size_t batches, void *shared);
-    UNUSED_SLOTS(275, 377);
+    UNUSED_SLOTS(275, 277);
+    OrtStatus *(*KernelInfoGetAllocator)(const OrtKernelInfo *, int memory_type, OrtAllocator **);
+    UNUSED_SLOTS(279, 377);
     OrtStatus *(*GetTensorData)(const OrtValue *, const void **);
     UNUSED_SLOTS(379, 413);
     OrtStatus *(*GetTensorElementTypeAndShapeDataReference)(const OrtValue *, ElementType *,

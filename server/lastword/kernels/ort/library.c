@@ -13,6 +13,7 @@ typedef struct {
     const Operator *operator;
     const OrtApi *api;
     const Isa *isa;
+    OrtAllocator *allocator;
     max_align_t settings[];
 } Kernel;
 
@@ -62,14 +63,22 @@ static OrtStatus *create_kernel(const OrtCustomOp *op, const OrtApi *api, const 
     kernel->isa = isa;
 
     Problem problem = operator->configure ? operator->configure(kernel->settings, &node) : NULL;
-    if (problem) free(kernel);
+    OrtStatus *status = status_of(api, problem);
+    if (!status) status = api->KernelInfoGetAllocator(info, OrtMemTypeDefault, &kernel->allocator);
+    if (status) free(kernel);
     else *created = kernel;
-    return status_of(api, problem);
+    return status;
+}
+
+static void destroy_kernel(void *created) {
+    Kernel *kernel = created;
+    if (kernel) kernel->api->ReleaseAllocator(kernel->allocator);
+    free(kernel);
 }
 
 static OrtStatus *compute(void *created, OrtKernelContext *context) {
     const Kernel *kernel = created;
-    const Call call = {kernel->api, context, kernel->isa};
+    const Call call = {kernel->api, context, kernel->isa, kernel->allocator};
     return status_of(kernel->api, kernel->operator->compute(kernel->settings, &call));
 }
 
@@ -86,7 +95,7 @@ static const OrtCustomOp CALLBACKS = {
     .GetInputMemoryType = input_memory,
     .CreateKernelV2 = create_kernel,
     .KernelComputeV2 = compute,
-    .KernelDestroy = free,
+    .KernelDestroy = destroy_kernel,
 };
 
 static const Operator *const DEFINITIONS[] = {

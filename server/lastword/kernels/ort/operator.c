@@ -58,6 +58,15 @@ bool output_matrix(const Call *call, size_t rows, size_t columns, float **data) 
     return made;
 }
 
+void *borrow(const Call *call, size_t bytes) {
+    void *memory = NULL;
+    return succeeded(call->api, call->api->AllocatorAlloc(call->allocator, bytes, &memory)) ? memory : NULL;
+}
+
+void give_back(const Call *call, void *memory) {
+    succeeded(call->api, call->api->AllocatorFree(call->allocator, memory));
+}
+
 Problem run_tasks(const Call *call, void (*task)(void *, size_t), size_t count, void *shared) {
     if (count == 1) {
         task(shared, 0);

@@ -26,6 +26,7 @@ typedef struct {
     const OrtApi *api;
     OrtKernelContext *context;
     const Isa *isa;
+    OrtAllocator *allocator;
 } Call;
 
 typedef struct {
@@ -63,6 +64,11 @@ Tensor input(const Call *call, size_t index);
 /* Returns false if the output could not be made. */
 bool output(const Call *call, size_t index, const int64_t *shape, size_t rank, void **data);
 bool output_matrix(const Call *call, size_t rows, size_t columns, float **data);
+
+/* Scratch memory, or NULL. The session's arena keeps it for the next call, whereas malloc would map a large
+ * piece afresh each time. */
+void *borrow(const Call *call, size_t bytes);
+void give_back(const Call *call, void *memory);
 
 /* Runs task(shared, 0) to task(shared, count - 1) on the session's threads, in any order.
  * After a problem, some of their output may be unwritten. */

@@ -138,7 +138,7 @@ def _replace_layer(node: ir.Node, gate_up: PackedExperts, down: PackedExperts) -
     )
     biases = (input_at(node, port) for port in (_QUANTIZED_BIASES if node.op_type in _QUANTIZED else _BIASES))
     inputs = (node.inputs[0], *choice.outputs, *weights, *biases)
-    experts = insert_before(product, "Experts", inputs, gate_up.attributes | _gate(node), output_count=2)
+    experts = insert_before(product, "Experts", inputs, gate_up.attributes | _gate(node))
     experts.name = node.name
     _take_over(product, experts.outputs[0])
     graph.remove([node, router], safe=True)
