@@ -1,4 +1,4 @@
-"""Saves SentencePiece tokenizers here, made by transformers 4 from llama.cpp's real vocabularies."""
+"""Saves tokenizers here, made by transformers 4 from llama.cpp's real vocabularies."""
 
 import re
 import sys
@@ -48,7 +48,26 @@ def save_gemma(folder):
     transformers.GemmaTokenizerFast(tokenizer_object=library).save_pretrained(folder)
 
 
+def save_qwen(folder):
+    """With Qwen3.5's way of parting words."""
+    tokens, merges = vocabulary("qwen35", "tokens", "merges")
+    ids = {token: index for index, token in enumerate(tokens)}
+    library = tokenizers.Tokenizer(tokenizers.models.BPE(ids, [tuple(each.split(" ")) for each in merges]))
+    words = (
+        r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+|\p{N}"
+        r"| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+    )
+    steps = tokenizers.pre_tokenizers
+    library.pre_tokenizer = steps.Sequence(
+        [steps.Split(tokenizers.Regex(words), "isolated"), steps.ByteLevel(False, use_regex=False)]
+    )
+    library.decoder = tokenizers.decoders.ByteLevel()
+    library.add_special_tokens(["<|endoftext|>", "<|im_start|>", "<|im_end|>"])
+    transformers.PreTrainedTokenizerFast(tokenizer_object=library).save_pretrained(folder)
+
+
 llama = list(zip(*vocabulary("llama-spm", "tokens", "scores", "token_type"), strict=True))
 save_llama("llama 2", llama, legacy=True)
 save_llama("llama 2 with Metaspace", llama, legacy=False)
 save_gemma("gemma")
+save_qwen("qwen")

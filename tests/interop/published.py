@@ -2,8 +2,9 @@
 
 import shutil
 import sys
+from pathlib import Path
 
-from tests.interop.tools import installed, run
+from tests.interop.tools import installed, run, venv
 
 
 def llama_cpp_folder():
@@ -26,6 +27,22 @@ def chat_templates():
         for origin, folder in folders.items()
         for path in sorted(folder.glob("*.jinja"))
     }
+
+
+def version_4_python():
+    packages = ("transformers~=4.57.0", "sentencepiece~=0.2.0", "protobuf", "gguf~=0.17")
+    return venv("transformers4", *packages) / "bin/python"
+
+
+def converted_tokenizers():
+    """A folder for each of those that make_tokenizers.py makes of llama.cpp's vocabularies."""
+    script, models = Path(__file__).with_name("make_tokenizers.py"), llama_cpp_folder() / "models"
+
+    def install(prefix):
+        prefix.mkdir()
+        run(version_4_python(), script, models, cwd=prefix)
+
+    return installed("converted-tokenizers", (models.parts[-4], script.read_text()), install)
 
 
 def _unpacked(package, version, *flags):

@@ -1,10 +1,11 @@
 """Real chat templates give the prompts that transformers gives, and no message's text is ever lost.
 
-We differ on purpose in three ways:
+We differ on purpose in four ways:
 
 - Where transformers' prompt lacks a message's text, or the template refuses, we rearrange the conversation.
 - A template that wants a message as a list of parts gets one, as it would from transformers' processors.
 - Tools are put into the messages for a template whose calls we cannot read.
+- Calls are written into the messages for a template that leaves them out.
 """
 
 import json
@@ -41,7 +42,7 @@ def conversation(*roles):
         message = {"role": role, "content": f' Text{index} <é> "猫"\n\tend '}
         if role in ("call", "words and call"):
             call_id = f"call{index:05}"
-            function = {"name": "weather", "arguments": {"city": "Zürich"}}
+            function = {"name": "weather", "arguments": {"city": f"City{index}, Zürich"}}
             calls = [{"id": call_id, "type": "function", "function": function}]
             content = "" if role == "call" else message["content"]
             message = {"role": "assistant", "content": content, "tool_calls": calls}
@@ -116,7 +117,7 @@ def without_clock(template):
 
 
 def lost(prompt, messages, tools):
-    wanted = re.findall(r"Text\d+", json.dumps(messages)) + ["weather"] * bool(tools)
+    wanted = re.findall(r"(?:Text|City)\d+", json.dumps(messages)) + ["weather"] * bool(tools)
     return [word for word in wanted if word not in prompt]
 
 

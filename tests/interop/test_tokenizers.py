@@ -12,8 +12,8 @@ import pytest
 from huggingface_hub import snapshot_download
 
 from lastword.text.tokenizer import Tokenizer
-from tests.interop.published import llama_cpp_folder
-from tests.interop.tools import run, torch_python, venv
+from tests.interop.published import converted_tokenizers, llama_cpp_folder, version_4_python
+from tests.interop.tools import run, torch_python
 from tests.support.encoders import MINILM, RERANKER
 from tests.support.smollm import SMOLLM
 
@@ -121,10 +121,8 @@ def texts():
 @pytest.fixture(scope="module")
 def root(tmp_path_factory, texts):
     root, here = tmp_path_factory.mktemp("tokenizers"), Path(__file__).parent
-    version_4 = venv(
-        "transformers4", "transformers~=4.57.0", "sentencepiece~=0.2.0", "protobuf", "gguf~=0.17"
-    )
-    run(version_4 / "bin/python", here / "make_tokenizers.py", llama_cpp_folder() / "models", cwd=root)
+    for name in CONVERTED:
+        shutil.copytree(converted_tokenizers() / name, root / name)
     for name, hub_id in PUBLISHED.items():
         wanted = ["config.json", "tokenizer.json", CONFIG, MAP, "added_tokens.json"]
         shutil.copytree(snapshot_download(hub_id, allow_patterns=wanted), root / name, ignore=only(wanted))
@@ -134,7 +132,7 @@ def root(tmp_path_factory, texts):
             path = root / name / file
             path.write_text(json.dumps((json.loads(path.read_text()) if path.exists() else {}) | change))
     job = json.dumps({"folders": NAMES, "spelt": SPELT, "texts": texts, "pair": PAIR})
-    for python in (version_4 / "bin/python", torch_python()):
+    for python in (version_4_python(), torch_python()):
         run(python, here / "make_token_references.py", input=job, cwd=root)
     return root
 

@@ -81,6 +81,8 @@ def test_the_answer_and_its_constraint_come_after_the_thought(server, model, fie
 def test_with_no_effort_there_is_no_thought(server, model):
     answer = server.generate(**chat(model, FORMATS[model].thought, reasoning_effort="none", max_tokens=12))
     assert text_of(answer, "REASONING") == ""
+    fields = chat(model, FORMATS[model].clock, tools=TOOLS, tool_choice="required", reasoning_effort="none")
+    assert server.generate(**fields).calls == [("clock", {})]
 
 
 @pytest.mark.parametrize(

@@ -24,14 +24,18 @@ def _model():
     return tokenizer, ConstraintCompiler(lambda: vocabulary), dict(ids)
 
 
+def compiler():
+    """SmolLM2's, for tests to share."""
+    return _model()[1]
+
+
 def schema_constraint(schema):
-    return _model()[1].constraint([Form(from_schema(schema), StopReason.CONSTRAINT_COMPLETE, json_after=())])
+    return compiler().constraint([Form(from_schema(schema), StopReason.CONSTRAINT_COMPLETE, json_after=())])
 
 
 def grammar_constraint(text):
-    tokenizer, compiler, _ = _model()
-    grammar = from_lark_or_gbnf(text, tokenizer.token_id, {EOS, VOCABULARY})
-    return compiler.constraint([Form(grammar, StopReason.CONSTRAINT_COMPLETE)])
+    grammar = from_lark_or_gbnf(text, _model()[0].token_id, {EOS, VOCABULARY})
+    return compiler().constraint([Form(grammar, StopReason.CONSTRAINT_COMPLETE)])
 
 
 def completes(constraint, text):

@@ -1,3 +1,4 @@
+import itertools
 import random
 
 import pytest
@@ -5,6 +6,7 @@ import pytest
 from lastword.core.markup import Kind
 from tests.support.answers import model_of, read, request_of
 from tests.support.chats import LLAMA, QWEN
+from tests.support.constrained import compiler
 from tests.support.formats import FORMATS
 from tests.support.schemas import record
 from tests.support.smollm import EOS
@@ -13,18 +15,14 @@ TOOLS = {"weather": record(city={"type": "string"}), "clock": {}}
 FRAGMENTS = ["<think>", "</think>", "<tool_call>", "<", "</th", "\n", "a", '{"name": "', "{", "}", '"', "\\"]
 
 
-class _Request:
-    """Has a real request's splitter, without the wait for a grammar that no test here follows."""
-
-    def __init__(self, tokenizer, template, monkeypatch):
-        model = model_of(tokenizer, template, eos_ids=[EOS])
-        monkeypatch.setattr(model.constraints, "constraint", lambda forms: None)
-        self.splitter = request_of(model, TOOLS).splitter
-
-
 @pytest.fixture
-def request_for(tokenizer, monkeypatch):
-    return lambda template: _Request(tokenizer, template, monkeypatch)
+def request_for(tokenizer):
+    def request_for(template):
+        model = model_of(tokenizer, template, eos_ids=[EOS])
+        vars(model)["constraints"] = compiler()
+        return request_of(model, TOOLS)
+
+    return request_for
 
 
 @pytest.mark.parametrize("template", [QWEN, LLAMA], ids=["hermes", "llama"])
@@ -48,13 +46,11 @@ def test_wherever_an_answer_is_cut_short_it_has_only_whole_calls(request_for, na
     own = FORMATS[name]
     request, text = request_for(own.template), own.thought + own.prose + (own.both or own.clock)
     whole = read(request, text)
-    counts = [
-        len(calls := read(request, text[:end]).calls) * (calls == whole.calls[: len(calls)] or -1)
-        for end in range(len(text))
-    ]
-    last = max(index for index, (kind, _) in enumerate(whole.kinds) if kind == "TOOL_CALL")
-    assert counts == sorted(counts)
-    assert counts[last] == len(whole.calls) - 1 >= counts[0] == 0
+    runs = itertools.groupby(enumerate(whole.kinds, 1), lambda each: each[1][0] == "TOOL_CALL")
+    ends = [list(run)[-1][0] for is_call, run in runs if is_call]
+    assert len(ends) == len(whole.calls) > 0
+    for cut in range(len(text)):
+        assert read(request, text[:cut]).calls == whole.calls[: sum(end <= cut for end in ends)]
 
 
 def test_only_what_may_become_a_tag_is_held_back(request_for):

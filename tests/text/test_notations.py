@@ -1,6 +1,5 @@
 """Arguments that are not written in JSON, against the `jsonschema` package."""
 
-import functools
 import json
 import random
 
@@ -8,9 +7,14 @@ import pytest
 from jsonschema import Draft202012Validator
 
 from lastword.core.errors import Refusal
-from lastword.text.grammar.byte_matchers import Questions
+from lastword.text.calls.formats.gemma import Gemma
+from lastword.text.calls.formats.qwen_xml import QwenCoder
+from lastword.text.grammar.byte_matchers import Questions, byte_matcher
+from lastword.text.grammar.grammars import from_schema
 from lastword.text.grammar.schema.words import FORMATS as STRING_FORMATS
+from lastword.text.grammar.translation import translated
 from tests.support.answers import babbled, model_of, outcome_of, read, request_of
+from tests.support.constrained import compiler
 from tests.support.formats import FORMATS
 from tests.support.schemas import SCHEMAS, record
 from tests.support.smollm import EOS
@@ -29,7 +33,10 @@ CALLS = {
 @pytest.fixture(scope="module")
 def models(tokenizer):
     """Their tags are plain text, as no test here turns on that."""
-    return functools.cache(lambda name: model_of(tokenizer, FORMATS[name].template, eos_ids=[EOS]))
+    found = {name: model_of(tokenizer, FORMATS[name].template, eos_ids=[EOS]) for name in NOTATIONS}
+    for model in found.values():
+        vars(model)["constraints"] = compiler()
+    return found
 
 
 def calling(model, schema):
@@ -59,6 +66,8 @@ def calling(model, schema):
         ("qwen_coder", {}, '{"a": ["\\n</parameter>"], "a": 2, "b": {}}', {"a": ["\n</parameter>"], "b": {}}),
         ("qwen_coder", {"type": "array"}, "['x', False, {'k': None}]", ["x", False, {"k": None}]),
         ("qwen_coder", TEXT | {"maxLength": 20_000}, "a\\n", "a\\n"),
+        ("qwen_coder", {"type": ["string", "null"], "pattern": ".+", "maxLength": 2000}, "a b", "a b"),
+        ("gemma", TEXT | {"pattern": ".+", "maxLength": 255}, '<|"|>a <b><|"|>', "a <b>"),
         ("gemma", TEXT, '<|"|>a"\\n\n}<tool_call|><|"|>', 'a"\\n\n}<tool_call|>'),
         ("gemma", {}, '{a b:[1.5e3,None,{}], <|"|>c:d<|"|>: true}', {"a b": [1500, None, {}], "c:d": True}),
         ("gemma", {}, "{a:{b:1},a:{c:[2],c:3},d:4}", {"a": {"b": 1}, "d": 4}),
@@ -71,7 +80,7 @@ def calling(model, schema):
     ],
 )
 def test_a_value_is_allowed_and_read_as_its_schema_means(models, notation, schema, written, value):
-    model, text = models(notation), CALLS[notation].format(written)
+    model, text = models[notation], CALLS[notation].format(written)
     request = calling(model, record(x=schema) | {"$defs": {"text": TEXT}})
     assert outcome_of(model, request, text) == "TOOL_CALLS"
     [(_, arguments)] = read(request, text).calls
@@ -93,19 +102,35 @@ def test_a_value_is_allowed_and_read_as_its_schema_means(models, notation, schem
     ],
 )
 def test_what_would_not_be_read_as_valid_cannot_be_written(models, notation, schema, written):
-    request = calling(model := models(notation), record(x=schema))
+    request = calling(model := models[notation], record(x=schema))
     assert outcome_of(model, request, CALLS[notation].format(written)).startswith("REFUSED")
 
 
+@pytest.mark.parametrize("notation", ["qwen_coder", "gemma"])
+@pytest.mark.parametrize("text", ["", "null", "a", "<p>" + "e" * 14 + "\n<|</", "a" * 285, "a" * 301])
+@pytest.mark.parametrize("most", [300, 50_000])
+def test_a_string_with_no_escapes_is_held_to_a_long_limit_byte_by_byte(notation, text, most):
+    schema = record(x={"type": ["string", "null"], "minLength": 1, "maxLength": most})
+    own = {"qwen_coder": QwenCoder, "gemma": Gemma}[notation].notation
+    written = f"{own.before_key}x{own.after_key}{own.quote}{text}{own.quote}{own.after_value}"
+    matcher = byte_matcher(translated(from_schema(schema, own).source).definition)
+    for byte in (own.opening + written + own.closing).encode():
+        if not matcher.compute_bitmask()[byte // 8] >> byte % 8 & 1:
+            break
+        matcher.consume_token(byte)
+    assert not matcher.is_error()
+    assert matcher.is_accepting() == (0 < len(text) <= most)
+
+
 def test_values_may_nest_beyond_the_limit_of_recursion(models):
-    splitter = calling(models("lfm2"), record(x={})).splitter()
+    splitter = calling(models["lfm2"], record(x={})).splitter()
     splitter.add(CALLS["lfm2"].format("[" * 3000 + "]" * 3000))
     assert splitter.calls == [("f", f'{{"x": {"[" * 3000}{"]" * 3000}}}')]
 
 
 def test_more_keys_may_be_listed_than_there_are_bits_for(models):
     schema = {"properties": {f"k{index}": {} for index in range(80)} | {"x": {}}, "required": ["x"]}
-    request, text = calling(model := models("lfm2"), schema), CALLS["lfm2"].format("1, k79=2, k0=3, k79=4")
+    request, text = calling(model := models["lfm2"], schema), CALLS["lfm2"].format("1, k79=2, k0=3, k79=4")
     assert outcome_of(model, request, text) == "TOOL_CALLS"
     assert read(request, text).calls == [("f", {"x": 1, "k79": 2, "k0": 3})]
 
@@ -120,7 +145,7 @@ def test_more_keys_may_be_listed_than_there_are_bits_for(models):
 )
 def test_a_schema_that_a_notation_cannot_keep_is_refused(models, notation, schema, complaint):
     with pytest.raises(Refusal, match=rf"tools\[0\].parameters .*{complaint}"):
-        calling(models(notation), schema)
+        calling(models[notation], schema)
 
 
 def babbled_arguments(model, schema, rng, count):
@@ -138,7 +163,7 @@ def test_whatever_a_model_babbles_is_read_as_valid_arguments(models, notation):
     schemas = [each if "$defs" in each else record(x=each) for each in (*SCHEMAS, *randoms)]
     for schema in [*schemas, *(each | {"type": "object"} for each in randoms)]:
         try:
-            found = list(babbled_arguments(models(notation), schema, rng, 1))
+            found = list(babbled_arguments(models[notation], schema, rng, 1))
         except Refusal:
             assert schema not in schemas[: len(SCHEMAS)]
             continue
@@ -164,7 +189,7 @@ EXAMPLES = {
 
 @pytest.mark.parametrize("name", STRING_FORMATS)
 def test_a_string_with_no_quotes_keeps_to_a_format_as_one_in_json_does(models, name):
-    model, schema = models("qwen_coder"), TEXT | {"format": name}
+    model, schema = models["qwen_coder"], TEXT | {"format": name}
     text = CALLS["qwen_coder"].format(EXAMPLES[name])
     assert outcome_of(model, calling(model, record(x=schema)), text) == "TOOL_CALLS"
     for arguments in babbled_arguments(model, record(x=schema), random.Random(name), 3):

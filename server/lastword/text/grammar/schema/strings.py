@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from lastword.text.grammar.lark import ANYTHING, all_of, either, literal, repeated, text_without
+from lastword.text.grammar.lark import ANYTHING, all_of, any_of, either, literal, repeated, text_without
 from lastword.text.grammar.schema.scalars import spelt
 from lastword.text.grammar.schema.shapes import searching
 
@@ -11,6 +11,7 @@ Rules = Sequence[Mapping[str, Any]]
 """The keywords of each schema that a string must match."""
 
 _CHARACTER = "/(?s:.)/"
+_SHORT, _HEAD = 255, 16  # characters
 _HEX = "[0-9a-fA-F]"
 _DATE = r"\d{4}-((0[1-9]|1[0-2])-(0[1-9]|[12]\d|30)|(0[13578]|1[02])-31)"
 _CLOCK = r"([01]\d|2[0-3]):[0-5]\d"
@@ -43,15 +44,30 @@ _ESCAPE = rf"""\\([\\'"bfnrt]|x{_HEX}{{2}}|u({_CODE_UNIT}|{_SURROGATES}))"""
 
 
 def verbatim(rules: Rules, end: str, unless: Sequence[str] = ()) -> str:
-    """A lazy terminal for a string with no escapes, and the first `end`. No string of `unless` matches."""
-    if patterns := _patterns(rules):
-        parts = [repeated(_CHARACTER, *_lengths(rules)), *map(searching, patterns), text_without(end)]
-        return f"{all_of([*parts, *(f'~{each}' for each in unless)])} {literal(end)}"
-    # Here laziness must do the work of `text_without`, which llguidance cannot follow beside a long count.
-    least, most = _lengths(rules)
-    whole = f"{repeated(_CHARACTER, 0, most)} {literal(end)}"
-    unless = [*unless, repeated(_CHARACTER, 0, least - 1)] if least else unless
-    return all_of([whole, f"~({either(unless)} {literal(end)} {ANYTHING})"]) if unless else whole
+    """A lazy terminal for a string with no escapes, and the first `end`. No string of `unless` matches.
+
+    llguidance takes time in proportion to a count in order to rule a text out, so a long one stands apart.
+    """
+    (least, most), patterns = _lengths(rules), [*map(searching, _patterns(rules))]
+    conditions = [*patterns, *(f"~{each}" for each in unless)]
+    head = max(least, _HEAD) + _HEAD
+
+    def checked(text: str) -> str:
+        return all_of([text, *conditions, text_without(end)])
+
+    if not (conditions or least):
+        text = repeated(_CHARACTER, 0, most)
+    elif most is None or most <= max(_SHORT, head):
+        text = checked(repeated(_CHARACTER, least, most))
+    elif patterns:
+        text = all_of([repeated(f"/[^{end.lstrip()[0]}]/", least, most), *conditions])
+    else:
+        # After a start that does not stop within `end` or a number, laziness does the rest.
+        within = either(["/[0-9][.eE][-+]?/", any_of(end[:length] for length in range(1, len(end)))])
+        start = checked(f"{repeated(_CHARACTER, head - _HEAD + 1, head)} & ~({ANYTHING} {within})")
+        long = f"{start} {repeated(_CHARACTER, 0, most - head)}"
+        text = either([checked(repeated(_CHARACTER, least, head)), long])
+    return f"{text} {literal(end)}"
 
 
 def in_python(rules: Rules, quote: str) -> str:
