@@ -68,8 +68,8 @@ class CallFormat(ABC):
         return messages
 
     def written(self, calls: Sequence[Mapping[str, Any]]) -> list[str]:
-        """Earlier calls, for a template that leaves them out. Each tag is a string of its own."""
-        raise NotImplementedError
+        """Earlier calls, if some of its templates leave them out. Each tag is a string of its own."""
+        return []
 
     def with_generation_prompt(self, prompt: str) -> str:
         """For templates that sometimes forget it."""

@@ -112,7 +112,8 @@ def _own_format(template: ChatTemplate) -> tuple[CallFormat | None, str]:
     trial = functools.cache(lambda variable: template.trial("tool", {variable: [TRIAL_TOOL]}))
     for each in known_formats():
         text = trial(each.tools_variable)
-        if "probe_purpose" in text and "probe_tool" in text and each.is_used_in(text):
+        shows_calls = "probe_value" in text or each.written([{"name": "probe", "arguments": {}}])
+        if shows_calls and "probe_purpose" in text and "probe_tool" in text and each.is_used_in(text):
             return each, text
     return None, ""
 
