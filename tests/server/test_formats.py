@@ -100,6 +100,7 @@ def test_a_call_ends_a_thought_where_models_forget_to(server, model, opening, is
     ("model", "says", "tools", "reason"),
     [
         ("gemma", FORMATS["gemma"].clock + "<|tool_response>", TOOLS, "TOOL_CALLS"),
+        ("gemma", "Hi<turn|>", [], "EOS"),
         ("harmony", FORMATS["harmony"].clock + "<|call|>", TOOLS, "TOOL_CALLS"),
         ("harmony", "<|channel|>final<|message|>Hi<|return|>", TOOLS, "EOS"),
         ("harmony", "<|channel|>final<|message|>Hi<|return|>", [], "EOS"),
@@ -108,7 +109,7 @@ def test_a_call_ends_a_thought_where_models_forget_to(server, model, opening, is
 )
 def test_a_formats_own_last_token_ends_the_answer_with_the_true_reason(server, model, says, tools, reason):
     answer = server.generate(**chat(model, says + "More", tools=tools))
-    assert (answer.text, answer.reason) == (says[: says.rindex("<|")], reason)
+    assert (answer.text, answer.reason) == (says[: says.rindex("<")], reason)
     assert bool(answer.calls) == (reason == "TOOL_CALLS")
 
 

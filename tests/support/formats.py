@@ -80,7 +80,7 @@ FORMATS = {
     ),
     "gemma": Format(
         _template('<|tool_call>call:{{ call.name }}{key:<|"|>{{ call.arguments.key }}<|"|>}', "<channel|>"),
-        ("<|tool_call>", "<tool_call|>", '<|"|>', "<|channel>", "<channel|>", "<|tool_response>"),
+        ("<|tool_call>", "<tool_call|>", '<|"|>', "<|channel>", "<channel|>", "<|tool_response>", "<turn|>"),
         "<|tool_call>call:clock{}<tool_call|>",
         '<|tool_call>call:weather{city:<|"|>Paris<|"|>}<tool_call|><|tool_call>call:clock{}<tool_call|>',
         "<|channel>thought\nHm.\n<channel|>",

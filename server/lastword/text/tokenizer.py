@@ -169,7 +169,9 @@ class Tokenizer:
 def _starts_of(spellings: Sequence[str]) -> re.Pattern[str]:
     """Matches the first character of each spelling, so that overlapping ones are all found."""
     alternatives = "|".join(map(re.escape, spellings)) or "(?!)"
-    return re.compile(f"(?=(?P<spelling>{alternatives})).", re.DOTALL)
+    # Some have a thousand spellings, which are too many to try at every character.
+    firsts = "|".join({re.escape(spelling[0]) for spelling in spellings})
+    return re.compile(f"(?={firsts})(?=(?P<spelling>{alternatives})).", re.DOTALL)
 
 
 @functools.cache

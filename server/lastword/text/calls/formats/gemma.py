@@ -17,7 +17,7 @@ class Gemma(Tagged):
     """`<|tool_call>call:name{key:<|"|>text<|"|>,other:[1,true]}<tool_call|>` for each call."""
 
     tags = (_CALL, _END_OF_CALL, _QUOTE)
-    end_tags = ("<|tool_response>",)
+    end_tags = ("<|tool_response>", "<turn|>")
     openers = (_CALL,)
     thought = Thought("<|channel>", "<channel|>", channel="thought")
     interrupts_thoughts = True
