@@ -9,6 +9,7 @@ from safetensors.numpy import load_file, save_file
 from lastword.convert.families import find_family
 from lastword.convert.layers.decoder import DecoderConfig
 from lastword.convert.pull import pull
+from lastword.convert.quantize import to_8_bits, to_fine_8_bits
 from lastword.core.errors import ModelError
 from lastword.modelfiles.settings import Settings
 from lastword.runtime.lowering import lower
@@ -64,6 +65,27 @@ def test_an_expert_that_is_missing_is_named(tmp_path):
     source, name = write_invented(tmp_path / "source", CASES["qwen3_moe"]), "model.layers.3.mlp.experts.5"
     rewrite(source, lambda tensors: tensors.pop(f"{name}.up_proj.weight"))
     assert f"no tensor {name}.up_proj.weight" in complaint_about(source, tmp_path)
+
+
+def test_the_layers_around_routers_are_rounded_more_finely(tmp_path):
+    source = write_invented(tmp_path / "source", CASES["granitemoe"])
+    name = "model.layers.0.self_attn.o_proj"
+    weights = load_file(source / "model.safetensors")[f"{name}.weight"]
+    stored = read_graph(pull(str(source), tmp_path / "model") / "model.onnx").graph.initializers
+
+    def squared_error(levels, scales):
+        return np.square(((levels - 128.0) * scales[..., None]).reshape(weights.shape) - weights).sum()
+
+    usual = to_8_bits(weights)
+    fine = (read_array(stored[f"{name}.{role}"].const_value) for role in ("levels", "scales"))
+    assert squared_error(*fine) < 0.7 * squared_error(usual.levels, usual.scales)
+
+
+@pytest.mark.parametrize("value", [0, 1e-42, -3, 1e30])
+def test_a_constant_row_of_any_size_survives_fine_rounding(value):
+    fine = to_fine_8_bits(np.full((1, 40), value, np.float32))
+    restored = ((fine.levels - 128.0) * fine.scales[..., None]).ravel()
+    np.testing.assert_allclose(restored, [value] * 40 + [0] * 24, rtol=1e-3, atol=1e-38)
 
 
 def test_a_pull_holds_a_few_experts_and_never_a_layer_of_them(tmp_path):

@@ -12,6 +12,7 @@ from lastword.convert.graph_writer import DATA_FILE, GraphWriter
 from lastword.convert.layers.builder import Builder
 from lastword.convert.layers.decoder import DecoderConfig
 from lastword.convert.layers.encoder import EncoderConfig, has_head, is_cross_encoder
+from lastword.convert.layers.experts import Mixture
 from lastword.convert.layers.rope import RopeChange
 from lastword.convert.optimum import EXPORTED_DECODERS, export_with_optimum
 from lastword.convert.sources import Source, required_file
@@ -178,10 +179,11 @@ def _write_graph(
     checkpoint = Checkpoint(source)
     if lora:
         checkpoint.merge(lora, tied_head=isinstance(config, DecoderConfig) and config.tied_head)
+    has_routers = any(isinstance(setting, Mixture) for setting in vars(config).values())
     with (folder / DATA_FILE).open("wb") as data_file:
         graph = GraphWriter(data_file)
         with tqdm(range(config.layers), desc=title, unit="layer", disable=None) as layers:
-            family.build(Builder(graph, checkpoint, precision, layers), config)
+            family.build(Builder(graph, checkpoint, precision, layers, has_routers), config)
     checkpoint.check_all_read()
     graph.save(folder)
 

@@ -16,6 +16,8 @@ class Builder:
     precision: str
     layers: Iterable[int]
     """Counts through the model's layers once, and shows progress as it does."""
+    feeds_routers: bool = False
+    """In a mixture of experts a small error may pick another expert, so layers' 8 bits are rounded finely."""
 
     @property
     def exact(self) -> "Builder":

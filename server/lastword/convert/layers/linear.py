@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from lastword.convert.graph_writer import MICROSOFT, Floats, GraphWriter
 from lastword.convert.layers.builder import Builder
-from lastword.convert.quantize import Quantized, rows_in_a_piece, to_4_bits, to_8_bits
+from lastword.convert.quantize import Quantized, rows_in_a_piece, to_4_bits, to_8_bits, to_fine_8_bits
 from lastword.core.errors import ModelError
 
 # At int4 these keep 8 bits, as do tables. On SmolLM2, Q, K and V cost 7% in size and save a third of the KL.
@@ -91,6 +91,8 @@ def _reserve(
             return _Float(graph, name, shape, is_half=builder.precision == "fp16", is_table=is_table)
         case "int4" if not (is_table or name.endswith(_SENSITIVE)):
             return _Quantized(graph, name, shape, to_4_bits)
+        case "int4" | "int8" if builder.feeds_routers and not (is_table or name == "lm_head"):
+            return _Quantized(graph, name, shape, to_fine_8_bits)
         case "int4" | "int8":
             return _Quantized(graph, name, shape, to_8_bits)
     raise ModelError(f"there is no precision {builder.precision}: choose int8, int4, fp16 or fp32")
