@@ -30,8 +30,8 @@ def engine_with(group, blocks=500):
     return Engine(decoder, lambda token_id: b"x", Limits(1200, 8)), decoder
 
 
-def chat(history, max_tokens=1, generation_prompt=(1, 2, 3)):
-    return Request((*history, *generation_prompt), max_tokens, stable_tokens=len(history))
+def chat(history, max_tokens=1, **fields):
+    return Request((*history, 1, 2, 3), max_tokens, stable_tokens=len(history), **fields)
 
 
 def cached(engine, *requests):
@@ -101,6 +101,26 @@ def test_requests_that_arrive_together_compute_their_prefix_once(group):
     requests = [chat(TEXT[:100] + OTHER[start : start + 70]) for start in (0, 100, 200, 300)]
     assert cached(engine, *requests) == [0, 100, 100, 100]
     assert decoder.computed == 100 + 4 * 73
+
+
+def test_chats_that_take_turns_need_only_one_snapshot_each():
+    (engine, _), chats = engine_with(Recurrent(), blocks=6 + 3), [[first] for first in range(6)]
+    for turn in range(4):
+        for history in chats:
+            before = len(history) // 4 * 4
+            history += TEXT[turn * 24 :][:24]
+            assert cached(engine, chat(history, max_tokens=9)) == [before]
+
+
+def test_a_long_tool_loop_leaves_the_snapshots_that_other_turns_will_need():
+    """The template drops the loop's thoughts at the user's next message."""
+    engine, _ = engine_with(Recurrent(), blocks=6)
+    run_to_end(engine, chat(OTHER[:40]))
+    run_to_end(engine, chat(TEXT[:100]))
+    for length in range(120, 400, 20):
+        assert cached(engine, chat(TEXT[:length], 9, follows_tool_result=True)) == [length - 20]
+    assert cached(engine, chat(TEXT[:100] + OTHER[:9])) == [100]
+    assert cached(engine, chat(OTHER[:49])) == [40]
 
 
 def test_a_request_waits_for_the_fullest_group():

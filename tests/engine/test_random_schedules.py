@@ -91,6 +91,7 @@ def test_each_request_gets_one_ending_and_its_own_answer_and_every_block_returns
             fields = {"priority": rng.randint(0, 1), "sampling": Sampling(seed=rng.randrange(3))}
             fields["prompt_logprobs"] = rng.choice([None, None, 2])
             fields["stable_tokens"] = rng.choice([None, rng.randint(0, len(prompt))])
+            fields["follows_tool_result"] = rng.random() < 0.3
             max_tokens = rng.randint(0 if fields["prompt_logprobs"] else 1, 16)
             requests.append(Request(prompt, max_tokens, eos_ids=frozenset([EOS]), **fields))
             engine.add(requests[-1])

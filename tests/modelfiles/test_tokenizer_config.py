@@ -39,6 +39,13 @@ def test_added_runs_of_the_space_mark_are_spaces(tmp_path):
     assert tokenizer.respelt_ids == [NEW]
 
 
+def test_gemmas_class_adds_a_bos_that_its_files_do_not_mention(tmp_path):
+    library, config = sentencepiece(), {"tokenizer_class": "GemmaTokenizer", "bos_token": "<s>"}
+    library.post_processor = None
+    assert ids(tokenizer_with(tmp_path, library, config), "the") == [BOS, THE]
+    assert ids(tokenizer_with(tmp_path, library, config | {"add_bos_token": False}), "the") == [THE]
+
+
 def test_a_token_that_only_looks_like_a_byte_is_its_text(tmp_path):
     library = sentencepiece()
     library.decoder = tokenizers.decoders.Metaspace()

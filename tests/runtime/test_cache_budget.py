@@ -37,7 +37,7 @@ def test_windows_leave_room_for_a_context_that_whole_layers_could_not_hold():
 def test_a_context_longer_than_the_budget_still_leaves_slots_for_several_callers():
     cache = layout(QWEN_3_5_9B, 262_144)
     assert cache.longest(262_144) > 100_000
-    assert cache.block_counts[Recurrent()] >= 24
+    assert cache.block_counts[Recurrent()] >= 32
 
 
 @pytest.mark.parametrize("context", [512, 8192, 32_768, 100_000])
@@ -46,6 +46,21 @@ def test_a_context_longer_than_the_budget_still_leaves_slots_for_several_callers
 )
 def test_the_default_budget_holds_a_context_of_under_4_gib(block_bytes, context):
     assert layout(block_bytes, context).longest(context) == context
+
+
+@pytest.mark.parametrize(
+    ("window", "block_kib"),
+    [(1024, (10 * 132, 50 * 264)), (4096, (8 * 264, 24 * 264))],
+    ids=["Gemma 4 31B", "Olmo 3"],
+)
+def test_large_windows_have_room_for_two_callers_by_default(window, block_kib):
+    group = Window(window)
+    cache = layout({Full(): block_kib[0] * KIB, group: block_kib[1] * KIB}, 262_144)
+    assert cache.block_counts[group] >= 2 * group.blocks_needed(262_144, cache)
+
+
+def test_a_budget_that_can_hold_the_context_does():
+    assert layout(GEMMA_3_4B, 10_000, megabytes=360).longest(10_000) == 10_000
 
 
 def test_a_budget_too_small_for_one_token_says_what_would_do():

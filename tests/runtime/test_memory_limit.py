@@ -1,6 +1,7 @@
 import psutil
 import pytest
 
+from lastword.core.errors import ModelError
 from lastword.runtime import cache_budget
 from lastword.runtime.memory import memory_limit
 from tests.support.decoders import build, load
@@ -42,3 +43,9 @@ def test_a_cache_larger_than_memory_is_cut_to_fit_but_keeps_a_context(
     )
     assert "do not fit in 512 MiB of memory" in caplog.text
     assert loaded_within(MIB).decoder.cache.token_capacity == 128
+
+
+def test_weights_larger_than_memory_are_refused_before_they_are_read(tmp_path, kernels, monkeypatch):
+    monkeypatch.setattr(cache_budget, "memory_limit", lambda: 1000)
+    with pytest.raises(ModelError, match="of memory: pull it at a lower precision"):
+        load(build(tmp_path), kernels)

@@ -56,6 +56,7 @@ class Request:
     """Makes one for the answer, unless all of it is prose."""
     stable_tokens: int | None = None
     """For a chat, at most how many tokens precede the generation prompt, which the next turn may rewrite."""
+    follows_tool_result: bool = False
     shift_after: int | None = None
     """If set, a full context loses half of the tokens that come after this many."""
     truncated_count: int = 0

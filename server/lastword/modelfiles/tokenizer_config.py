@@ -21,6 +21,7 @@ _DEFAULT_TOKENS = {
     "Llama": {"bos_token": "<s>", "eos_token": "</s>", "unk_token": "<unk>"},
     "Gemma": {"bos_token": "<bos>", "eos_token": "<eos>", "unk_token": "<unk>", "pad_token": "<pad>"},
 }
+_DEFAULT_ENDS = {"Gemma": {"add_bos_token": True}}  # Gemma 4 needs it, but its files leave it out
 _BERT_DEFAULTS = {"do_lower_case": True, "strip_accents": None, "tokenize_chinese_chars": True}
 _LISTS_OF_TOKENS = ("additional_special_tokens", "extra_special_tokens")
 
@@ -90,7 +91,7 @@ def read_tokenizer_config(folder: Path) -> TokenizerConfig:
             if name not in STANDARD_NAMES or name not in usual or usual[name].content != token.content
         ),
         controls=controls,
-        add_bos=config.optional_flag("add_bos_token"),
+        add_bos=config.with_defaults(**_DEFAULT_ENDS.get(kind, {})).optional_flag("add_bos_token"),
         add_eos=config.optional_flag("add_eos_token"),
         replaces_ends=kind in _CLASSES_THAT_SET_ENDS,
         add_prefix_space=config.optional_flag("add_prefix_space"),

@@ -72,6 +72,7 @@ def validate(proto: pb.GenerateRequest, model: Generator, key_digest: bytes) -> 
         truncated_count=prompt.truncated_count,
         dropped_message_count=prompt.dropped_message_count,
         stable_tokens=prompt.stable_tokens,
+        follows_tool_result=bool(proto.messages) and proto.messages[-1].role == "tool",
         shift_after=prompt.shift_after if max_tokens else None,
         constraint=rules.constraint,
         splitter=rules.splitter,

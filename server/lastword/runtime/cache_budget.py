@@ -1,18 +1,19 @@
-"""How much memory a decoder's cache gets."""
+"""How much memory a decoder's cache gets, beside its weights."""
 
 import logging
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from lastword.core.errors import ModelError
+from lastword.engine.cache.full import Full
 from lastword.engine.cache.group import Group, Sizes
-from lastword.engine.cache.layout import CacheLayout, bytes_needed, bytes_wanted, divide, total_bytes
-from lastword.engine.cache.recurrent import Recurrent
+from lastword.engine.cache.layout import CacheLayout, bytes_needed, divide, forgetful_wishes, total_bytes
 from lastword.runtime.memory import memory_limit
 
 log = logging.getLogger(__name__)
 
-_GIB = 1 << 30
+_LEAST = 1 << 30  # by default, for all groups together
+_MOST = 4 << 30  # by default, for full attention, and again for the groups that forget
 _OVERHEAD = 256 << 20  # what a server needs besides weights and cache
 
 
@@ -22,14 +23,18 @@ class CacheBudget:
     megabytes: int | None = None
 
     def layout(self, block_bytes: Mapping[Group, int], sizes: Sizes, *, is_paged: bool) -> CacheLayout:
-        """By default attention gets room for a whole context, within 1 to 4 GiB, and states come on top."""
-        wanted = bytes_wanted(self.context_length, block_bytes, sizes)
-        states = wanted.pop(Recurrent(), 0)
-        default = min(max(sum(wanted.values()), _GIB), 4 * _GIB) + states
-        budget = self.megabytes << 20 if self.megabytes else default
+        if self.megabytes:
+            budget = self.megabytes << 20
+            holds_context = bytes_needed(self.context_length, block_bytes, sizes) <= budget
+            reserve = 0 if holds_context else budget // 2
+        else:
+            wishes = forgetful_wishes(block_bytes, self.context_length, sizes)
+            reserve = min(total_bytes(wishes, block_bytes), _MOST)
+            whole = sizes.blocks_for(self.context_length) * block_bytes.get(Full(), 0)
+            budget = max(min(whole, _MOST) + reserve, _LEAST)
         if budget < (least := bytes_needed(1, block_bytes, sizes)):
             raise ModelError(f"kv_cache_megabytes must be at least {-(-least >> 20)} for this model")
-        counts = divide(budget, block_bytes, self.context_length, sizes)
+        counts = divide(budget, block_bytes, self.context_length, sizes, reserve)
         return CacheLayout(sizes.block_tokens, sizes.chunk_tokens, counts, is_paged)
 
     def within_memory(
@@ -43,7 +48,7 @@ class CacheBudget:
         if wanted <= (spare := limit - weight_bytes - _OVERHEAD):
             return cache
         context = cache.longest(self.context_length)
-        shares = divide(max(spare // 2, 0), block_bytes, context, cache)
+        shares = divide(max(spare // 2, 0), block_bytes, context, cache, reserve=max(spare // 4, 0))
         counts = {group: max(count, group.blocks_needed(context, cache)) for group, count in shares.items()}
         log.warning(
             "%s: a cache of %d MiB and the weights do not fit in %d MiB of memory, so the cache gets %d MiB: "
@@ -52,3 +57,12 @@ class CacheBudget:
             *(size >> 20 for size in (wanted, limit, total_bytes(counts, block_bytes))),
         )
         return replace(cache, block_counts=counts)
+
+
+def check_weights_fit(packed_bytes: int) -> None:
+    """Packing them would get the process killed, and every other model with it."""
+    if packed_bytes > (limit := memory_limit()):
+        raise ModelError(
+            f"its weights take {packed_bytes >> 20:,} MiB, and there are {limit >> 20:,} MiB of memory: "
+            "pull it at a lower precision, such as int4, or add memory"
+        )

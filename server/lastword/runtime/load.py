@@ -12,7 +12,7 @@ from lastword.engine.cache.group import Sizes
 from lastword.engine.cache.layout import CacheLayout
 from lastword.engine.generate.decoder import Decoder
 from lastword.kernels import BLOCK_TOKENS, Kernels
-from lastword.runtime.cache_budget import CacheBudget
+from lastword.runtime.cache_budget import CacheBudget, check_weights_fit
 from lastword.runtime.devices import PROVIDERS, check_device
 from lastword.runtime.hidden_states import DecoderEncoder, expose_hidden_states
 from lastword.runtime.lowering import CannotLower, lower, lower_for_cuda
@@ -98,7 +98,9 @@ class _DecoderOpener:
         else:
             raise CannotLower("the C operators were not compiled at install")
         signature = lowered.signature
-        weights = weight_bytes(model) + sum(math.prod(matrix.shape) for matrix in lowered.matrices)
+        packed_bytes = sum(math.prod(matrix.shape) for matrix in lowered.matrices)
+        check_weights_fit(packed_bytes)
+        weights = weight_bytes(model) + packed_bytes
         costs = step_costs(signature, weights, sparsity)
         cache = self._cache(signature, weights, Sizes(lowered.block_tokens, costs.step_tokens), is_paged=True)
         session, rotary = self._open(model, short, library=library)

@@ -1,7 +1,7 @@
 """How one memory budget is divided among a model's groups."""
 
 import bisect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
 from lastword.engine.cache.full import Full
@@ -33,34 +33,41 @@ class CacheLayout(Sizes):
         return _largest(most, lambda tokens: all(g.blocks_needed(tokens, self) <= n for g, n in counts))
 
 
-def divide(budget: int, block_bytes: Mapping[Group, int], context: int, sizes: Sizes) -> dict[Group, int]:
-    """Each group gets room for as many sequences of a usual length as the others, or for one whole context.
+def divide(
+    budget: int, block_bytes: Mapping[Group, int], context: int, sizes: Sizes, reserve: int = 0
+) -> dict[Group, int]:
+    """Gives room for the longest sequence that fits, and then for as many usual ones in each group.
 
-    The context comes first, but leaves the usual callers their room, up to a third of the budget. Or a model
-    whose context is longer than any budget would serve one at a time.
+    Before that, the groups that forget get up to `reserve` bytes of what they want. Or a model whose context
+    is longer than any budget would serve one caller at a time, and keep no checkpoints.
     """
-    wanted = {group: group.blocks_wanted(_USUAL_TOKENS, sizes) for group in block_bytes}
-    parts = max(wanted.values())  # of a sequence, so that one more part is at most one more block
+    wishes = forgetful_wishes(block_bytes, context, sizes)
+    share = min(1, reserve / (total_bytes(wishes, block_bytes) or 1))
+    usual = {group: group.blocks_wanted(_USUAL_TOKENS, sizes) for group in block_bytes}
 
-    def counts(longest: int, usual: int) -> dict[Group, int]:
-        return {g: max(g.blocks_needed(longest, sizes), n * usual // parts) for g, n in wanted.items()}
+    def blocks(group: Group, longest: int, usual_blocks: int) -> int:
+        reserved = min(int(share * wishes.get(group, 0)), sizes.blocks_for(longest))
+        in_step = usual_blocks * usual[group] // max(usual.values())
+        return max(group.blocks_needed(longest, sizes), reserved, in_step)
 
-    def fits(longest: int, usual: int) -> bool:
-        return total_bytes(counts(longest, usual), block_bytes) <= budget
+    def counts(longest: int, usual_blocks: int) -> dict[Group, int]:
+        return {group: blocks(group, longest, usual_blocks) for group in block_bytes}
 
-    least = min(_USUAL_CALLERS, budget // 3 // total_bytes(wanted, block_bytes)) * parts
-    longest = _largest(context, lambda tokens: fits(tokens, least))
-    return counts(longest, _largest(budget, lambda usual: fits(longest, usual)))
+    def fits(longest: int, usual_blocks: int) -> bool:
+        return total_bytes(counts(longest, usual_blocks), block_bytes) <= budget
+
+    longest = _largest(context, lambda tokens: fits(tokens, 0))
+    return counts(longest, _largest(budget, lambda usual_blocks: fits(longest, usual_blocks)))
 
 
-def bytes_wanted(context: int, block_bytes: Mapping[Group, int], sizes: Sizes) -> dict[Group, int]:
-    """For one whole context and, in a group where that takes little, for the usual callers too."""
+def forgetful_wishes(groups: Iterable[Group], context: int, sizes: Sizes) -> dict[Group, int]:
+    """The blocks that windows and recurrent layers want, for the usual callers or for one whole context."""
 
-    def blocks(group: Group) -> int:
-        usual = 0 if group == Full() else _USUAL_CALLERS * group.blocks_wanted(_USUAL_TOKENS, sizes)
-        return max(group.blocks_needed(context, sizes), usual)
+    def wish(group: Group) -> int:
+        usual, whole = (group.blocks_wanted(tokens, sizes) for tokens in (_USUAL_TOKENS, context))
+        return max(_USUAL_CALLERS * usual, whole)
 
-    return {group: blocks(group) * size for group, size in block_bytes.items()}
+    return {group: wish(group) for group in groups if group != Full()}
 
 
 def bytes_needed(token_count: int, block_bytes: Mapping[Group, int], sizes: Sizes) -> int:

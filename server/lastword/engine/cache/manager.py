@@ -7,7 +7,7 @@ from lastword.engine.cache.full import Full
 from lastword.engine.cache.group import Group, Table
 from lastword.engine.cache.layout import CacheLayout
 from lastword.engine.cache.pool import BlockPool
-from lastword.engine.cache.prefixes import Prefixes
+from lastword.engine.cache.prefixes import Prefixes, Worth
 
 
 @dataclass
@@ -25,12 +25,15 @@ class CacheManager:
         self.pools = {group: BlockPool(count) for group, count in layout.block_counts.items()}
         self._layout, self._block_tokens = layout, layout.block_tokens
 
-    def lease(self, scope: Hashable, tokens: Sequence[int], checkpoints: Iterable[int]) -> Lease:
+    def lease(
+        self, scope: Hashable, tokens: Sequence[int], checkpoints: Iterable[tuple[int, Worth]]
+    ) -> Lease:
         """Sequences share prefixes only within one scope. Each checkpoint moves back to a block's end."""
         lease = Lease(Prefixes(scope, self._block_tokens))
         if self._layout.is_paged:
             lease.prefixes.extend(tokens)
-            lease.prefixes.checkpoints.update(position // self._block_tokens for position in checkpoints)
+            for position, worth in checkpoints:
+                lease.prefixes.mark(position // self._block_tokens, worth)
         return lease
 
     def match(self, lease: Lease, reusable: int) -> int:
@@ -43,16 +46,16 @@ class CacheManager:
             hit = shorter
         for table in lease.tables.values():
             table.attach(hit)
-        prefixes.checkpoints.add(hit)
+        prefixes.mark(hit, Worth.ANSWER)  # or a window would drop what it has just found
         if seen > hit + 1:  # two sequences have begun so, and a third should not have to compute it
-            prefixes.checkpoints.add(seen)
+            prefixes.mark(seen, Worth.SHARED)
         return hit * self._block_tokens
 
     def promise(self, lease: Lease, computed: int, waiting: Lease, reusable: int) -> bool:
         """Whether `lease` has yet to compute some prefix of `waiting`, which it will then leave cached."""
         shared = lease.prefixes.shared_with(waiting.prefixes, reusable // self._block_tokens)
         if is_ahead := shared * self._block_tokens > computed:
-            lease.prefixes.checkpoints.add(shared)
+            lease.prefixes.mark(shared, Worth.SHARED)
         return is_ahead
 
     def reserve(self, lease: Lease, known: int) -> bool:

@@ -16,6 +16,7 @@ class BlockPool:
         self._idle: OrderedDict[int, None] = OrderedDict()  # the least recently used first
         self._cached: dict[Hashable, int] = {}
         self._key_of: dict[int, Hashable] = {}
+        self._worths = [0] * block_count
 
     def __contains__(self, key: Hashable) -> bool:
         return key in self._cached
@@ -54,12 +55,17 @@ class BlockPool:
         if not keep_cached:
             self.unpublish(self._key_of[block])
 
-    def publish(self, key: Hashable, block: int) -> bool:
+    def publish(self, key: Hashable, block: int, worth: int = 0) -> bool:
         """Lets others find a block that will not change again. False if another has that content already."""
         if key in self._cached:
             return False
-        self._cached[key], self._key_of[block] = block, key
+        self._cached[key], self._key_of[block], self._worths[block] = block, key, worth
         return True
+
+    def supersede(self, key: Hashable, worth: int) -> None:
+        """An idle block that is worth no more will be evicted first, and one that is worth more, last."""
+        if (block := self._cached.get(key)) in self._idle:
+            self._idle.move_to_end(block, last=self._worths[block] > worth)
 
     def unpublish(self, key: Hashable) -> None:
         if (block := self._cached.pop(key, None)) is None:

@@ -2,6 +2,7 @@
 
 A step reads one block and writes another. So a failed step can be repeated, and a snapshot is no copy: it is
 a block that stays cached once the sequence has moved on. Chunks are cut so that one ends at each checkpoint.
+Snapshots are large and so are few, and a conversation's new ones take the places of its old ones first.
 """
 
 import math
@@ -10,7 +11,7 @@ from dataclasses import dataclass
 
 from lastword.engine.cache.group import Sizes
 from lastword.engine.cache.pool import BlockPool
-from lastword.engine.cache.prefixes import Prefixes
+from lastword.engine.cache.prefixes import Prefixes, Worth
 
 _HELD = 2
 _SNAPSHOTS = 2  # at the end of the prompt, and at the end of the answer
@@ -50,14 +51,24 @@ class RecurrentTable:
         return min((end for end in ends if end > computed), default=math.inf)
 
     def commit(self, computed: int) -> None:
-        self._pool.release(self.blocks.pop(0))
+        self._let_go(self.blocks.pop(0))
         length, rest = divmod(computed, self._block_tokens)
         if not rest and length <= len(self._prefixes.keys):
-            key = self._prefixes.keys[length - 1]
-            self._pool.unpublish(self._latest)
-            is_ours = self._pool.publish(key, self.blocks[0])
-            self._latest = key if is_ours and length not in self._prefixes.checkpoints else None
+            self._snapshot(length, self._prefixes.checkpoints.get(length, Worth.ANSWER))
 
     def release(self) -> None:
         while self.blocks:
-            self._pool.release(self.blocks.pop())
+            self._let_go(self.blocks.pop())
+
+    def _let_go(self, block: int) -> None:
+        self._pool.release(block)
+        self._pool.supersede(self._latest, Worth.ANSWER)
+
+    def _snapshot(self, length: int, worth: Worth) -> None:
+        keys = self._prefixes.keys
+        self._pool.unpublish(self._latest)
+        is_ours = self._pool.publish(keys[length - 1], self.blocks[0], worth)
+        self._latest = keys[length - 1] if is_ours and worth is Worth.ANSWER else None
+        if worth in (Worth.STEP, Worth.TURN):
+            for key in keys[: length - 1]:
+                self._pool.supersede(key, worth)

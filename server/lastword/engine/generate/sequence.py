@@ -11,6 +11,7 @@ from lastword.core.endings import Ending, StopReason
 from lastword.core.events import Logprobs, Scored, Token
 from lastword.core.requests import Request
 from lastword.engine.cache.manager import Lease
+from lastword.engine.cache.prefixes import Worth
 from lastword.engine.generate.decoder import Row
 from lastword.engine.generate.drafts import Drafter
 from lastword.engine.generate.draw import FastDraw
@@ -92,13 +93,15 @@ class Sequence:
         return min(self.request.max_tokens - self.answered, longest - len(self.tokens))
 
     @property
-    def checkpoints(self) -> list[int]:
+    def checkpoints(self) -> list[tuple[int, Worth]]:
         """Where a later prompt is likely to branch off: before a chat's generation prompt, or near the end.
 
         A raw prompt may be a chat too, whose template its caller applied.
         """
         last, stable = len(self.request.prompt) - 1, self.request.stable_tokens
-        return [last - _GENERATION_PROMPT, last] if stable is None else [min(stable, last)]
+        if stable is None:
+            return [(last - _GENERATION_PROMPT, Worth.TURN), (last, Worth.STEP)]
+        return [(min(stable, last), Worth.STEP if self.request.follows_tool_result else Worth.TURN)]
 
     @property
     def stops(self) -> frozenset[int]:
