@@ -64,7 +64,7 @@ class BlockPool:
 
     def supersede(self, key: Hashable, worth: int) -> None:
         """An idle block that is worth no more will be evicted first, and one that is worth more, last."""
-        if (block := self._cached.get(key)) in self._idle:
+        if (block := self._cached.get(key, -1)) in self._idle:
             self._idle.move_to_end(block, last=self._worths[block] > worth)
 
     def unpublish(self, key: Hashable) -> None:
