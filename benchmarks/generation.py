@@ -19,7 +19,7 @@ from benchmarks.limits import machine_limits, our_rates
 from benchmarks.models import MODELS_OPTION, Model
 from benchmarks.peers import GGUF_TYPES, SIZES, Peers
 from benchmarks.results import LIMITS, MACHINE, Result
-from benchmarks.sides import SIDES, Setup, Side
+from benchmarks.sides import SIDES, Setup, Side, can_run
 from lastword.bench.figures import number
 from lastword.bench.loads import LOADS, USUAL_LOADS
 from lastword.bench.timing import BenchError
@@ -54,7 +54,7 @@ def run_rounds(
                 yield Result(setup.title, seed, LIMITS, MACHINE, machine_limits(setup.threads))
                 ours = our_rates(setup.model, setup.threads, random.Random(seed))
                 yield Result(setup.title, seed, LIMITS, report.OURS, ours)
-            sides.append(sides.pop(0))
+            sides = sides[1:] + sides[:1]
 
 
 def keep(results: Iterator[Result], kept: list[Result], output: Path) -> None:
@@ -116,7 +116,8 @@ def main(
             model = Model(models, size, precision)
             with model.repository("on") as repository:
                 setup = Setup(model, repository, peers, threads, shlex.split(peer_flags))
-                keep(run_rounds(setup, sides, loads, rounds, limits), results, output)
+                able = [side for side in sides if can_run(side, size)]
+                keep(run_rounds(setup, able, loads, rounds, limits), results, output)
     finally:
         report.show(results, peers if peers.python.exists() else None, output.with_suffix(".svg"))
     if failed := sum(not result.figures for result in results):

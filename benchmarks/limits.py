@@ -36,6 +36,6 @@ def our_rates(model: Model, threads: int, rng: random.Random) -> Figures:
         steps = decode_rate(follow_all(server, short.write(model, rng)))
         tokens = long.prompt_tokens / long.run(server, long.write(model, rng))[FIRST_TOKEN]
     return {
-        READS: weight_bytes * steps / 1e9,
+        READS: weight_bytes * model.share_read_per_token() * steps / 1e9,
         MULTIPLY_ADDS: model.multiply_adds_per_prompt_token() * tokens / 1e9,
     }

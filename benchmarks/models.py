@@ -1,4 +1,4 @@
-"""lastword's builds of SmolLM2, which are kept between runs."""
+"""lastword's builds of the models, which are kept between runs."""
 
 import json
 import tempfile
@@ -8,7 +8,7 @@ from pathlib import Path
 
 import click
 
-from benchmarks.peers import hub_id
+from benchmarks.peers import HUB_IDS
 from lastword.convert.pull import pull
 from lastword.modelfiles.layout import versions_in
 from lastword.text.chat_template import read_chat_template
@@ -27,10 +27,11 @@ class Model:
         self.size, self.precision = size, precision
         folder = models / f"s{size.removesuffix('M')}{'' if precision == 'int8' else f'-{precision}'}"
         if not versions_in(folder):
-            pull(hub_id(size), folder, precision=precision)
+            pull(HUB_IDS[size], folder, precision=precision)
         self._version = folder / str(max(versions_in(folder)))
         self._tokenizer = Tokenizer(self._version / "tokenizer.json")
         self._template = read_chat_template(self._version, self._tokenizer)
+        self._config = json.loads((self._version / "config.json").read_bytes())
 
     def encode(self, text: str) -> list[int]:
         return self._tokenizer.encode(text, add_special_tokens=False)
@@ -52,8 +53,23 @@ class Model:
 
     def multiply_adds_per_prompt_token(self) -> int:
         """In the linear layers. Only a prompt's last token goes on from the last attention."""
-        config = json.loads((self._version / "config.json").read_bytes())
-        width, layers = config["hidden_size"], config["num_hidden_layers"]
+        layers = self._config["num_hidden_layers"]
+        before_attention, after = self._weights_of_a_layer("num_experts_per_tok")
+        return layers * before_attention + (layers - 1) * after
+
+    def share_read_per_token(self) -> float:
+        """Of the weights: all but those of the experts that it does not choose. The embedding is the head."""
+        layers = self._config["num_hidden_layers"]
+        head = self._config["vocab_size"] * self._config["hidden_size"]
+        read, held = (
+            head + layers * sum(self._weights_of_a_layer(experts))
+            for experts in ("num_experts_per_tok", "num_local_experts")
+        )
+        return read / held
+
+    def _weights_of_a_layer(self, experts: str) -> tuple[int, int]:
+        """Before attention, and after it. `experts` names the setting that counts its MLPs, if any."""
+        config, width = self._config, self._config["hidden_size"]
         cached = 2 * config["num_key_value_heads"] * width // config["num_attention_heads"]
-        before_attention, after = width + cached, width + 3 * config["intermediate_size"]
-        return width * (layers * before_attention + (layers - 1) * after)
+        mlps = 3 * config["intermediate_size"] * config.get(experts, 1)
+        return width * (width + cached), width * (width + mlps)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import click
 
-from benchmarks.peers import Peers
+from benchmarks.peers import Peers, name_of
 from benchmarks.results import LIMITS, MACHINE, MEMORY, START, Result, read_results
 from lastword.bench.figures import COPIED, FIRST_TOKEN, GAP, RATE, REPEATED, spread, table
 from lastword.bench.loads import LOADS
@@ -24,6 +24,8 @@ TARGETS = {
     ("interruption", GAP): 2,
     ("8-streams", MEMORY): 1,
 }
+_TARGETS_BEYOND_SMOLLM2 = {("1-stream", RATE): 1.3, ("8-streams", RATE): 1.8, ("long-prompt", FIRST_TOKEN): 1}
+_OWN_TARGETS = {name_of(size): _TARGETS_BEYOND_SMOLLM2 for size in ("1B-A400M", "3B")}
 _FIGURES = (RATE, GAP, FIRST_TOKEN, MEMORY, START, COPIED, REPEATED)
 _LESS_IS_BETTER = (FIRST_TOKEN, GAP, MEMORY, START)
 
@@ -35,6 +37,7 @@ def ratio(ours: Sequence[float], theirs: Sequence[float]) -> str:
 
 @dataclass(frozen=True)
 class Row:
+    model: str
     load: str
     figure: str
     values: dict[str, dict[str, float]]
@@ -43,6 +46,10 @@ class Row:
     @property
     def title(self) -> str:
         return f"{LOADS[self.load].title}: {self.figure}"
+
+    @property
+    def target(self) -> float | None:
+        return _OWN_TARGETS.get(self.model.partition(",")[0], TARGETS).get((self.load, self.figure))
 
     def cell(self, side: str) -> str:
         return spread(list(self.values[side].values())) if side in self.values else ""
@@ -63,7 +70,7 @@ def rows_of(results: Sequence[Result], model: str) -> list[Row]:
     rows: dict[tuple[str, str], Row] = {}
     for result in (result for result in results if result.model == model):
         for figure, value in result.figures.items():
-            row = rows.setdefault((result.load, figure), Row(result.load, figure, {}))
+            row = rows.setdefault((result.load, figure), Row(model, result.load, figure, {}))
             row.values.setdefault(result.side, {})[result.round] = value
     return list(rows.values())
 
@@ -87,7 +94,7 @@ def _in_order(rows: Sequence[Row]) -> list[Row]:
 
 
 def _verdict(row: Row) -> tuple[str, str]:
-    ratios, target = row.ratios_to_best(), TARGETS.get((row.load, row.figure))
+    ratios, target = row.ratios_to_best(), row.target
     if not (ratios and target):
         return spread(ratios) if ratios else "", ""
     return spread(ratios), f"{target}, {'met' if statistics.median(ratios) >= target else 'missed'}"
@@ -100,16 +107,15 @@ def _share(row: Row) -> str:
 
 def draw(results: Sequence[Result], peers: Peers, path: Path) -> bool:
     """Plots the rows that have a target. Says whether there were any."""
-    targets, models = {}, {}
+    models = {}
     for model in dict.fromkeys(result.model for result in results):
         for row in _in_order(rows_of(results, model)):
-            if (target := TARGETS.get((row.load, row.figure))) and (ratios := row.ratios_to_best()):
+            if row.target and (ratios := row.ratios_to_best()):
                 label = f"{LOADS[row.load].title}: {row.figure.partition(',')[0]}"  # a ratio has no unit
-                targets[label] = target
-                models.setdefault(model, {})[label] = statistics.median(ratios), min(ratios), max(ratios)
+                bar = statistics.median(ratios), min(ratios), max(ratios), row.target
+                models.setdefault(model, {})[label] = bar
     if models:
-        data = json.dumps({"targets": targets, "models": models})
-        subprocess.run([*peers.script("plot"), path], input=data, text=True, check=True)
+        subprocess.run([*peers.script("plot"), path], input=json.dumps(models), text=True, check=True)
     return bool(models)
 
 

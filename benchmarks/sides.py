@@ -8,7 +8,7 @@ from pathlib import Path
 from random import Random
 
 from benchmarks.models import Model
-from benchmarks.peers import Peers
+from benchmarks.peers import Peers, name_of
 from benchmarks.results import MEMORY, START
 from benchmarks.servers import Lastword, Peer, Process
 from lastword.bench.figures import Figures
@@ -44,7 +44,7 @@ class Setup:
     @property
     def title(self) -> str:
         threads = f"{self.threads} thread{'s' * (self.threads > 1)}"
-        return f"SmolLM2-{self.model.size}, {self.model.precision}, {threads}"
+        return f"{name_of(self.model.size)}, {self.model.precision}, {threads}"
 
     @property
     def gguf(self) -> Path:
@@ -79,6 +79,11 @@ SIDES: Mapping[str, tuple[Callable[..., Process], Callable[..., str]]] = {
     "openvino": (openvino, lambda setup, load, asks: _OPENVINO_FLAGS.get(load, "--batch-size 256")),
 }
 """How to start each one, and its flags for a load."""
+
+
+def can_run(side: str, size: str) -> bool:
+    """OpenVINO GenAI reads few architectures from GGUF."""
+    return side != "openvino" or name_of(size).startswith("SmolLM2")
 
 
 class Side:

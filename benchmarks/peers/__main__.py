@@ -1,4 +1,4 @@
-"""Installs llama-server, OpenVINO GenAI and SmolLM2 as GGUF files, skipping whatever is there."""
+"""Installs llama-server, OpenVINO GenAI and the models as GGUF files, skipping whatever is there."""
 
 import itertools
 import os
@@ -9,7 +9,7 @@ from pathlib import Path
 
 import click
 
-from benchmarks.peers import GGUF_TYPES, SIZES, Peers, hub_id
+from benchmarks.peers import GGUF_TYPES, HUB_IDS, SIZES, Peers
 
 TOOLS = ("gguf", "huggingface_hub", "matplotlib", "ml_dtypes", "numpy", "safetensors")
 # Installed without their dependencies, one of which is openvino-telemetry.
@@ -64,7 +64,7 @@ def main(folder: Path, sizes: list[str], precisions: list[str]) -> None:
         if not (gguf := peers.gguf(size, precision)).exists():
             click.echo(f"Writing {gguf.name}")
             unfinished = gguf.with_suffix(".unfinished")
-            run(*peers.script("write_gguf"), hub_id(size), GGUF_TYPES[precision], unfinished)
+            run(*peers.script("write_gguf"), HUB_IDS[size], GGUF_TYPES[precision], unfinished)
             unfinished.replace(gguf)
 
 

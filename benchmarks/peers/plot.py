@@ -10,22 +10,22 @@ COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00")
 
 
 def main(path: str) -> None:
-    """`targets` maps each row to a ratio, and `models` maps a model and a row to [median, min, max]."""
-    data = json.load(sys.stdin)
-    rows, models = list(data["targets"]), data["models"]
+    """The input maps a model and a row to [median, min, max, target]."""
+    models = json.load(sys.stdin)
+    rows = list(dict.fromkeys(row for ratios in models.values() for row in ratios))
     matplotlib.rcParams.update({"font.size": 9, "svg.fonttype": "none", "svg.hashsalt": "plot"})
     figure = Figure(figsize=(7.5, 1.1 + len(rows) * (0.2 + 0.14 * len(models))), layout="constrained")
     axes = figure.subplots()
     height = 0.72 / len(models)
     for index, (model, ratios) in enumerate(models.items()):
         places = [rows.index(row) - 0.36 + (index + 0.5) * height for row in ratios]
-        medians = [median for median, _, _ in ratios.values()]
+        medians = [median for median, *_ in ratios.values()]
         axes.barh(places, medians, height, color=COLOURS[index % len(COLOURS)], label=model)
-        for place, (median, low, high) in zip(places, ratios.values(), strict=True):
+        for place, (median, low, high, target) in zip(places, ratios.values(), strict=True):
             axes.plot([low, high], [place, place], color="#333333", linewidth=0.8)
+            mark = axes.vlines(target, place - height / 2, place + height / 2, color="black", linewidth=2)
             axes.annotate(f"{median:.2f}", (1.01, place), xycoords=("axes fraction", "data"), va="center")
-    ends = [[place + side * 0.44 for place in range(len(rows))] for side in (-1, 1)]
-    axes.vlines(list(data["targets"].values()), *ends, color="black", linewidth=2, label="Target")
+    mark.set_label("Target")
     axes.axvline(1, color="#888888", linewidth=0.8, linestyle=":")
     axes.set_yticks(range(len(rows)), rows)
     axes.set(xlabel="Times better than the best peer: median and range", ylim=(len(rows) - 0.5, -0.5))

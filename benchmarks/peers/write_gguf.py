@@ -1,10 +1,11 @@
-"""Converts a SmolLM2 checkpoint without torch, which llama.cpp's own converter needs.
+"""Converts a benchmark's checkpoint without torch, which llama.cpp's own converter needs.
 
 Arguments: a hub id, Q8_0 or Q4_0, and the file to write.
 """
 
 import json
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,13 @@ from huggingface_hub import snapshot_download
 from safetensors import safe_open
 
 Kind = gguf.GGMLQuantizationType
+
+# llama.cpp's names for each `model_type`'s architecture, and for how our model of that type splits text.
+FAMILIES = {
+    "llama": (gguf.MODEL_ARCH.LLAMA, "smollm"),
+    "smollm3": (gguf.MODEL_ARCH.SMOLLM3, "smaug-bpe"),
+    "granitemoe": (gguf.MODEL_ARCH.GRANITE_MOE, "refact"),
+}
 
 
 def describe(file: gguf.GGUFWriter, config: dict[str, Any]) -> None:
@@ -28,19 +36,27 @@ def describe(file: gguf.GGUFWriter, config: dict[str, Any]) -> None:
         file.add_layer_norm_rms_eps: "rms_norm_eps",
         file.add_rope_freq_base: "rope_theta",
         file.add_rope_dimension_count: "head_dim",
+        file.add_expert_count: "num_local_experts",
+        file.add_expert_used_count: "num_experts_per_tok",
+        file.add_attention_scale: "attention_multiplier",
+        file.add_embedding_scale: "embedding_multiplier",
+        file.add_residual_scale: "residual_multiplier",
+        file.add_logit_scale: "logits_scaling",
     }
     for add, name in settings.items():
-        add(config[name])
+        if name in config:
+            add(config[name])
 
 
-def add_vocabulary(file: gguf.GGUFWriter, checkpoint: Path) -> None:
+def add_vocabulary(file: gguf.GGUFWriter, checkpoint: Path, splitter: str) -> None:
     tokenizer = json.loads((checkpoint / "tokenizer.json").read_bytes())
     spellings = {token_id: spelling for spelling, token_id in tokenizer["model"]["vocab"].items()}
+    spellings |= {token["id"]: token["content"] for token in tokenizer["added_tokens"]}
     kinds = [gguf.TokenType.NORMAL] * len(spellings)
     for token in tokenizer["added_tokens"]:
         kinds[token["id"]] = gguf.TokenType.CONTROL
     file.add_tokenizer_model("gpt2")
-    file.add_tokenizer_pre("smollm")
+    file.add_tokenizer_pre(splitter)
     file.add_token_list([spellings[token_id] for token_id in range(len(spellings))])
     file.add_token_types(kinds)
     file.add_add_bos_token(False)
@@ -53,31 +69,47 @@ def pair_rotary_rows(weight: np.ndarray, head_size: int) -> np.ndarray:
     return weight.reshape(-1, head_size, weight.shape[1])[:, order].reshape(weight.shape)
 
 
-def add_tensors(file: gguf.GGUFWriter, checkpoint: Path, config: dict[str, Any], kind: Kind) -> None:
-    renaming = gguf.TensorNameMap(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
-    with safe_open(checkpoint / "model.safetensors", "numpy") as stored:
-        for name in stored.offset_keys():
-            weight = stored.get_tensor(name).astype(np.float32)
-            name = renaming.get_name(name.removesuffix(".weight"))
-            if name.endswith(("attn_q", "attn_k")):
-                weight = pair_rotary_rows(weight, config["head_dim"])
-            if weight.ndim == 1:
-                file.add_tensor(f"{name}.weight", weight)
-            else:
-                # The embedding is also the head, which lastword's int4 keeps at 8 bits too.
-                its_kind = Kind.Q8_0 if name == "token_embd" else kind
-                file.add_tensor(f"{name}.weight", gguf.quantize(weight, its_kind), raw_dtype=its_kind)
+def stored_tensors(checkpoint: Path) -> Iterator[tuple[str, np.ndarray]]:
+    for shard in sorted(checkpoint.glob("model*.safetensors")):
+        with safe_open(shard, "numpy") as stored:
+            for name in stored.offset_keys():
+                yield name.removesuffix(".weight"), stored.get_tensor(name).astype(np.float32)
+
+
+def renamed_tensors(
+    checkpoint: Path, config: dict[str, Any], architecture: gguf.MODEL_ARCH
+) -> Iterator[tuple[str, np.ndarray]]:
+    renaming = gguf.TensorNameMap(architecture, config["num_hidden_layers"])
+    for name, weight in stored_tensors(checkpoint):
+        if name.endswith("block_sparse_moe.input_linear"):
+            for part, half in zip(("gate", "up"), np.split(weight, 2, axis=1), strict=True):
+                yield f"blk.{name.split('.')[2]}.ffn_{part}_exps", half
+        elif name.endswith(("q_proj", "k_proj")):
+            yield renaming.get_name(name), pair_rotary_rows(weight, config["head_dim"])
+        else:
+            yield renaming.get_name(name), weight
+
+
+def add_tensor(file: gguf.GGUFWriter, name: str, weight: np.ndarray, kind: Kind) -> None:
+    if weight.ndim == 1 or name.endswith("ffn_gate_inp"):  # a norm, or a router
+        file.add_tensor(f"{name}.weight", weight)
+    else:
+        # The embedding is also the head, which lastword's int4 keeps at 8 bits too.
+        its_kind = Kind.Q8_0 if name == "token_embd" else kind
+        file.add_tensor(f"{name}.weight", gguf.quantize(weight, its_kind), raw_dtype=its_kind)
 
 
 def main(hub_id: str, kind: str, path: str) -> None:
-    checkpoint = Path(snapshot_download(hub_id, allow_patterns=["*.json", "model.safetensors"]))
+    checkpoint = Path(snapshot_download(hub_id, allow_patterns=["*.json", "model*.safetensors"]))
     config = json.loads((checkpoint / "config.json").read_bytes())
     config["head_dim"] = config["hidden_size"] // config["num_attention_heads"]
-    file = gguf.GGUFWriter(path, "llama")
+    architecture, splitter = FAMILIES[config["model_type"]]
+    file = gguf.GGUFWriter(path, gguf.MODEL_ARCH_NAMES[architecture], use_temp_file=True)
     file.add_file_type(gguf.LlamaFileType[f"MOSTLY_{kind}"])
     describe(file, config)
-    add_vocabulary(file, checkpoint)
-    add_tensors(file, checkpoint, config, Kind[kind])
+    add_vocabulary(file, checkpoint, splitter)
+    for name, weight in renamed_tensors(checkpoint, config, architecture):
+        add_tensor(file, name, weight, Kind[kind])
     for finish in (file.write_header_to_file, file.write_kv_data_to_file, file.write_tensors_to_file):
         finish()
     file.close()

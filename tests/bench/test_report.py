@@ -11,11 +11,11 @@ from lastword.bench.figures import FIRST_TOKEN, RATE
 from lastword.bench.timing import Trace
 
 
-def save(path, load, figure, **rounds_of_sides):
+def save(path, load, figure, model="model", **rounds_of_sides):
     """A value of None is a measurement that failed."""
     for side, values in rounds_of_sides.items():
         for index, value in enumerate(values):
-            Result("model", f"{path.name} {index}", load, side, {figure: value} if value else {}).append_to(
+            Result(model, f"{path.name} {index}", load, side, {figure: value} if value else {}).append_to(
                 path
             )
     return path
@@ -36,6 +36,11 @@ def test_the_ratio_is_to_the_best_peer_within_each_round_of_all_files(tmp_path):
 def test_for_a_time_less_is_better(tmp_path):
     path = save(tmp_path / "a", "long-prompt", FIRST_TOKEN, lastword=[2], slow=[9], fast=[3])
     assert last_cells(path, count=2) == ["1.50", "1.7, missed"]
+
+
+def test_a_model_may_have_targets_of_its_own(tmp_path):
+    path = save(tmp_path / "a", "1-stream", RATE, "SmolLM3-3B, int8, 2 threads", lastword=[7], peer=[5])
+    assert last_cells(path, count=2) == ["1.40", "1.3, met"]
 
 
 def test_without_a_peer_there_is_no_verdict(tmp_path):
