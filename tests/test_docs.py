@@ -24,10 +24,10 @@ NOT_RUN = {
     "docs/scoring.md": ["pip install 'lm-eval"],  # test_lm_eval.py runs the harness
     # They take many minutes.
     "docs/benchmarks.md": [
-        f".venv/bin/python -m benchmarks.{name}" for name in ("peers", "report", "overheads")
+        f".venv/bin/python -m benchmarks.{name}" for name in ("peers", "report", "depth", "overheads")
     ],
     "docs/performance.md": [
-        *(f".venv/bin/python -m benchmarks.{name}" for name in ("peers", "overheads", "embedding")),
+        *(f".venv/bin/python -m benchmarks.{name}" for name in ("peers", "peers", "depth", "overheads", "embedding")),
         "LASTWORD_THREADS=1 .venv/bin/python -m benchmarks.soak",
     ],
     # They need a GPU, a container engine or a cluster.
