@@ -6,7 +6,7 @@ KERNELS := $(filter %.c,$(C_FILES))
 C_FLAGS := -std=c11 -O3 -ffp-contract=off -Werror -Wall -Wextra -Wconversion -Wshadow -Wvla \
            -Wno-unused-parameter -Wno-missing-field-initializers
 
-.PHONY: serve test lint stubs interop sanitize
+.PHONY: serve test lint stubs interop sanitize trained
 
 serve: .venv/installed
 	$(BIN)/lastword serve --model-repository model_repository $(FLAGS)
@@ -24,6 +24,10 @@ lint: .venv/installed-dev
 # Checks against other programs. Each test installs what it needs under .tools/.
 interop: sanitize
 	$(PYTEST) --durations 10 tests/interop/test_*.py
+
+# Models with gigabytes of weights, one at a time. Builds and references are kept under build/trained/.
+trained: .venv/installed-dev
+	$(BIN)/pytest -q --capture=no --durations 10 tests/trained/test_*.py
 
 # Python is not instrumented, so the sanitizer's runtime, and the C++ one that it wraps, are loaded first.
 sanitize: .venv/installed-dev

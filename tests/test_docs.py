@@ -27,7 +27,10 @@ NOT_RUN = {
         f".venv/bin/python -m benchmarks.{name}" for name in ("peers", "report", "depth", "overheads")
     ],
     "docs/performance.md": [
-        *(f".venv/bin/python -m benchmarks.{name}" for name in ("peers", "peers", "depth", "overheads", "embedding")),
+        *(
+            f".venv/bin/python -m benchmarks.{name}"
+            for name in ("peers", "peers", "depth", "overheads", "embedding")
+        ),
         "LASTWORD_THREADS=1 .venv/bin/python -m benchmarks.soak",
     ],
     # They need a GPU, a container engine or a cluster.

@@ -59,8 +59,9 @@ def add_vocabulary(file: gguf.GGUFWriter, checkpoint: Path, splitter: str) -> No
     file.add_tokenizer_pre(splitter)
     file.add_token_list([spellings[token_id] for token_id in range(len(spellings))])
     file.add_token_types(kinds)
-    file.add_add_bos_token(False)
-    gguf.SpecialVocab(checkpoint, load_merges=True).add_to_gguf(file)
+    special = gguf.SpecialVocab(checkpoint, load_merges=True)
+    special.add_special_token["bos"] = False
+    special.add_to_gguf(file)
 
 
 def pair_rotary_rows(weight: np.ndarray, head_size: int) -> np.ndarray:

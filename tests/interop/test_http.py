@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from lastword.convert.pull import pull
-from tests.interop.tools import run, venv
+from tests.interop.tools import http_clients_python, run
 from tests.support.encoders import MINILM
 from tests.support.gateway import Gateway, write_model
 from tests.support.server import wait_for
@@ -41,8 +41,7 @@ def scripts():
 
 @pytest.fixture(scope="module")
 def seen(gateway, scripts):
-    packages = ("openai~=3.76.0", "langchain-openai~=1.8.0", "ollama~=0.6.0")
-    python = venv("http-clients", *packages) / "bin/python"
+    python = http_clients_python()
     programs = [(python, ROOT / "tests/interop/use_http_clients.py"), ("node", scripts / "ai-sdk.js")]
     by_python, by_node = (json.loads(run(*program, gateway.url, KEY)) for program in programs)
     return by_python | by_node

@@ -33,7 +33,7 @@ def run(*command, **options):
 def conda(name, *packages, pip=()):
     """An environment from conda-forge, whose torch is a fifteenth of PyPI's. Gives its prefix."""
     if not shutil.which("micromamba"):
-        pytest.fail("`make interop` needs micromamba: see https://mamba.readthedocs.io")
+        pytest.fail("these tests need micromamba: see https://mamba.readthedocs.io")
 
     def install(prefix):
         channel = ("--override-channels", "-c", "conda-forge")
@@ -64,6 +64,19 @@ def tritonclient_python():
     return venv("tritonclient", "tritonclient[grpc]~=2.75.0") / "bin/python"
 
 
+def http_clients_python():
+    return venv("http-clients", "openai~=3.76.0", "langchain-openai~=1.8.0", "ollama~=0.6.0") / "bin/python"
+
+
+def llama_cpp_python():
+    """Has llama.cpp's results but not its speed, since conda-forge builds it without AVX."""
+    packages = ("python=3.12", "llama-cpp-python=0.3.16", "llama.cpp=*=cpu*", "pip")
+    return (
+        conda("llama-cpp", *packages, pip=("gguf", "huggingface_hub", "ml_dtypes", "safetensors"))
+        / "bin/python"
+    )
+
+
 def grpc_tool(name):
     return conda("grpc-tools", "grpcurl=1.9", "buf=1.66") / "bin" / name
 
@@ -73,12 +86,16 @@ def deploy_tool(name):
 
 
 def installed(name, wanted, install):
-    TOOLS.mkdir(exist_ok=True)
-    prefix = TOOLS.resolve() / name
-    stamp = prefix / "installed.txt"
-    with FileLock(f"{prefix}.lock"):
+    return made_once(TOOLS.resolve() / name, wanted, install)
+
+
+def made_once(folder, wanted, make):
+    """Calls `make(folder)`, unless it has finished before and `wanted` was then the same."""
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    stamp = folder / "installed.txt"
+    with FileLock(f"{folder}.lock"):
         if not stamp.exists() or stamp.read_text() != repr(wanted):
-            shutil.rmtree(prefix, ignore_errors=True)
-            install(prefix)
+            shutil.rmtree(folder, ignore_errors=True)
+            make(folder)
             stamp.write_text(repr(wanted))
-    return prefix
+    return folder
