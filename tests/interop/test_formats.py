@@ -67,8 +67,23 @@ ARGUMENTS = {
 CALLS = [("edit", ARGUMENTS), ("edit.undo", {})]
 QUESTION = {"role": "user", "content": "Question1"}
 QUOTES = "print('a\\tb', \"c\")"
-UNESCAPED = "LFM2.5-8B-A1B|LFM2.5-VL|lfm2_2_5(_v2|_vl_v2)?$"
-"""These templates put quotes around a string and escape nothing, which no reader could undo."""
+CHOICES = {
+    "$defs": {
+        "Colour": {"enum": ["crimson", "azure"]},
+        "Node": record(label=TEXT, next={"$ref": "#/$defs/Node"}),
+    },
+    "type": "object",
+    "properties": {
+        "count": {"anyOf": [{"type": "integer"}, {"type": "null"}], "default": None},
+        "colour": {"anyOf": [{"$ref": "#/$defs/Colour"}, {"type": "null"}], "default": None},
+        "anything": {"type": "array", "items": True},
+        "tree": {"$ref": "#/$defs/Node"},
+        "level": {"type": "integer", "enum": [1, 2], "default": 1},
+        "either": {"oneOf": [{"type": "string"}, {"type": "integer"}], "default": 3},
+        "meta": {"type": "object", "additionalProperties": True, "title": "Meta", "default": {}},
+    },
+}
+"""As pydantic and MCP's servers write them."""
 
 
 def tokenizer_for(family, folder):
@@ -138,8 +153,7 @@ def test_each_template_gets_its_format(models):
 def test_calls_as_the_template_writes_them_are_allowed_and_read_back(models, choice):
     family, found = models
     for name, model in found.items():
-        arguments = ARGUMENTS if re.search(UNESCAPED, name) else ARGUMENTS | {"path": QUOTES}
-        calls = [("edit", arguments)] + CALLS[1:] * bool(FORMATS[family].both)
+        calls = [("edit", ARGUMENTS | {"path": QUOTES})] + CALLS[1:] * bool(FORMATS[family].both)
         request = request_of(model, SCHEMAS, tool_choice=choice)
         thought, text = model.tool_prompts.thought, as_written(model, calls)
         if thought and model.tokenizer.decode(request.prompt).rstrip().endswith(thought.opening):
@@ -162,14 +176,42 @@ def test_a_history_of_calls_and_results_loses_nothing(models):
         calling([("edit", {"path": "Argument9"})]),
         {"role": "tool", "content": "Result10", "tool_call_id": "call_0"},
         {"role": "user", "content": "Question11"},
+        {"role": "assistant", "content": ""},
+        {"role": "user", "content": "Question12"},
     ]
     for name, model in models[1].items():
-        for count in (5, 7, 9, 10):
+        for count in (5, 7, 9, 10, 12):
             prompt = prompt_of(model, messages[:count])
             words = re.findall(r"[A-Z][a-z]+\d+", json.dumps(messages[:count]))
             assert [word for word in [*words, "Does edit."] if word not in prompt] == [], name
             assert prompt.index("Result5") < prompt.index("Result6"), name
             assert not prompt.endswith("<turn|>\n"), name
+
+
+def test_a_model_is_shown_what_references_and_unions_allow(models):
+    family, found = models
+    own = {
+        "harmony": ["count?: number", 'colour?: "crimson" | "azure"', "either?: string | ", "// default: 3"],
+        "gemma": ['count:{nullable:true,type:<|"|>INTEGER', "['STRING', 'INTEGER']"],
+    }
+    for name, model in found.items():
+        prompt = model.tokenizer.decode(request_of(model, {"f": CHOICES}).prompt)
+        assert [text for text in ["azure", "label", *own.get(family, [])] if text not in prompt] == [], name
+        assert 'type:<|"|><|"|>' not in prompt, name
+
+
+def test_a_plain_schema_and_one_that_a_template_prints_whole_reach_it_unchanged(models):
+    plain = record(
+        path=TEXT, tags={"type": "array", "items": TEXT}, mode=TEXT | {"enum": ["a"], "default": "a"}
+    )
+    for name, model in models[1].items():
+        prompts = model.tool_prompts
+        for schema in [plain] if re.search("gemma|oss|coder_v2", name) else [plain, CHOICES]:
+            tools = [
+                {"type": "function", "function": {"name": "f", "description": "F.", "parameters": schema}}
+            ]
+            own = model.chat_template.encode([QUESTION], {prompts.format.tools_variable: tools})
+            assert prompts.encode([QUESTION], tools, {}) == own, name
 
 
 def test_a_result_that_is_shown_with_a_name_has_that_of_its_own_call(models):

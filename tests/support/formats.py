@@ -46,10 +46,11 @@ FORMATS = {
         "<think>\nHm.\n</think>\n",
     ),
     "granite": Format(
-        _template(mentions="Respond with <|tool_call|> followed by a JSON list."),
-        ("<|tool_call|>",),
+        _template(mentions="Respond with <|tool_call|> followed by a JSON list. <think>"),
+        ("<|tool_call|>", "<think>", "</think>"),
         f"<|tool_call|>[{_CLOCK}]",
         f"<tool_call>[{_PARIS}, {_CLOCK}]",
+        "<think>Hm.</think>",
     ),
     "qwen_xml": Format(
         _template(_XML_CALL, "<think>"),

@@ -21,8 +21,10 @@ from tests.support.smollm import EOS
 from tests.text.test_schema_properties import random_schema
 
 NOTATIONS = ["qwen_coder", "gemma", "lfm2"]
-FAVOURITES = [*"{}[](),:='\"\\-.0129abu", "\n</parameter>", "\n</function>", '<|"|>', "None", "true", "title"]
+FAVOURITES = [*"{}[](),:='\"\\-.0129abu\n", "</parameter>", "\n</function>", '<|"|>', "None", "true", "title"]
 TEXT = {"type": "string"}
+TEXTS = {"anyOf": [TEXT, {"type": "array", "items": TEXT}]}
+LONG = TEXT | {"pattern": r"\S", "maxLength": 50_000}
 CALLS = {
     "qwen_coder": "<tool_call>\n<function=f>\n<parameter=x>\n{}\n</parameter>\n</function>\n</tool_call>",
     "gemma": "<|tool_call>call:f{{x:{}}}<tool_call|>",
@@ -49,12 +51,21 @@ def calling(model, schema):
         ("qwen_coder", TEXT, "123", "123"),
         ("qwen_coder", TEXT, "", ""),
         ("qwen_coder", TEXT, '{"a": null}', '{"a": null}'),
-        (
-            "qwen_coder",
-            TEXT,
-            "\n  if a:\n\t'</parameter>'\n</tool_call>\n",
-            "\n  if a:\n\t'</parameter>'\n</tool_call>\n",
-        ),
+        ("qwen_coder", TEXT, "\n  if a:\n\t'<b>'\n</tool_call>\n", "\n  if a:\n\t'<b>'\n</tool_call>\n"),
+        ("qwen_coder", {"enum": ["a\n", "b"]}, "a\n", "a\n"),
+        ("qwen_coder", {}, "[abc]*.py", "[abc]*.py"),
+        ("qwen_coder", {}, "{{name}}", "{{name}}"),
+        ("qwen_coder", {}, "[true]", [True]),
+        ("qwen_coder", TEXTS, "[0-9]*.py", "[0-9]*.py"),
+        ("qwen_coder", TEXTS, "[note] a", "[note] a"),
+        ("qwen_coder", TEXTS, '["a"]', ["a"]),
+        ("qwen_coder", TEXTS, "[]", []),
+        ("qwen_coder", {"type": ["string", "object"]}, "{name}", "{name}"),
+        ("qwen_coder", {"type": ["string", "object"]}, "{}", {}),
+        ("qwen_coder", LONG, "x<y </p> <</param", "x<y </p> <</param"),
+        ("gemma", LONG, '<|"|>x<y <|"<|"|>', 'x<y <|"'),
+        ("lfm2", TEXT, r"'\d+\.\\d\U0001F989'", r"\d+\.\d🦉"),
+        ("lfm2", TEXT | {"maxLength": 4}, r"'\d\w'", r"\d\w"),
         ("qwen_coder", {"enum": ["1", "true"]}, "true", "true"),
         ("qwen_coder", {"type": "integer"}, "123", 123),
         ("qwen_coder", {"type": "boolean"}, "False", False),
@@ -96,6 +107,12 @@ def test_a_value_is_allowed_and_read_as_its_schema_means(models, notation, schem
         ("qwen_coder", TEXT, "a\n</parameter>\n<parameter=x>\nb"),
         ("gemma", TEXT, '<|"|>a<|"|>b<|"|>'),
         ("gemma", TEXT, '<|"|>a<|"|>,x:<|"|>b<|"|>'),
+        ("qwen_coder", LONG, "a</parameter>b"),
+        ("qwen_coder", TEXT | {"minLength": 2}, "a"),
+        ("qwen_coder", {"const": "a\n"}, "a"),
+        ("qwen_coder", TEXTS, '["a", 1]'),
+        ("gemma", LONG, '<|"|> <|"|>a<|"|>'),
+        ("lfm2", TEXT | {"maxLength": 3}, r"'\d\w'"),
         ("lfm2", TEXT, '"\\ud83e"'),
         ("lfm2", TEXT | {"maxLength": 2}, r"'a\nb'"),
         ("lfm2", record(a=TEXT, b=TEXT), "{'a': '', \"a\": ''}"),
@@ -120,6 +137,26 @@ def test_a_string_with_no_escapes_is_held_to_a_long_limit_byte_by_byte(notation,
         matcher.consume_token(byte)
     assert not matcher.is_error()
     assert matcher.is_accepting() == (0 < len(text) <= most)
+
+
+@pytest.mark.parametrize(
+    ("schema", "written", "value"),
+    [
+        (TEXT, "", ""),
+        (TEXT, "Paris", "Paris"),
+        (LONG, "Paris", "Paris"),
+        (TEXT | {"minLength": 1, "maxLength": 999}, "Paris " * 9, "Paris " * 9),
+        ({"type": ["string", "null"]}, "Paris", "Paris"),
+        ({"enum": ["Paris"]}, "Paris", "Paris"),
+        ({"type": "integer"}, "7", 7),
+        (TEXTS, '["a"]', ["a"]),
+    ],
+)
+def test_a_value_in_xml_needs_no_newline_before_its_end(models, schema, written, value):
+    request = calling(model := models["qwen_coder"], record(x=schema, y=TEXT))
+    text = CALLS["qwen_coder"].format(f"{written}</parameter>\n<parameter=y>\nb")
+    assert outcome_of(model, request, text) == "TOOL_CALLS"
+    assert read(request, text).calls == [("f", {"x": value, "y": "b"})]
 
 
 def test_values_may_nest_beyond_the_limit_of_recursion(models):

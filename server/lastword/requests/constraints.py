@@ -60,7 +60,7 @@ def constrain(
         constraint,
         functools.partial(Scanner, call_format.reader(expected)),
         call_format.sought_tags(expected),
-        "" if expected.thinking is Thinking.NEVER else expected.thought.tag,
+        expected.thought.tag if expected.marks_thoughts else "",
     )
 
 

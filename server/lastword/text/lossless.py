@@ -19,6 +19,7 @@ Messages = Sequence[Message]
 # Digits pass through any filter unchanged, and callers cannot guess these.
 _TAG = str(10**19 + secrets.randbelow(10**19))
 _TAGGED = re.compile(rf"{_TAG}(\d{{7}})")
+_BLANK_ANSWER: Message = {"role": "assistant", "content": " "}  # Mistral's templates refuse an empty one
 
 
 def render_whole(template: ChatTemplate, messages: Messages, variables: Mapping[str, Any]) -> str:
@@ -54,6 +55,7 @@ def _arrangements(messages: Messages) -> Iterator[Messages]:
     """Each step keeps those before it. The ones that cost a model the least come first."""
     yield messages
     steps: Sequence[Callable[[Messages], Messages]] = (
+        _with_empty_answers_filled,
         _with_one_leading_system,
         _with_calls_apart,
         _with_later_systems_as_users,
@@ -65,6 +67,13 @@ def _arrangements(messages: Messages) -> Iterator[Messages]:
     for step in steps:
         if (rearranged := step(messages)) != messages:
             yield (messages := rearranged)
+
+
+def _with_empty_answers_filled(messages: Messages) -> Messages:
+    return [
+        _BLANK_ANSWER if _joinable_role(message) == "assistant" and not message["content"] else message
+        for message in messages
+    ]
 
 
 def _with_one_leading_system(messages: Messages) -> Messages:
@@ -117,7 +126,7 @@ def _with_turns_alternating(messages: Messages) -> Messages:
             if last is not None and filled[last]["role"] == role == "assistant":
                 filled.insert(last + 1, {"role": "user", "content": ""})
             elif last is not None and filled[last]["role"] == role:
-                filled.append({"role": "assistant", "content": " "})  # they refuse an empty one
+                filled.append(_BLANK_ANSWER)
             last = len(filled)
         filled.append(message)
     return filled

@@ -12,6 +12,7 @@ from lastword.text.grammar.schema.notation import (
     PYTHON_WORDS,
     Notation,
     Types,
+    opens_container,
     parameter_types,
     reads_as_scalar,
 )
@@ -107,11 +108,11 @@ class _JsonWriter:
 
 
 def _read_untyped(text: Scanner, notation: Notation, types: Types, written: _JsonWriter) -> Steps[None]:
-    if {"[": "array", "{": "object"}.get((yield from text.peek(_CALL))) in types:
+    if opens_container((yield from text.peek(_CALL, 2)), types):
         yield from _read_value(text, notation, written)
         yield from text.past(_CALL, notation.after_value)
     else:
-        value = yield from text.past(_CALL, notation.after_value)
+        value = (yield from text.past(_CALL, notation.after_value)).removesuffix("\n")
         written.scalar(PYTHON_WORDS.get(value, value) if reads_as_scalar(value, types) else spelt(value))
 
 
@@ -148,8 +149,15 @@ def _read_string(text: Scanner, notation: Notation) -> Steps[str | None]:
     if notation.quote:
         return (yield from text.past(_CALL, quote))
     escaped = yield from _read_escaped(text, quote)
-    as_json = re.sub(r'\\.|"', lambda found: _NOT_AS_IN_JSON.get(found[0], found[0]), escaped)
+    as_json = re.sub(r'(?s)\\U.{8}|\\.|"', lambda found: _as_in_json(found[0]), escaped)
     return str(json.loads(f'"{as_json}"', strict=False))
+
+
+def _as_in_json(escape: str) -> str:
+    """One that means nothing keeps its backslash, as in Python."""
+    if escape.startswith("\\U"):
+        return chr(int(escape[2:], 16))
+    return _NOT_AS_IN_JSON.get(escape, escape if escape[-1] in '\\"/bfnrtu' else "\\" + escape)
 
 
 def _read_escaped(text: Scanner, quote: str) -> Steps[str]:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from lastword.text.calls.shown_schema import Keywords, spelt_out
 from lastword.text.calls.thought import THINK, Thinking, Thought
 from lastword.text.chat_template import Message
 from lastword.text.grammar.constraint import Form
@@ -30,6 +31,10 @@ class Expected:
     """Those that may be called."""
     requires_call: bool
     allows_several: bool
+
+    @property
+    def marks_thoughts(self) -> bool:
+        return self.thinking is not Thinking.NEVER or self.thought.recurs
 
     @property
     def allows_prose(self) -> bool:
@@ -61,7 +66,11 @@ class CallFormat(ABC):
     def sought_tags(self, expected: Expected) -> Sequence[str]:
         """Those that the reader looks for in a free answer."""
         thought = expected.thought
-        return () if expected.thinking is Thinking.NEVER else (thought.opening, thought.closing)
+        return (thought.opening, thought.closing) if expected.marks_thoughts else ()
+
+    def shown(self, schema: Keywords) -> Keywords:
+        """A tool's parameters for a template that prints only some keywords. The grammar has the original."""
+        return spelt_out(schema)
 
     def history(self, messages: Sequence[Message]) -> Sequence[Message]:
         """The conversation as this format's templates need it."""

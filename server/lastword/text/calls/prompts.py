@@ -3,17 +3,19 @@
 Messages and tools are dictionaries in the shapes that transformers gives to templates.
 """
 
+import contextlib
 import functools
 import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from lastword.core.errors import Refusal
 from lastword.text.calls.format import CallFormat
 from lastword.text.calls.formats import known_formats
 from lastword.text.calls.formats.hermes import CALL, END_OF_CALL, Hermes
 from lastword.text.calls.json_calls import as_json
 from lastword.text.calls.thought import THINK, Thought
-from lastword.text.chat_template import TRIAL_TOOL, ChatTemplate, sealed
+from lastword.text.chat_template import TRIAL_TOOL, TRIALS, ChatTemplate, sealed
 from lastword.text.lossless import render_whole
 
 Entry = Mapping[str, Any]
@@ -45,6 +47,8 @@ class ToolPrompts:
         self.is_native = own_format is not None
         self.format = own_format or FALLBACK
         self._writes_calls = "probe_value" in trial
+        self._forgets_escapes = self._writes_calls and _forgets_escapes(template, self.format)
+        self._prints_schemas = _prints_schemas(template, self.format)
         self.thought = _own_thought(template, self.format)
         """None for a model that marks no thoughts with a pair of tags."""
 
@@ -58,14 +62,50 @@ class ToolPrompts:
     ) -> list[int]:
         if not self.is_native:
             messages = _with_instructions(_without_tool_roles(messages), tools, may_call)
-        elif not self._writes_calls:
-            messages = [_with_calls_as_text(message, self.format, sealed) for message in messages]
+        else:
+            messages = [*map(self._with_calls_shown, messages)]
         if self.is_native and tools:
-            variables = {**variables, self.format.tools_variable: list(tools)}
+            variables = {**variables, self.format.tools_variable: [*map(self._shown, tools)]}
         prompt = render_whole(self._template, self.format.history(messages), variables)
         if variables.get("add_generation_prompt", True):
             prompt = self.format.with_generation_prompt(prompt)
         return self._template.tokenize(prompt)
+
+    def _shown(self, tool: Entry) -> Entry:
+        if self._prints_schemas:
+            return tool
+        function = tool["function"]
+        return {**tool, "function": function | {"parameters": self.format.shown(function["parameters"])}}
+
+    def _with_calls_shown(self, message: Entry) -> Entry:
+        if self._writes_calls and not (self._forgets_escapes and _needs_escapes(message)):
+            return message
+        return _with_calls_as_text(message, self.format, sealed)
+
+
+def _prints_schemas(template: ChatTemplate, call_format: CallFormat) -> bool:
+    """Whether it shows all of a tool's parameters, and so what a `$ref` points to."""
+    parameters = {"type": "object", "properties": {"key": {}}, "$defs": {"probe_definition": {}}}
+    function = {"name": "probe", "description": "probe_purpose", "parameters": parameters}
+    tools = [{"type": "function", "function": function}]
+    return "probe_definition" in template.trial("user", {call_format.tools_variable: tools})
+
+
+def _forgets_escapes(template: ChatTemplate, call_format: CallFormat) -> bool:
+    """Whether it only puts quotes around a string, in a format whose calls we can write in its place."""
+    question, message, result = TRIALS["tool"]
+    function = {"name": "probe", "arguments": {"key": "probe\\value"}}
+    calling = {**message, "tool_calls": [message["tool_calls"][0] | {"function": function}]}
+    with contextlib.suppress(Refusal):
+        if call_format.written([function]):
+            return "probe\\value" in template.render([question, calling, result], {"tools": [TRIAL_TOOL]})
+    return False
+
+
+def _needs_escapes(message: Entry) -> bool:
+    calls = message.get("tool_calls", ())
+    values = (value for call in calls for value in call["function"]["arguments"].values())
+    return any(mark in value for value in values if isinstance(value, str) for mark in "\\'\"")
 
 
 def _with_instructions(messages: list[Entry], tools: Sequence[Entry], may_call: bool) -> list[Entry]:

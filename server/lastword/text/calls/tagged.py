@@ -14,7 +14,7 @@ from lastword.text.calls.thought import Thinking
 from lastword.text.grammar.constraint import Form
 from lastword.text.grammar.grammars import Grammar, from_lark
 from lastword.text.grammar.lark import ANYTHING, any_of, text_without
-from lastword.text.markup import LEAD, Reader, Scanner, Steps, with_newlines
+from lastword.text.markup import LEAD, Reader, Scanner, Steps
 
 
 class Tagged(CallFormat):
@@ -79,23 +79,27 @@ class Tagged(CallFormat):
 
     def _read(self, expected: Expected, arguments: Arguments, text: Scanner) -> Steps[None]:
         thought, thinking = expected.thought, expected.thinking
+        markup: Sequence[str] = ()
         if thinking is not Thinking.NEVER and (
             yield from thought.read(text, thinking, self._interruptions(expected))
         ):
             yield from text.skip(Kind.MARKUP, *([thought.gap] if expected.constraint else ["\n\n", "\n"]))
-        if expected.tools and (yield from self._read_up_to_calls(expected, text)):
+            markup = thought.around_answer
+        if expected.tools and (yield from self._read_up_to_calls(expected, text, markup)):
             yield from self.read_calls(text, arguments)
             yield from text.rest(Kind.MARKUP)
+        if not expected.constraint:  # whose strings may spell tags
+            yield from thought.read_prose(text, (), markup)
         yield from text.rest(Kind.PROSE)
 
-    def _read_up_to_calls(self, expected: Expected, text: Scanner) -> Steps[bool]:
+    def _read_up_to_calls(self, expected: Expected, text: Scanner, markup: Sequence[str]) -> Steps[bool]:
         """Gives False as soon as no call can come."""
         starts = self.starts([*expected.tools] if expected.constraint else ())
         if (yield from text.ahead(Kind.PROSE, *starts, after_lead=True)):
             return True
         if expected.constraint or not self.openers:
             return False
-        yield from text.until(Kind.PROSE, *with_newlines(*self.openers))
+        yield from expected.thought.read_prose(text, self.openers, markup)
         return True
 
 

@@ -1,4 +1,4 @@
-"""A thought between two tags, at the start of an answer."""
+"""A thought between two tags, which most models write only at the start of an answer."""
 
 import dataclasses
 import enum
@@ -28,6 +28,10 @@ class Thought:
     """The newlines after it. A grammar forces them, so that none could be either markup or the answer's."""
     channel: str = ""
     """A word that follows `tag`."""
+    recurs: bool = False
+    """Whether these models also think amid their prose, and leave stray tags there."""
+    around_answer: tuple[str, ...] = ()
+    """Tags that enclose the prose after one."""
 
     @property
     def opening(self) -> str:
@@ -73,6 +77,19 @@ class Thought:
             yield from text.skip(Kind.MARKUP, "\n")
         yield from text.until(Kind.REASONING, *with_newlines(self.closing, *interruptions))
         return bool((yield from text.skip(Kind.MARKUP, *with_newlines(self.closing))))
+
+    def read_prose(self, text: Scanner, openers: Sequence[str], markup: Sequence[str]) -> Steps[None]:
+        """Up to a call, with any thoughts that recur. Never returns if there are no `openers`."""
+        tags = [*markup, *(self.opening, self.tag, self.closing) * self.recurs]
+        if not (tags or openers):
+            yield from text.rest(Kind.PROSE)
+        while True:
+            yield from text.until(Kind.PROSE, *with_newlines(*openers), *tags)
+            if not (tag := (yield from text.skip(Kind.MARKUP, *tags))):
+                return
+            if tag == self.opening:
+                yield from text.skip(Kind.MARKUP, "\n")
+                yield from self.read(text, Thinking.OPEN, openers)
 
 
 THINK = Thought("<think>", "</think>", gap="\n\n")

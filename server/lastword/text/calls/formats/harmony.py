@@ -11,11 +11,14 @@ import functools
 import itertools
 import re
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from lastword.core.endings import StopReason
 from lastword.core.markup import Kind
 from lastword.text.calls.arguments import Arguments
 from lastword.text.calls.format import CallFormat, Expected
+from lastword.text.calls.json_calls import as_json
+from lastword.text.calls.shown_schema import Keywords, spelt_out
 from lastword.text.chat_template import Message
 from lastword.text.grammar.constraint import Form
 from lastword.text.grammar.grammars import from_lark
@@ -38,6 +41,12 @@ class Harmony(CallFormat):
 
     def sought_tags(self, expected: Expected) -> Sequence[str]:
         return self.tags
+
+    def shown(self, schema: Keywords) -> Keywords:
+        shown = spelt_out(schema)
+        if isinstance(listed := shown.get("properties"), dict):
+            return shown | {"properties": {name: _with_printable_default(listed[name]) for name in listed}}
+        return shown
 
     def history(self, messages: Sequence[Message]) -> Sequence[Message]:
         """The template shows only a message's first call, and gives each result the name of the last."""
@@ -107,6 +116,14 @@ def _read(expected: Expected, arguments: Arguments, text: Scanner) -> Steps[None
         yield from text.until(Kind.PROSE if is_prose else Kind.REASONING, _END, _START, _CHANNEL)
         yield from text.skip(Kind.MARKUP, _END)
     yield from text.rest(Kind.PROSE)
+
+
+def _with_printable_default(parameter: Any) -> Any:
+    """The template adds the default of a choice to a string, and fails if it is anything else."""
+    match parameter:
+        case {"default": default} if not isinstance(default, str) and parameter.keys() & {"enum", "oneOf"}:
+            return parameter | {"default": as_json(default)}
+    return parameter
 
 
 def _call_by_call(message: Message, results: Sequence[Message]) -> Iterator[Message]:

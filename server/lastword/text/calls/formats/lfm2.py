@@ -17,7 +17,8 @@ class Lfm2(PythonCalls):
     tags = (_CALLS, _END_OF_CALLS)
     openers = (_CALLS,)
     thought = dataclasses.replace(THINK, gap="")
-    before_calls, separators, after_calls = "[", (", ", ","), f"]{_END_OF_CALLS}"
+    before_calls, separators, endings = "[", (", ", ","), (f"]{_END_OF_CALLS}",)
+    prose_follows = True
 
     def is_used_in(self, trial_prompt: str) -> bool:
         if "probe_value" in trial_prompt:

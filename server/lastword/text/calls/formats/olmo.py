@@ -10,7 +10,7 @@ class Olmo(PythonCalls):
 
     tags = (_CALLS, _END_OF_CALLS)
     openers = (_CALLS,)
-    separators, after_calls = ("\n",), _END_OF_CALLS
+    separators, endings = ("\n",), (_END_OF_CALLS, f"\n{_END_OF_CALLS}")
 
     def is_used_in(self, trial_prompt: str) -> bool:
         return f'{_CALLS}probe(key="probe_value")' in trial_prompt

@@ -30,7 +30,7 @@ class QwenXml(Tagged):
         opening=">",
         before_key="\n<parameter=",
         after_key=">\n",
-        after_value="\n</parameter>",
+        after_value="</parameter>",
         closing="\n</function>",
     )
 

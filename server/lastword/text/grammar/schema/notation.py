@@ -8,9 +8,10 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from lastword.text.grammar.schema.parser import read_schema
-from lastword.text.grammar.schema.shapes import Demand, Shapes
+from lastword.text.grammar.schema.shapes import Demand, Shape, Shapes
 
 Types = frozenset[str]
+"""JSON's, and those of an array's first item after a `[`."""
 
 PYTHON_WORDS = {"None": "null", "True": "true", "False": "false"}
 """Every notation takes both, since templates print values with Python."""
@@ -22,7 +23,21 @@ _SCALARS = {
     "integer": _INTEGER,
     "number": rf"{_INTEGER}(\.[0-9]+)?([eE][-+]?[0-9]+)?",
 }
-_CONTAINERS = {"array": r"\[(?s:.*)", "object": r"\{(?s:.*)"}
+_FIRST_CHARACTERS = {
+    "null": "nN",
+    "boolean": "tfTF",
+    "integer": "-0-9",
+    "number": "-0-9",
+    "string": "\"'",
+    "array": r"\[",
+    "object": "{",
+}
+# Two characters must tell a container from a string, since llguidance's lexer looks no further ahead.
+_CONTAINERS = {
+    "array": r"\[([\] \n](?s:.*))?",
+    "object": r"""\{([}"' \n](?s:.*))?""",
+    **{f"[{name}": rf"\[[{first}](?s:.*)" for name, first in _FIRST_CHARACTERS.items()},
+}
 _CACHED_SCHEMAS = 256
 
 
@@ -34,7 +49,7 @@ class Notation:
     before_key: str = ""
     after_key: str
     after_value: str = ""
-    """If set, it takes the place of commas, and an argument that is a string has no quotes."""
+    """If set, it takes the place of commas, and a string has no quotes. A newline before it is no text."""
     closing: str
     quote: str = ""
     """If set, it encloses strings, which have no escapes, and keys need none. If not, both are Python's."""
@@ -63,6 +78,10 @@ def reads_as_scalar(text: str, types: Types) -> bool:
     return any(re.fullmatch(_SCALARS[name], text) for name in types & _SCALARS.keys())
 
 
+def opens_container(start: str, types: Types) -> bool:
+    return any(re.fullmatch(_CONTAINERS[name], start) for name in types & _CONTAINERS.keys())
+
+
 def lookalikes(types: Types) -> list[str]:
     """Regexes for the texts that would not be read as strings."""
     return [pattern for name, pattern in (_SCALARS | _CONTAINERS).items() if name in types]
@@ -88,5 +107,11 @@ def types_in(arguments: Demand, shapes: Shapes) -> ParameterTypes:
 
 def _types(demand: Demand, shapes: Shapes) -> Iterator[str]:
     for shape in shapes.of(demand):
-        yield from shapes.scalars(shape).types
-        yield from ["array"] * shapes.has_array(shape) + ["object"] * shapes.has_object(shape)
+        yield from _own_types(shape, shapes)
+        if shapes.has_array(shape):
+            yield from (f"[{name}" for item in shapes.of(shape.item(0)) for name in _own_types(item, shapes))
+
+
+def _own_types(shape: Shape, shapes: Shapes) -> list[str]:
+    containers = ["array"] * shapes.has_array(shape) + ["object"] * shapes.has_object(shape)
+    return [*shapes.scalars(shape).types, *containers]

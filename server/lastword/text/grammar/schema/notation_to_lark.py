@@ -111,18 +111,20 @@ class NotationWriter(Writer):
     def _untyped(self, demand: Demand, types: Types) -> str:
         """Each terminal has the closing tag in it, or the lexer would take the tag for more of a string."""
         end, options = self._notation.after_value, list[str]()
+        ending = any_of([end, "\n" + end])
         for shape in self._shapes.of(demand):
             scalars = self._shapes.scalars(shape)
             words = [word for value in scalars.values for word in self._bare_spellings(value, types)]
-            for terminal in [any_of(words)] * bool(words) + [*scalars.numbers]:
-                options.append(self._terminal(f"({terminal}) {literal(end)}"))
+            lines = [word + "\n" for word in words] + [word for word in words if not word.endswith("\n")]
+            options += [self._terminal(f"{any_of(lines)} {literal(end)}")] if lines else []
+            options += [self._terminal(f"({terminal}) {ending}") for terminal in scalars.numbers]
             for schema in scalars.schemas:
                 if schema["type"] == "string":
                     unless = [f"/{pattern}/" for pattern in lookalikes(types)]
-                    options += self._lazy(strings.verbatim(schema["allOf"], end, unless))
+                    options += self._lazy(strings.verbatim(schema["allOf"], end, unless, is_line=True))
                 else:
-                    options.append(f"{self._part(schema)} {literal(end)}")
-            options += [f"{container} {literal(end)}" for container in self._containers(shape)]
+                    options.append(f"{self._part(schema)} {ending}")
+            options += [f"{container} {ending}" for container in self._containers(shape)]
         return _some(options)
 
     def _bare_spellings(self, value: Scalar, types: Types) -> list[str]:

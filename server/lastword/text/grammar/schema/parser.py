@@ -52,10 +52,10 @@ NOTHING = Schema(types=frozenset())
 
 
 def read_schema(document: Any) -> Schema:
-    return _Document(document).schema(document, "#", "")
+    return Document(document).schema(document, "#", "")
 
 
-class _Document:
+class Document:
     def __init__(self, root: Any) -> None:
         self._read: dict[int, Schema] = {}
         self._named: dict[str, Any] = {"#": root}
@@ -73,6 +73,13 @@ class _Document:
         return self._read[id(raw)]
 
     def referred(self, reference: str, base: str) -> Schema:
+        return self.schema(self._at(reference, base), reference, _address(base, reference).partition("#")[0])
+
+    def target(self, raw: dict[str, Any]) -> Any:
+        """What the `$ref` of one of its schemas points to, as it is written."""
+        return self._at(raw["$ref"], self._bases.get(id(raw), ""))
+
+    def _at(self, reference: str, base: str) -> Any:
         resource, _, fragment = _address(base, reference).partition("#")
         anchor, *steps = unquote(fragment).split("/")
         try:
@@ -81,7 +88,7 @@ class _Document:
                 raw = raw[int(step) if isinstance(raw, list) else step.replace("~1", "/").replace("~0", "~")]
         except (LookupError, TypeError, ValueError):
             raise TranslationError(f"the $ref {quoted(reference)} points to nothing in the schema") from None
-        return self.schema(raw, reference, resource)
+        return raw
 
     def _index(self, raw: Any, base: str) -> None:
         if isinstance(raw, list):
@@ -112,7 +119,7 @@ def _address(base: str, reference: str) -> str:
 class _Keywords:
     """Those of one schema. One that says nothing of the schema's types is not read."""
 
-    def __init__(self, document: _Document, raw: dict[str, Any], path: str, base: str) -> None:
+    def __init__(self, document: Document, raw: dict[str, Any], path: str, base: str) -> None:
         self._document, self._path, self._base = document, path, base
         self._raw = reworded(raw)
         check_words(self._raw, path)

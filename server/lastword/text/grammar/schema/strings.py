@@ -1,9 +1,10 @@
 """Terminals for a schema's strings where they are not JSON's, for which llguidance has its own."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from lastword.text.grammar.lark import ANYTHING, all_of, any_of, either, literal, repeated, text_without
+from lastword.text.grammar.lark import ANYTHING, all_of, any_of, either, literal, repeated
 from lastword.text.grammar.schema.scalars import spelt
 from lastword.text.grammar.schema.shapes import searching
 
@@ -40,34 +41,49 @@ _FORMATS = {
 }
 _CODE_UNIT = f"([0-9a-cefA-CEF]{_HEX}|[dD][0-7]){_HEX}{{2}}"
 _SURROGATES = rf"[dD][89abAB]{_HEX}{{2}}\\u[dD][c-fC-F]{_HEX}{{2}}"
-_ESCAPE = rf"""\\([\\'"bfnrt]|x{_HEX}{{2}}|u({_CODE_UNIT}|{_SURROGATES}))"""
+_ESCAPE = rf"""\\([\\'"bfnrt]|x{_HEX}{{2}}|u({_CODE_UNIT}|{_SURROGATES})|U000[1-9a-fA-F]{_HEX}{{4}})"""
+_NO_ESCAPE = r"""\\[^\\'"bfnrtxuU]"""
+_UNENDED_LINE = r"/((?s:.*)[^\n])?/"
 
 
-def verbatim(rules: Rules, end: str, unless: Sequence[str] = ()) -> str:
+def verbatim(rules: Rules, end: str, unless: Sequence[str] = (), *, is_line: bool = False) -> str:
     """A lazy terminal for a string with no escapes, and the first `end`. No string of `unless` matches.
 
     llguidance takes time in proportion to a count in order to rule a text out, so a long one stands apart.
+    If it `is_line`, a newline may come before `end`, and must if the string's last character is one.
     """
     (least, most), patterns = _lengths(rules), [*map(searching, _patterns(rules))]
     conditions = [*patterns, *(f"~{each}" for each in unless)]
     head = max(least, _HEAD) + _HEAD
 
+    newline = r'"\n"?' * is_line
+
     def checked(text: str) -> str:
-        return all_of([text, *conditions, text_without(end)])
+        return all_of([text, *conditions, _without(end)])
+
+    def whole(length: int | None) -> str:
+        text = checked(repeated(_CHARACTER, least, length))
+        return either([rf'{text} "\n"', all_of([text, _UNENDED_LINE])]) if is_line else text
 
     if not (conditions or least):
-        text = repeated(_CHARACTER, 0, most)
-    elif most is None or most <= max(_SHORT, head):
-        text = checked(repeated(_CHARACTER, least, most))
-    elif patterns:
-        text = all_of([repeated(f"/[^{end.lstrip()[0]}]/", least, most), *conditions])
+        text = f"{repeated(_CHARACTER, 0, most)} {newline}"
+    elif most is None or most <= max(_SHORT, head) or patterns:
+        text = whole(most)
     else:
         # After a start that does not stop within `end` or a number, laziness does the rest.
-        within = either(["/[0-9][.eE][-+]?/", any_of(end[:length] for length in range(1, len(end)))])
+        within = either([r"/[0-9][.eE][-+]?|\n/", any_of(end[:length] for length in range(1, len(end)))])
         start = checked(f"{repeated(_CHARACTER, head - _HEAD + 1, head)} & ~({ANYTHING} {within})")
-        long = f"{start} {repeated(_CHARACTER, 0, most - head)}"
-        text = either([checked(repeated(_CHARACTER, least, head)), long])
+        long = f"{start} {repeated(_CHARACTER, 0, most - head)} {newline}"
+        text = either([whole(head), long])
     return f"{text} {literal(end)}"
+
+
+def _without(tag: str) -> str:
+    """As `text_without`, for a tag with one `<`. With no negation in it, no count can slow it down."""
+    rest = ""
+    for character in map(re.escape, reversed(tag[1:])):
+        rest = f"([^<{character}][^<]*{f'|{character}{rest}' * bool(rest)})?"
+    return "/" + f"[^<]*(<{rest})*".replace("/", r"\/") + "/"
 
 
 def in_python(rules: Rules, quote: str) -> str:
@@ -76,7 +92,10 @@ def in_python(rules: Rules, quote: str) -> str:
     if patterns := _patterns(rules):
         inside = all_of([repeated(f"/{plain}/", *_lengths(rules)), *map(searching, patterns)])
     else:
-        inside = repeated(f"/{plain}|{_ESCAPE}/", *_lengths(rules))
+        least, most = _lengths(rules)
+        inside, half = repeated(f"/{plain}|{_ESCAPE}/", least, most), most and most // 2
+        if half is None or least <= half:  # what is no escape is two characters
+            inside = either([inside, repeated(f"/{plain}|{_ESCAPE}|{_NO_ESCAPE}/", least, half)])
     return f"{literal(quote)} {inside} {literal(quote)}"
 
 
