@@ -63,6 +63,8 @@ def calling(model, schema):
         ("qwen_coder", {"type": ["string", "object"]}, "{name}", "{name}"),
         ("qwen_coder", {"type": ["string", "object"]}, "{}", {}),
         ("qwen_coder", LONG, "x<y </p> <</param", "x<y </p> <</param"),
+        ("qwen_coder", LONG | {"type": ["string", "array"]}, "[a<b]", "[a<b]"),
+        ("qwen_coder", LONG | {"type": ["string", "array"]}, "[1]", [1]),
         ("gemma", LONG, '<|"|>x<y <|"<|"|>', 'x<y <|"'),
         ("lfm2", TEXT, r"'\d+\.\\d\U0001F989'", r"\d+\.\d🦉"),
         ("lfm2", TEXT | {"maxLength": 4}, r"'\d\w'", r"\d\w"),

@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
+from lastword.text.grammar.lark import ANYTHING, all_of, either
 from lastword.text.grammar.schema.parser import read_schema
 from lastword.text.grammar.schema.shapes import Demand, Shape, Shapes
 
@@ -34,9 +35,9 @@ _FIRST_CHARACTERS = {
 }
 # Two characters must tell a container from a string, since llguidance's lexer looks no further ahead.
 _CONTAINERS = {
-    "array": r"\[([\] \n](?s:.*))?",
-    "object": r"""\{([}"' \n](?s:.*))?""",
-    **{f"[{name}": rf"\[[{first}](?s:.*)" for name, first in _FIRST_CHARACTERS.items()},
+    "array": r"\[[\] \n]?",
+    "object": r"""\{[}"' \n]?""",
+    **{f"[{name}": rf"\[[{first}]" for name, first in _FIRST_CHARACTERS.items()},
 }
 _CACHED_SCHEMAS = 256
 
@@ -78,13 +79,17 @@ def reads_as_scalar(text: str, types: Types) -> bool:
     return any(re.fullmatch(_SCALARS[name], text) for name in types & _SCALARS.keys())
 
 
-def opens_container(start: str, types: Types) -> bool:
-    return any(re.fullmatch(_CONTAINERS[name], start) for name in types & _CONTAINERS.keys())
+def opens_container(text: str, types: Types) -> bool:
+    return any(re.fullmatch(_CONTAINERS[name], text[:2]) for name in types & _CONTAINERS.keys())
 
 
-def lookalikes(types: Types) -> list[str]:
-    """Regexes for the texts that would not be read as strings."""
-    return [pattern for name, pattern in (_SCALARS | _CONTAINERS).items() if name in types]
+def read_as_strings(types: Types) -> list[str]:
+    """Terminals that a text must all match. Only a start is negated, or a long limit would slow them down."""
+    terminals = [f"~/{pattern}/" for name, pattern in _SCALARS.items() if name in types]
+    if openings := [f"/{pattern}/" for name, pattern in _CONTAINERS.items() if name in types]:
+        short, start = (all_of([f"/(?s:.{count})/", f"~{either(openings)}"]) for count in ("?", "{2}"))
+        terminals.append(either([short, f"{start} {ANYTHING}"]))
+    return terminals
 
 
 @functools.lru_cache(_CACHED_SCHEMAS)

@@ -11,7 +11,15 @@ from typing import Any, NamedTuple
 from lastword.core.errors import quoted
 from lastword.text.grammar.lark import TranslationError, any_of, either, literal, text_without
 from lastword.text.grammar.schema import strings
-from lastword.text.grammar.schema.notation import PYTHON_WORDS, Notation, Types, lookalikes, types_in
+from lastword.text.grammar.schema.notation import (
+    PYTHON_WORDS,
+    Notation,
+    Types,
+    opens_container,
+    read_as_strings,
+    reads_as_scalar,
+    types_in,
+)
 from lastword.text.grammar.schema.parser import Scalar
 from lastword.text.grammar.schema.scalars import Scalars, spellings, spelt
 from lastword.text.grammar.schema.shapes import Demand, Shape, Shapes
@@ -120,8 +128,8 @@ class NotationWriter(Writer):
             options += [self._terminal(f"({terminal}) {ending}") for terminal in scalars.numbers]
             for schema in scalars.schemas:
                 if schema["type"] == "string":
-                    unless = [f"/{pattern}/" for pattern in lookalikes(types)]
-                    options += self._lazy(strings.verbatim(schema["allOf"], end, unless, is_line=True))
+                    also = read_as_strings(types)
+                    options += self._lazy(strings.verbatim(schema["allOf"], end, also, is_line=True))
                 else:
                     options.append(f"{self._part(schema)} {ending}")
             options += [f"{container} {ending}" for container in self._containers(shape)]
@@ -130,7 +138,7 @@ class NotationWriter(Writer):
     def _bare_spellings(self, value: Scalar, types: Types) -> list[str]:
         if not isinstance(value, str):
             return self._spellings(value)
-        is_mistakable = any(re.fullmatch(pattern, value) for pattern in lookalikes(types))
+        is_mistakable = reads_as_scalar(value, types) or opens_container(value, types)
         return [] if is_mistakable or self._notation.after_value in value else [value]
 
     def _choice(self, options: Sequence[str]) -> str:

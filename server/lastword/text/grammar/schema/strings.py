@@ -46,14 +46,14 @@ _NO_ESCAPE = r"""\\[^\\'"bfnrtxuU]"""
 _UNENDED_LINE = r"/((?s:.*)[^\n])?/"
 
 
-def verbatim(rules: Rules, end: str, unless: Sequence[str] = (), *, is_line: bool = False) -> str:
-    """A lazy terminal for a string with no escapes, and the first `end`. No string of `unless` matches.
+def verbatim(rules: Rules, end: str, also: Sequence[str] = (), *, is_line: bool = False) -> str:
+    """A lazy terminal for a string with no escapes, and the first `end`. It `also` matches those.
 
     llguidance takes time in proportion to a count in order to rule a text out, so a long one stands apart.
     If it `is_line`, a newline may come before `end`, and must if the string's last character is one.
     """
     (least, most), patterns = _lengths(rules), [*map(searching, _patterns(rules))]
-    conditions = [*patterns, *(f"~{each}" for each in unless)]
+    conditions = [*patterns, *also]
     head = max(least, _HEAD) + _HEAD
 
     newline = r'"\n"?' * is_line
