@@ -46,7 +46,7 @@ def logits_of(decoder, *batch):
     return np.array([row.whole() for row in decoder.run(batch)])
 
 
-def logits_after(decoder, token_ids, ends, first_block=0, *, is_long=False):
+def logits_after(decoder, token_ids, ends, first_block=0, *, is_long=True):
     """Runs one sequence in chunks that end at `ends`, and gives the logits at the end of each."""
     cache = CacheManager(decoder.cache)
     for pool, _ in itertools.product(cache.pools.values(), range(first_block)):
