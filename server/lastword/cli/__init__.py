@@ -1,18 +1,32 @@
-"""The `lastword` command. Each subcommand imports what it needs when it runs, so that all start quickly."""
+"""The `lastword` command. A subcommand is imported only when it is named, so that all start quickly."""
+
+import importlib
 
 import click
 
-from lastword.cli.bench import bench
-from lastword.cli.embed import embed
-from lastword.cli.models import models
-from lastword.cli.pull import pull
-from lastword.cli.serve import serve
-from lastword.cli.talk import chat, generate
+_MODULES = {
+    "bench": "bench",
+    "chat": "talk",
+    "embed": "embed",
+    "generate": "talk",
+    "models": "models",
+    "pull": "pull",
+    "serve": "serve",
+}
 
 
-@click.group(
-    commands=[serve, pull, generate, chat, embed, models, bench], context_settings={"show_default": True}
-)
+class _Subcommands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_MODULES)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        # For a name that is unknown, click suggests the nearest of those that it has been given.
+        for name in [cmd_name] if cmd_name in _MODULES else _MODULES:
+            self.add_command(getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name))
+        return super().get_command(ctx, cmd_name)
+
+
+@click.group(cls=_Subcommands, context_settings={"show_default": True})
 @click.version_option(package_name="lastword")
 def main() -> None:
     """A gRPC server for language models whose every stream ends exactly once."""
