@@ -28,6 +28,8 @@ class Options:
 
     device: str
     threads: int | None
+    cpus: str | None
+    numa_node: int | None
     step_timeout_seconds: float
     drain_delay_seconds: float
     drain_seconds: float

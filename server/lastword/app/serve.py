@@ -29,7 +29,8 @@ from lastword.runtime.load import GraphFile
 from lastword.service.calls import CallTracker, Observer
 from lastword.service.inference import Inference
 from lastword.service.models import Models
-from lastword.system.cpus import default_threads
+from lastword.system.cpus import allowed_cpus, default_threads
+from lastword.system.pinning import format_list
 
 log = logging.getLogger(__name__)
 
@@ -88,16 +89,27 @@ def _repository(options: Options, catalog: Catalog, open_graph: Callable[[Path],
         idle_unload_seconds=options.idle_unload_seconds,
         offline=options.offline,
     )
-    choice = choose_device(options.device)
-    hardware = Hardware(choice.device, options.threads or default_threads(), installed_kernels())
-    log.info("running on %s with %d threads, since %s", choice.device, hardware.threads, choice.reason)
-    load = functools.partial(load_version, hardware=hardware, open_graph=open_graph)
+    load = functools.partial(load_version, hardware=_hardware(options), open_graph=open_graph)
     try:
         return Repository(
             policy, catalog, load, Supervision(TimeSlicer(), options.step_timeout_seconds, catalog.announce)
         )
     except OSError as error:
         raise StartupError(f"cannot read {policy.root}: {error.strerror}") from error
+
+
+def _hardware(options: Options) -> Hardware:
+    choice, threads, cpus = (
+        choose_device(options.device),
+        options.threads or default_threads(),
+        allowed_cpus(),
+    )
+    log.info("running on %s with %d threads, since %s", choice.device, threads, choice.reason)
+    if options.cpus is not None or options.numa_node is not None:
+        log.info("pinned to CPUs %s", format_list(cpus))
+    if threads > len(cpus):
+        log.warning("%d threads will spin against each other: lower --threads to %d", threads, len(cpus))
+    return Hardware(choice.device, threads, installed_kernels())
 
 
 def _connection_age(options: Options) -> float | None:

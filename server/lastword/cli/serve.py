@@ -10,6 +10,7 @@ import click
 
 from lastword.app.options import Options, StartupError
 from lastword.core.errors import ModelError
+from lastword.system.pinning import PinningError, pin
 
 _Command = Callable[..., None]
 
@@ -105,6 +106,8 @@ def _default_cache_dir() -> Path:
     help="For models whose config.pbtxt names none.",
 )
 @_flag("--threads", type=click.IntRange(1, 1024), help="By default one for each core, within the CPU quota.")
+@_flag("--cpus", metavar="LIST", help="Run only on these CPUs, listed as for taskset: 0-3,8.")
+@_flag("--numa-node", type=click.IntRange(0), metavar="N", help="Run only on this NUMA node's CPUs.")
 @_flag(
     "--step-timeout-seconds", type=_PERIOD, default=60, help="A step this long means that its engine is hung."
 )
@@ -130,6 +133,7 @@ def serve(open_graph: Any, /, **flags: Any) -> None:
     options = Options(**flags)
     _check_combinations(options)
     _check_no_guard_is_blank(options)
+    _pin(options)
     # These libraries would each start a thread for every core, to compete with the model's.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
@@ -142,6 +146,15 @@ def serve(open_graph: Any, /, **flags: Any) -> None:
         asyncio.run(run(options, open_graph or GraphFile))
     except (StartupError, ModelError) as error:
         raise click.ClickException(str(error)) from error
+
+
+def _pin(options: Options) -> None:
+    """Before the large imports, so that their memory is near those CPUs too."""
+    try:
+        if options.cpus is not None or options.numa_node is not None:
+            pin(options.cpus, options.numa_node)
+    except PinningError as error:
+        raise click.UsageError(str(error)) from error
 
 
 def _check_no_guard_is_blank(options: Options) -> None:

@@ -12,11 +12,11 @@ def default_threads(root: Path = Path("/"), cpus: set[int] | None = None) -> int
 
     The threads spin while they wait for each other, so one too many costs far more than one too few.
     """
-    cores = {_core_of(root, cpu) for cpu in cpus or _allowed_cpus()}
+    cores = {_core_of(root, cpu) for cpu in cpus or allowed_cpus()}
     return max(1, int(min([len(cores), *cpu_quotas(root)])))
 
 
-def _allowed_cpus() -> set[int]:
+def allowed_cpus() -> set[int]:
     return os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(os.cpu_count() or 1))
 
 
