@@ -9,7 +9,7 @@ HEADS = 3
 
 def attend(kernels, qkv, lengths, **options):
     mask = (np.arange(max(lengths)) < np.array(lengths)[:, None]).astype(np.int32)
-    inputs = dict(zip("qkv", qkv, strict=True), mask=mask)
+    inputs = {"qkv": np.hstack(qkv), "mask": mask}
     return run_operator(kernels, "EncoderAttention", inputs, **({"num_heads": HEADS} | options))
 
 
@@ -46,10 +46,10 @@ def test_nan_stays_in_its_own_text(each_set):
     [
         (random_qkv(4, 16), {}, "as many tokens"),
         (random_qkv(6, 16), {}, "as many tokens"),
-        (random_qkv(5, 16), {"num_heads": 5}, "query must be"),
+        (random_qkv(5, 16), {"num_heads": 5}, "qkv must be"),
         (random_qkv(5, 16), {"num_heads": 0}, "positive"),
         (random_qkv(5, 1025), {}, "head_size"),
-        ([*random_qkv(5, 16)[:2], random_qkv(4, 16)[0]], {}, "like query"),
+        (random_qkv(5, 16)[:2], {}, "qkv must be"),
     ],
 )
 def test_refuses_what_does_not_fit(kernels, qkv, options, complaint):

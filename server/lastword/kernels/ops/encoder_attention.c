@@ -1,13 +1,13 @@
 /* EncoderAttention: each token attends to all of its own text, for the packed tokens of many texts.
  *
- * query, key and value are [tokens, num_heads * head_size]. mask [texts, longest] has a nonzero for
- * each token of a text. The arithmetic is attention.c's, over a cache that lasts for one call. */
+ * qkv is [tokens, 3 * num_heads * head_size]: queries, keys and values. mask [texts, longest] has a nonzero
+ * for each token of a text. The arithmetic is attention.c's, over a cache that lasts for one call. */
 #include <math.h>
 #include <stdlib.h>
 
 #include "attention.h"
 
-enum { QUERY, KEY, VALUE, MASK };
+enum { QKV, MASK };
 
 static size_t text_length(Tensor mask, size_t text) {
     const int32_t *row = (const int32_t *)mask.data + text * extent(mask, 1);
@@ -30,17 +30,15 @@ static void cut_spans(Tensor mask, int32_t *blocks, Attention *a) {
 }
 
 static Problem read_tensors(const Call *call, Attention *a, size_t *block_count) {
-    const Tensor query = input(call, QUERY), key = input(call, KEY), value = input(call, VALUE);
-    REQUIRE(query.rank == 2 && extent(query, 1) % a->heads == 0,
-            "query must be [tokens, num_heads * head_size]");
-    const size_t tokens = extent(query, 0), width = extent(query, 1);
-    REQUIRE(is_matrix(key, tokens, width) && is_matrix(value, tokens, width),
-            "key and value must be like query");
+    const Tensor qkv = input(call, QKV);
+    REQUIRE(qkv.rank == 2 && extent(qkv, 1) % 3 == 0 && extent(qkv, 1) / 3 % a->heads == 0,
+            "qkv must be [tokens, 3 * num_heads * head_size]");
+    const size_t tokens = extent(qkv, 0), width = extent(qkv, 1) / 3;
     a->head_size = width / a->heads;
     REQUIRE(a->head_size > 0 && a->head_size <= MAX_HEAD_SIZE, "head_size must be 1 to 1024");
     a->scale = 1.0f / sqrtf((float)a->head_size);
-    a->queries = (Heads){query.data, width}, a->keys = (Heads){key.data, width};
-    a->values = (Heads){value.data, width};
+    a->queries = a->keys = a->values = (Heads){qkv.data, 3 * width};
+    a->keys.first = a->heads, a->values.first = 2 * a->heads;
 
     const Tensor mask = input(call, MASK);
     REQUIRE(mask.rank == 2, "mask must be [texts, longest]");
@@ -85,7 +83,7 @@ static Problem configure(void *settings, const Node *node) {
 
 const Operator ENCODER_ATTENTION = {
     .name = "EncoderAttention",
-    .inputs = {[QUERY] = {FLOAT}, [KEY] = {FLOAT}, [VALUE] = {FLOAT}, [MASK] = {INT32}},
+    .inputs = {[QKV] = {FLOAT}, [MASK] = {INT32}},
     .outputs = {{FLOAT}},
     .settings_size = sizeof(size_t),
     .configure = configure,

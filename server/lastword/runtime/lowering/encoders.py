@@ -1,10 +1,8 @@
 """Prepares an encoder that `pull` built, which pads its tokens only for attention, to pad none at all."""
 
-import numpy as np
 import onnx_ir as ir
 
-from lastword.runtime.lowering.edits import constant_at, insert_before, nodes_of, producer_of, replace
-from lastword.runtime.stored_graph import read_array
+from lastword.runtime.lowering.edits import input_at, insert_before, nodes_of, producer_of, replace
 
 _BIAS, _MASK = 3, 4  # MultiHeadAttention's inputs
 _APPROXIMATIONS = {"BiasGelu": "none", "FastGelu": "tanh"}
@@ -13,16 +11,14 @@ _APPROXIMATIONS = {"BiasGelu": "none", "FastGelu": "tanh"}
 def unpad_attention(graph: ir.Graph) -> None:
     for node in nodes_of(graph, "MultiHeadAttention"):
         paddings = [producer_of(value, "Gather") for value in node.inputs[:_BIAS]]
-        biases, users = constant_at(node, _BIAS), node.outputs[0].consumers()
+        biases, users = input_at(node, _BIAS), node.outputs[0].consumers()
         if biases is None or not all(paddings) or [user.op_type for user in users] != ["GatherND"]:
             continue
-        terms: list[ir.Value] = []
-        for padding, bias in zip(filter(None, paddings), np.split(read_array(biases), 3), strict=True):
-            vector = ir.val(f"{padding.name}.bias", const_value=ir.tensor(bias))
-            graph.register_initializer(vector)
-            terms += insert_before(node, "Add", (padding.inputs[0], vector), domain="").outputs
+        projections = [padding.inputs[0] for padding in filter(None, paddings)]
+        [qkv] = insert_before(node, "Concat", projections, {"axis": -1}, domain="").outputs
+        [biased] = insert_before(node, "Add", (qkv, biases), domain="").outputs
         attributes = {"num_heads": node.attributes["num_heads"]}
-        replace(users[0], insert_before(node, "EncoderAttention", (*terms, node.inputs[_MASK]), attributes))
+        replace(users[0], insert_before(node, "EncoderAttention", (biased, node.inputs[_MASK]), attributes))
         graph.remove([node, *filter(None, paddings)], safe=True)
 
 

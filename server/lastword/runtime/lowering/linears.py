@@ -32,6 +32,8 @@ def replace_linears(graph: ir.Graph) -> list[PackedMatrix]:
     linears: _Linears = {}
     for node in nodes_of(graph, "Mul"):
         _fuse_gate(node, linears)
+    for node in nodes_of(graph, "Concat"):
+        _stack(node, linears)
     for node in list(graph):
         if matrix := matrix_of(node):
             replace(node, _linear_before(node, node.inputs[0], [matrix], linears))
@@ -96,10 +98,25 @@ def _match_gelu(value: ir.Value | None) -> tuple[list[ir.Node], ir.Value] | None
     return ([gelu], gelu.inputs[0]) if len(gelu.outputs[0].uses()) == 1 else None
 
 
+def _stack(concat: ir.Node, linears: _Linears) -> None:
+    """Matmuls whose results are only joined become one Linear, which quantises their input once."""
+    joined = [
+        node for value in concat.inputs if value and len(value.uses()) == 1 and (node := value.producer())
+    ]
+    is_of_columns = concat.attributes.get_int("axis") == -1
+    if is_of_columns and len(joined) == len(concat.inputs) and (parts := _stackable(joined)):
+        stacked = _linear_before(concat, joined[0].inputs[0], parts, linears)
+        replace(concat, stacked)
+        assert stacked.graph is not None
+        stacked.graph.remove(joined, safe=True)
+
+
 def _stackable(nodes: list[ir.Node]) -> list[StoredMatrix]:
-    """The matrices of two matmuls that one Linear can do, or none."""
+    """The matrices of several matmuls that one Linear can do, or none."""
     parts = list(filter(None, map(matrix_of, nodes)))
-    return parts if len(parts) == 2 and nodes[0].inputs[0] is nodes[1].inputs[0] and can_stack(*parts) else []
+    if len(parts) != len(nodes) or len(parts) < 2 or len({node.inputs[0] for node in nodes}) > 1:
+        return []
+    return parts if all(itertools.starmap(can_stack, itertools.pairwise(parts))) else []
 
 
 def _tie_quantized_embedding(gather: ir.Node, linears: _Linears) -> None:
