@@ -5,7 +5,9 @@ import pytest
 
 NEEDS = {
     "avx512": {"avx2", "fma", "avx512bw", "avx512dq", "avx512vl", "avx512_vnni"},
+    "avxvnni": {"avx2", "fma", "avx_vnni"},
     "avx2": {"avx2", "fma"},
+    "neon": {"asimddp"},
     "portable": set(),
 }
 

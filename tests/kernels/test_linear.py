@@ -107,7 +107,7 @@ def test_normalises_gates_and_adds_as_separate_steps_would(each_set, outputs, ga
     if gated:
         gate, up = np.split(product, 2, axis=1)
         product = gate / (1 + np.exp(-gate)) * up
-    fused = {"gain": gain, "epsilon": 0.5, "gated": gated, "bias": bias}
+    fused = {"gain": gain, "normalized": 1, "epsilon": 0.5, "gated": gated, "bias": bias}
 
     y = layer.run(each_set, x, residual=residual, **fused)
     np.testing.assert_allclose(y, product + bias + residual, atol=3e-4 * np.abs(product).max())

@@ -11,6 +11,7 @@ from functools import cache
 import numpy as np
 from numpy.typing import NDArray
 
+from lastword.kernels.rotation import GROUP, rotate
 from lastword.system.cpus import default_threads
 
 Floats = NDArray[np.float32]
@@ -66,6 +67,28 @@ def to_fine_8_bits(weights: Floats) -> Quantized:
 def to_4_bits(weights: Floats, group_size: int = 32) -> Quantized:
     levels, scales, zero_points = _by_groups(weights, group_size, _search)
     return Quantized(4, group_size, _two_to_a_byte(levels), scales, _two_to_a_byte(zero_points))
+
+
+def to_rotated(weights: Floats, bits: int) -> Quantized:
+    """For 8-bit arithmetic. The inputs are whole groups. 6-bit levels are stored in 8."""
+    stored_bits = 4 if bits == 4 else 8
+
+    def round_rotated(groups: Floats) -> tuple[Floats, Floats, Floats]:
+        groups = rotate(groups)
+        scales = _bfloat16_scales(groups, bits)
+        levels = np.rint(groups / scales[:, None]).clip(-(1 << bits - 1), (1 << bits - 1) - 1)
+        return levels + (1 << stored_bits - 1), scales, np.zeros_like(scales)
+
+    levels, scales, _ = _by_groups(weights, GROUP, round_rotated)
+    return Quantized(stored_bits, GROUP, _two_to_a_byte(levels) if bits == 4 else levels, scales, None)
+
+
+def _bfloat16_scales(groups: Floats, bits: int) -> Floats:
+    """Each is signed so that its group's largest weight takes the lowest level, which has no opposite."""
+    low, high = groups.min(axis=1), groups.max(axis=1)
+    scales = np.where(high > -low, high, np.minimum(low, -1e-30)) / np.float32(-(1 << bits - 1))
+    rounded_up: NDArray[np.uint32] = scales.view(np.uint32) + np.uint32(0xFFFF) & np.uint32(0xFFFF0000)
+    return rounded_up.view(np.float32)
 
 
 def _rows_at_once(inputs: int) -> int:

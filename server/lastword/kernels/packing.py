@@ -15,8 +15,11 @@ FP4_MARK = "lastword.fp4"
 """In a node's metadata, it says that its 8-bit levels, less 128, are all among `_FP4_LEVELS`."""
 _FP4_LEVELS = np.array([-12, -8, -6, -4, -3, -2, -1, 0, 1, 2, 3, 4, 6, 8, 12])
 _NOT_FP4 = 15
+SIX_BIT_MARK = "lastword.int6"
+"""In a rotated matrix's node, it says that its 8-bit levels, less 128, are all from -32 to 31."""
 
 Bytes = NDArray[np.uint8]
+_Words = NDArray[np.uint32]
 _Element = TypeVar("_Element", bound=np.generic)
 
 
@@ -27,9 +30,13 @@ class Format:
     group_size: int
     bits: int = 8
     has_zero_points: bool = False
+    is_rotated: bool = False
+    """For 8-bit arithmetic, with the layout of isa/rotated/rotated.h."""
 
     @property
     def header_bytes(self) -> int:
+        if self.is_rotated:
+            return _SCALE_BYTES // 2
         return _SCALE_BYTES + PANEL * self.has_zero_points
 
     def packed_shape(self, outputs: int, inputs: int) -> tuple[int, int, int]:
@@ -48,11 +55,19 @@ class Format:
 
         The other arrays are as MatMulNBits stores them, with a row for each output. Without `zero_points`,
         the middle level is zero. At 16 bits they come from `to_16_bits`, and 4-bit floats from `to_fp4`.
+        Rotated weights must pass `fits_rotated`.
         """
         all_panels, groups, _ = packed.shape
         panels = -(-len(levels) // PANEL)
         headers, planes = np.split(packed.reshape(-1), [all_panels * groups * self.header_bytes])
         headers = headers.reshape(all_panels, groups, -1)[first : first + panels]
+        if self.is_rotated:
+            headers.view(np.uint16)[:] = _in_panels(scales.view(np.uint32) >> 16).mT
+            lines = planes.view(np.uint32).reshape(_PLANES, all_panels, groups, -1, PANEL)
+            words = _LINES[self.bits](_in_panels(levels).view(np.uint32))
+            words = words.reshape(panels, PANEL, groups, _PLANES, -1)
+            lines[:, first : first + panels] = words.transpose(3, 0, 2, 4, 1)
+            return
         headers[..., :_SCALE_BYTES].view(np.float32)[:] = _in_panels(scales).mT
         if self.has_zero_points:
             if zero_points is None:
@@ -64,6 +79,13 @@ class Format:
         lanes = pairs.shape[1]
         target = planes.view(pairs.dtype).reshape(_PLANES, all_panels, -1, lanes)[:, first : first + panels]
         target[:] = pairs.reshape(panels, lanes, -1, _PLANES).transpose(3, 0, 2, 1)
+
+
+def fits_rotated(levels: Bytes, scales: NDArray[np.float32], bits: int) -> bool:
+    """Whether packing loses nothing: scales become bfloat16s, and 6-bit levels were stored in 8."""
+    return not scales.view(np.uint32).astype(np.uint16).any() and (
+        bits != 6 or bool(levels.min() >= 128 - 32 and levels.max() < 128 + 32)
+    )
 
 
 def to_16_bits(
@@ -124,4 +146,27 @@ _PAIRS: dict[int, Callable[[Bytes], NDArray[Any]]] = {
     16: _pairs_of_int16s,
     8: _pairs_of_bytes,
     4: _pairs_of_nibbles,
+}
+
+
+def _lines_of_6_bits(stored: _Words) -> _Words:
+    quads = (stored - np.uint32(0x60606060)).reshape(-1, 4)
+    lines = np.empty((len(quads), 3), np.uint32)
+    for n in range(3):
+        lines[:, n] = quads[:, n] | (quads[:, 3] << np.uint32(6 - 2 * n)) & np.uint32(0xC0C0C0C0)
+    return lines
+
+
+def _lines_of_4_bits(stored: _Words) -> _Words:
+    """Nibbles in the order 01234567 go to 04152637, by two exchanges."""
+    for shift, mask in ((8, 0x0000FF00), (4, 0x00F000F0)):
+        moved = (stored ^ stored >> np.uint32(shift)) & np.uint32(mask)
+        stored = (stored ^ moved ^ moved << np.uint32(shift)).view(np.uint32)
+    return stored
+
+
+_LINES: dict[int, Callable[[_Words], _Words]] = {
+    8: lambda stored: stored,
+    6: _lines_of_6_bits,
+    4: _lines_of_4_bits,
 }

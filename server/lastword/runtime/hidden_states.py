@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from lastword.core.errors import ModelError, first_line
 from lastword.runtime.lowering.edits import add_input, insert_before
+from lastword.runtime.lowering.weights import rotation_of
 
 Texts = Sequence[Sequence[int]]
 States = list[NDArray[np.float32]]
@@ -60,4 +61,5 @@ def _find_head(graph: ir.Graph) -> ir.Node:
         raise ModelError(
             "the decoder cannot embed, since its logits do not come from a matmul: unset pooling"
         )
-    return node
+    rotation = rotation_of(node.inputs[0])
+    return rotation or node

@@ -130,7 +130,9 @@ class Decoder:
 
     def embed(self, name: str, *, scale: float = 1.0) -> ir.Value:
         graph, config = self.builder.graph, self.config
-        self._embedding = read_matrix(self.builder, name, config.vocabulary, config.width, is_table=True)
+        self._embedding = read_matrix(
+            self.builder, name, config.vocabulary, config.width, is_table=True, is_tied=config.tied_head
+        )
         x = self._embedding.look_up(name, self.ids)
         if scale == 1:
             return x

@@ -1,6 +1,7 @@
 """Linear layers and embeddings: how a weight matrix is stored and applied at each precision."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Protocol
 
 import numpy as np
@@ -9,8 +10,18 @@ from numpy.typing import NDArray
 
 from lastword.convert.graph_writer import MICROSOFT, Floats, GraphWriter
 from lastword.convert.layers.builder import Builder
-from lastword.convert.quantize import Quantized, rows_in_a_piece, to_4_bits, to_8_bits, to_fine_8_bits
+from lastword.convert.layers.rotation import rotated
+from lastword.convert.quantize import (
+    Quantized,
+    rows_in_a_piece,
+    to_4_bits,
+    to_8_bits,
+    to_fine_8_bits,
+    to_rotated,
+)
 from lastword.core.errors import ModelError
+from lastword.kernels.packing import SIX_BIT_MARK
+from lastword.kernels.rotation import GROUP
 
 # At int4 these keep 8 bits, as do tables. On SmolLM2, Q, K and V cost 7% in size and save a third of the KL.
 _SENSITIVE = ("lm_head", ".qkv_proj", ".q_proj", ".k_proj", ".v_proj")
@@ -61,11 +72,21 @@ def write_linear(
 
 
 def read_matrix(
-    builder: Builder, name: str, rows: int, columns: int, *, is_table: bool = False, factor: float = 1.0
+    builder: Builder,
+    name: str,
+    rows: int,
+    columns: int,
+    *,
+    is_table: bool = False,
+    is_tied: bool = False,
+    factor: float = 1.0,
 ) -> Matrix:
-    """In pieces, since an embedding or a head can be many times the size of a layer."""
+    """In pieces, since an embedding or a head can be many times the size of a layer.
+
+    A table is only looked up, unless it is tied to the head.
+    """
     pieces = builder.checkpoint.pieces(f"{name}.weight", rows, columns, rows=rows_in_a_piece(columns))
-    matrix = _reserve(builder, name, rows, columns, is_table=is_table)
+    matrix = _reserve(builder, name, rows, columns, is_table=is_table, is_tied=is_tied)
     for piece in pieces:
         matrix.write(piece if factor == 1 else piece * factor)
     return matrix
@@ -82,19 +103,20 @@ def _biased(graph: GraphWriter, name: str, y: ir.Value, bias: Floats) -> ir.Valu
 
 
 def _reserve(
-    builder: Builder, name: str, outputs: int, inputs: int, *, is_table: bool
+    builder: Builder, name: str, outputs: int, inputs: int, *, is_table: bool, is_tied: bool = False
 ) -> "_Float | _Quantized":
     """Whatever the weights are stored as, the activations that go in and come out are float32."""
     graph, shape = builder.graph, (outputs, inputs)
+    rotates = inputs % GROUP == 0 and not builder.feeds_routers and (is_tied or not is_table)
     match builder.precision:
         case "fp32" | "fp16":
             return _Float(graph, name, shape, is_half=builder.precision == "fp16", is_table=is_table)
         case "int4" if not (is_table or name.endswith(_SENSITIVE)):
-            return _Quantized(graph, name, shape, to_4_bits)
+            return _Rotated(graph, name, shape, 4) if rotates else _Quantized(graph, name, shape, to_4_bits)
         case "int4" | "int8" if builder.feeds_routers and not (is_table or name == "lm_head"):
             return _Quantized(graph, name, shape, to_fine_8_bits)
         case "int4" | "int8":
-            return _Quantized(graph, name, shape, to_8_bits)
+            return _Rotated(graph, name, shape, 8) if rotates else _Quantized(graph, name, shape, to_8_bits)
     raise ModelError(f"there is no precision {builder.precision}: choose int8, int4, fp16 or fp32")
 
 
@@ -194,3 +216,20 @@ class _Quantized(QuantizedWeights):
         bounds = {"starts": 0, "ends": self._inputs, "axes": -1}
         constants = (graph.constant(f"{name}.{role}", [value]) for role, value in bounds.items())
         return graph.op(f"{name}/unpadded", "Slice", rows, *constants)
+
+
+class _Rotated(_Quantized):
+    """For 8-bit arithmetic. The weights are rotated, and so must their inputs be."""
+
+    def __init__(self, graph: GraphWriter, name: str, shape: tuple[int, int], bits: int) -> None:
+        super().__init__(graph, name, shape, partial(to_rotated, bits=bits))
+        self._marks = {SIX_BIT_MARK: "1"} if bits == 6 else {}
+
+    def multiply(self, name: str, x: ir.Value) -> ir.Value:
+        y = super().multiply(name, rotated(self._graph, name, x))
+        if node := y.producer():
+            node.metadata_props.update(self._marks)
+        return y
+
+    def look_up(self, name: str, ids: ir.Value) -> ir.Value:
+        return rotated(self._graph, name, super().look_up(name, ids))

@@ -337,6 +337,7 @@ AVX2 void delta_rule(const DeltaToken *tokens, size_t count, size_t key_size, si
 
 const Isa *avx2_isa(void) {
     static const Isa isa = {
+        .rotated = &AVX2_ROTATED,
         .quantize_row = quantize_row,
         .gemm = gemm,
         .quantize_vector = quantize_vector,

@@ -358,6 +358,7 @@ AVX512 void delta_rule(const DeltaToken *tokens, size_t count, size_t key_size, 
 
 const Isa *avx512_isa(void) {
     static const Isa isa = {
+        .rotated = &AVX512_ROTATED,
         .quantize_row = quantize_row,
         .gemm = gemm,
         .quantize_vector = quantize_vector,

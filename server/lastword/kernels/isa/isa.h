@@ -11,9 +11,9 @@
 #include <stdint.h>
 #include <string.h>
 
-/* Every instruction set, the fastest first. To add one, name it here and write NAME.c in this folder,
- * whose NAME_isa() gives its Isa, or NULL where the CPU lacks it. */
-#define INSTRUCTION_SETS(X) X(avx512) X(avx2) X(portable)
+/* Every instruction set, the fastest first. To add one, name it here and write NAME_isa(), which gives
+ * its Isa, or NULL where the CPU lacks it. */
+#define INSTRUCTION_SETS(X) X(avx512) X(avxvnni) X(avx2) X(neon) X(portable)
 
 #define EXPORT __attribute__((visibility("default")))
 
@@ -51,10 +51,12 @@ static inline size_t ceil_div(size_t a, size_t b) { return (a + b - 1) / b; }
  *     int8 Pair[PANEL][2]         at 8 bits
  *     uint8 Pair[PANEL / 2][2]    at 4 bits, output o low and o + PANEL / 2 high
  *
- * Pairs are dealt to the planes in turn. A core reads memory faster in several sweeps than in one. */
+ * Pairs are dealt to the planes in turn. A core reads memory faster in several sweeps than in one.
+ *
+ * Those formats are multiplied in 16-bit arithmetic. rotated/rotated.h has the ones for 8-bit arithmetic. */
 typedef struct {
     size_t group_size, bits;
-    bool has_zero_points;
+    bool has_zero_points, is_rotated;
 } Format;
 
 typedef struct {
@@ -72,6 +74,7 @@ static const uint8_t FP4_LEVELS[16] = {0, 4, 6, 8, 9, 10, 11, 12, 13, 14, 15, 16
 static inline bool is_fp4(Format format) { return format.bits == 4 && !format.has_zero_points; }
 
 static inline size_t header_bytes(Format format) {
+    if (format.is_rotated) return PANEL * sizeof(uint16_t);
     return SCALE_BYTES + (format.has_zero_points ? PANEL : 0u);
 }
 
@@ -131,7 +134,11 @@ typedef struct {
     float *output;
 } DeltaToken;
 
+typedef struct RotatedLoops RotatedLoops;
+
 typedef struct {
+    const RotatedLoops *rotated;
+
     /* Fills `quantized` with row / scale and returns the scale, NaN if the row is not finite. */
     float (*quantize_row)(const float *row, size_t width, int16_t *quantized);
 
@@ -176,6 +183,7 @@ typedef struct {
 
 #define DECLARE_ISA(name) const Isa *name##_isa(void);
 INSTRUCTION_SETS(DECLARE_ISA)
+extern const RotatedLoops AVX512_ROTATED, AVXVNNI_ROTATED, AVX2_ROTATED, NEON_ROTATED, PORTABLE_ROTATED;
 
 /* The one called `name`, or the fastest if `name` is empty. NULL if this CPU has no such one. */
 static inline const Isa *find_isa(const char *name) {

@@ -166,6 +166,7 @@ static void delta_rule(const DeltaToken *tokens, size_t count, size_t key_size, 
 
 const Isa *portable_isa(void) {
     static const Isa isa = {
+        .rotated = &PORTABLE_ROTATED,
         .quantize_row = quantize_row,
         .gemm = gemm,
         .quantize_vector = quantize_vector,

@@ -23,6 +23,19 @@ static float weight_at(Panel panel, size_t output, size_t input) {
     return scale * (float)(level - zero_point);
 }
 
+static void read_row(Panel panel, size_t output, size_t inputs, float *row) {
+    if (!panel.format.is_rotated) {
+        for (size_t i = 0; i < inputs; i++) row[i] = weight_at(panel, output, i);
+        return;
+    }
+    for (size_t g = 0; g < panel.groups; g++) {
+        int8_t levels[GROUP];
+        read_levels(panel, g, output, levels);
+        const float scale = read_scale(panel, g, output);
+        for (size_t i = 0; i < GROUP; i++) row[g * GROUP + i] = scale * levels[i];
+    }
+}
+
 static Problem compute(const void *settings, const Call *call) {
     const Packing *packing = settings;
     const Tensor ids = input(call, 0), weights = input(call, 1);
@@ -35,7 +48,7 @@ static Problem compute(const void *settings, const Call *call) {
         const int64_t id = ((const int64_t *)ids.data)[t];
         REQUIRE(id >= 0 && (size_t)id < packing->outputs, "a token id is outside the vocabulary");
         const Panel panel = panel_at(packing, weights.data, (size_t)id / PANEL);
-        for (size_t i = 0; i < packing->inputs; i++) *rows++ = weight_at(panel, (size_t)id % PANEL, i);
+        read_row(panel, (size_t)id % PANEL, packing->inputs, rows + t * packing->inputs);
     }
     return NULL;
 }

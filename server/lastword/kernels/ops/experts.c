@@ -35,7 +35,7 @@ typedef struct {
     const Layer *layer;
     const uint8_t *weights;
     const float *bias;
-    int16_t *levels; /* [visits, padded inputs] */
+    int16_t *levels; /* [visits, row_size] */
     float *scales;   /* [visits] */
     float *y;        /* [visits, the layer's width] */
     Matmul *matmuls; /* one for each expert that has visits */
@@ -69,25 +69,25 @@ static Problem sort_visits(Mixture *m) {
 static void scatter_task(void *shared, size_t task) {
     const Mixture *m = shared;
     const Stage *stage = &m->gate_up;
-    const size_t inputs = stage->layer->packing.inputs, padded = padded_inputs(stage->layer);
+    const size_t inputs = stage->layer->packing.inputs, size = row_size(stage->layer);
     for (size_t r = task * ROWS_PER_TASK; r < smaller((task + 1) * ROWS_PER_TASK, m->rows); r++) {
         const size_t *places = m->places + r * m->k;
-        int16_t *first = stage->levels + places[0] * padded;
-        const float scale = quantize_input(m->isa, stage->layer, m->x + r * inputs, first);
+        int16_t *first = stage->levels + places[0] * size;
+        const float scale = quantize_input(m->isa, stage->layer, m->x + r * inputs, NULL, NULL, first);
         for (size_t n = 0; n < m->k; n++) stage->scales[places[n]] = scale;
         for (size_t n = 1; n < m->k; n++)
-            memcpy(stage->levels + places[n] * padded, first, padded * sizeof *first);
+            memcpy(stage->levels + places[n] * size, first, size * sizeof *first);
     }
 }
 
 static void quantize_gated_task(void *shared, size_t task) {
     const Mixture *m = shared;
     const Stage *stage = &m->down;
-    const size_t inputs = stage->layer->packing.inputs, padded = padded_inputs(stage->layer);
+    const size_t inputs = stage->layer->packing.inputs, size = row_size(stage->layer);
     const size_t visits = ROWS_PER_TASK * m->k;
     for (size_t v = task * visits; v < smaller((task + 1) * visits, m->visits); v++)
-        stage->scales[v] =
-            quantize_input(m->isa, stage->layer, m->gate_up.y + v * inputs, stage->levels + v * padded);
+        stage->scales[v] = quantize_input(m->isa, stage->layer, m->gate_up.y + v * inputs, NULL, NULL,
+                                          stage->levels + v * size);
 }
 
 static void multiply_task(void *shared, size_t task) {
@@ -108,7 +108,7 @@ static Gemm gemm_for(const Mixture *m, const Stage *stage, size_t expert) {
     return (Gemm){.isa = m->isa,
                   .layer = layer,
                   .weights = stage->weights + expert * layer->packing.panels * layer->packing.panel_bytes,
-                  .rows = {stage->levels + first * padded_inputs(layer), stage->scales + first, count},
+                  .rows = {stage->levels + first * row_size(layer), stage->scales + first, count},
                   .gate_bias = layer->is_gated ? bias : NULL,
                   .bias = layer->is_gated ? NULL : bias,
                   .y = stage->y + first * width_of(layer)};
@@ -169,7 +169,7 @@ static size_t lay_out(Mixture *m, uint8_t *memory) {
         Stage *stage = stages[n];
         stage->matmuls = take(memory, &used, smaller(m->experts, m->visits) * sizeof(Matmul));
         stage->scales = take(memory, &used, m->visits * sizeof(float));
-        stage->levels = take(memory, &used, m->visits * padded_inputs(stage->layer) * sizeof(int16_t));
+        stage->levels = take(memory, &used, m->visits * row_size(stage->layer) * sizeof(int16_t));
         stage->y = take(memory, &used, m->visits * width_of(stage->layer) * sizeof(float));
     }
     return used;
@@ -223,6 +223,8 @@ static Problem configure(void *settings, const Node *node) {
     if (!problem) problem = read_activation(node, &gate_up->activation);
     if (problem) return problem;
     REQUIRE(gate_up->packing.outputs % (2 * PANEL) == 0, "each gated half must be whole panels");
+    REQUIRE(!gate_up->packing.format.is_rotated || gate_up->packing.outputs % (2 * GROUP) == 0,
+            "rotated weights must have whole groups");
     gate_up->is_gated = true;
     s->down.packing = packing_of(gate_up->packing.format, width_of(gate_up), gate_up->packing.inputs);
 

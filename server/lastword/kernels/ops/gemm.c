@@ -5,10 +5,16 @@
 
 enum { BYTES_PER_TASK = 32768 }; /* of weights: small tasks let one thread make up for a stalled one */
 
-float quantize_input(const Isa *isa, const Layer *layer, const float *row, int16_t *levels) {
-    const size_t inputs = layer->packing.inputs;
-    memset(levels + inputs, 0, (padded_inputs(layer) - inputs) * sizeof *levels);
-    return isa->quantize_row(row, inputs, levels);
+float quantize_input(const Isa *isa, const Layer *layer, const float *row, const float *gain,
+                     float *restrict scratch, int16_t *levels) {
+    const Packing *packing = &layer->packing;
+    if (packing->format.is_rotated) {
+        isa->rotated->quantize_row(row, gain, packing->groups, packing->format.bits, levels);
+        return 1;
+    }
+    for (size_t i = 0; gain && i < packing->inputs; i++) scratch[i] = row[i] * gain[i];
+    memset(levels + packing->inputs, 0, (row_size(layer) - packing->inputs) * sizeof *levels);
+    return isa->quantize_row(gain ? scratch : row, packing->inputs, levels);
 }
 
 /* Panels are multiplied in pairs. A gated strip needs one from each half, and other strips one each. */
@@ -57,7 +63,7 @@ static inline void finish_strip(const Gemm *p, size_t first_row, size_t row_coun
 
 static void compute_panel_pair(const Gemm *p, size_t first_row, size_t pair) {
     const Layer *layer = p->layer;
-    const Rows rows = {p->rows.levels + first_row * padded_inputs(layer), p->rows.scales + first_row,
+    const Rows rows = {p->rows.levels + first_row * row_size(layer), p->rows.scales + first_row,
                        smaller(p->block_rows, p->rows.count - first_row)};
     const size_t width = width_of(layer), span = layer->is_gated ? PANEL : 2 * PANEL;
     const size_t begin = pair * span, end = smaller(begin + span, width);
@@ -70,7 +76,7 @@ static void compute_panel_pair(const Gemm *p, size_t first_row, size_t pair) {
     Panel panels[4];
     EACH(n, 4) panels[n] = nth_panel(p, 2 * pair + n);
     _Alignas(64) Sums sums[2];
-    p->isa->gemm(panels, rows, sums);
+    (layer->packing.format.is_rotated ? p->isa->rotated->gemm : p->isa->gemm)(panels, rows, sums);
     if (layer->is_gated) gate_strip(p, rows.count, begin, sums);
 
     for (size_t column = begin, n = 0; column < end; column += PANEL, n++) {

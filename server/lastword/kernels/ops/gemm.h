@@ -1,7 +1,8 @@
-/* The matmul that Linear and Experts share: rows of int16 times packed weights of 16, 8 or 4 bits.
+/* The matmul that Linear and Experts share: quantised rows times packed weights of 16, 8, 6 or 4 bits.
  *
- * Each row is scaled to int16 on its own. Products are summed exactly within a group of inputs,
- * and the groups are added in order, so a row's result depends on that row alone. */
+ * The weights' format decides how a row is quantised: to int16 as a whole, or rotated and to int8 in groups.
+ * Products are summed exactly within a group of inputs, and the groups are added in order, so a row's result
+ * depends on that row alone. */
 #pragma once
 
 #include "packed.h"
@@ -25,7 +26,7 @@ typedef struct {
     const Isa *isa;
     const Layer *layer;
     const uint8_t *weights;
-    Rows rows;              /* each of `padded_inputs` */
+    Rows rows;              /* each of `row_size` */
     const float *gate_bias; /* [width, 2], added to both halves. This and the next two may be NULL */
     const float *bias;      /* [width] */
     const float *residual;  /* [rows, width], added last */
@@ -33,8 +34,10 @@ typedef struct {
     size_t block_rows, pairs_per_task, tasks_per_block; /* from plan_gemm */
 } Gemm;
 
-static inline size_t padded_inputs(const Layer *layer) {
-    return layer->packing.groups * layer->packing.format.group_size;
+/* What a quantised row takes, in int16s. */
+static inline size_t row_size(const Layer *layer) {
+    const Format format = layer->packing.format;
+    return layer->packing.groups * (format.is_rotated ? ROW_GROUP_BYTES / sizeof(int16_t) : format.group_size);
 }
 
 /* Of y. Each PANEL of its columns is a strip. */
@@ -42,8 +45,10 @@ static inline size_t width_of(const Layer *layer) {
     return layer->packing.outputs / (layer->is_gated ? 2 : 1);
 }
 
-/* Fills `padded_inputs` levels from one row of the layer's inputs, and returns their scale. */
-float quantize_input(const Isa *isa, const Layer *layer, const float *row, int16_t *levels);
+/* Fills `row_size` levels from one row of the layer's inputs times `gain`, and returns their scale.
+ * The gain may be NULL. With one, `scratch` has room for the inputs. */
+float quantize_input(const Isa *isa, const Layer *layer, const float *row, const float *gain, float *scratch,
+                     int16_t *levels);
 
 /* Cuts the work on one row or more into tasks, and returns their number. */
 size_t plan_gemm(Gemm *gemm);

@@ -2,7 +2,8 @@
  *
  * It can also do its neighbours' work, while the values are still in the CPU's cache:
  *
- *     gain [inputs]           x is RMS-normalised first, with the attribute `epsilon`
+ *     normalized = 1          x is divided by its RMS, with the attribute `epsilon`
+ *     gain [inputs]           x is multiplied by it
  *     gated = 1               y is activation(first half) * second half, as in GatedActivation
  *     bias [width of y]       added to each row
  *     activated = 1           y goes through the activation
@@ -19,6 +20,7 @@ enum { ROWS_PER_TASK = 16 }; /* while quantising */
 
 typedef struct {
     Layer layer;
+    bool is_normalized;
     float epsilon;
 } Settings;
 
@@ -29,26 +31,14 @@ typedef struct {
     size_t rows;
     float *scales;   /* [rows] */
     float *scratch;  /* [tasks, inputs] */
-    int16_t *levels; /* [rows, padded inputs] */
+    int16_t *levels; /* [rows, row_size] */
 } Quantizing;
 
-static float mean_square(const float *row, size_t count) {
-    float lanes[SUM_LANES] = {0};
-    size_t i = 0;
-    for (; i + SUM_LANES <= count; i += SUM_LANES)
-        for (size_t lane = 0; lane < SUM_LANES; lane++) lanes[lane] += row[i + lane] * row[i + lane];
-    for (; i < count; i++) lanes[0] += row[i] * row[i];
-    return add_lanes(lanes) / (float)count;
-}
-
-/* Dividing a row by its RMS changes only its scale. */
-static float quantize_normalized(const Quantizing *q, const float *row, float *restrict gained,
-                                 int16_t *levels) {
-    const Layer *layer = &q->settings->layer;
-    const size_t inputs = layer->packing.inputs;
-    for (size_t i = 0; i < inputs; i++) gained[i] = row[i] * q->gain[i];
-    const float rms = sqrtf(mean_square(row, inputs) + q->settings->epsilon);
-    return quantize_input(q->isa, layer, gained, levels) / rms;
+static float rms_of(const Quantizing *q, const float *row) {
+    const size_t inputs = q->settings->layer.packing.inputs;
+    float squares;
+    q->isa->dot_rows(row, row, 1, inputs, &squares);
+    return sqrtf(squares / (float)inputs + q->settings->epsilon);
 }
 
 static void quantize_task(void *shared, size_t task) {
@@ -57,9 +47,9 @@ static void quantize_task(void *shared, size_t task) {
     const size_t inputs = layer->packing.inputs;
     for (size_t r = task * ROWS_PER_TASK; r < smaller((task + 1) * ROWS_PER_TASK, q->rows); r++) {
         const float *row = q->x + r * inputs;
-        int16_t *levels = q->levels + r * padded_inputs(layer);
-        q->scales[r] = q->gain ? quantize_normalized(q, row, q->scratch + task * inputs, levels)
-                               : quantize_input(q->isa, layer, row, levels);
+        int16_t *levels = q->levels + r * row_size(layer);
+        q->scales[r] = quantize_input(q->isa, layer, row, q->gain, q->scratch + task * inputs, levels);
+        if (q->settings->is_normalized) q->scales[r] /= rms_of(q, row); /* which changes only its scale */
     }
 }
 
@@ -86,9 +76,9 @@ static Problem compute(const void *settings, const Call *call) {
     Problem problem = read_tensors(call, &q, &gemm);
     if (problem || q.rows == 0) return problem;
 
-    const size_t quantizers = ceil_div(q.rows, ROWS_PER_TASK), padded = padded_inputs(&s->layer);
-    const size_t floats = q.rows + quantizers * padded;
-    q.scales = malloc(floats * sizeof(float) + q.rows * padded * sizeof(int16_t));
+    const size_t quantizers = ceil_div(q.rows, ROWS_PER_TASK), size = row_size(&s->layer);
+    const size_t floats = q.rows + quantizers * s->layer.packing.inputs;
+    q.scales = malloc(floats * sizeof(float) + q.rows * size * sizeof(int16_t));
     REQUIRE(q.scales, "out of memory");
     q.scratch = q.scales + q.rows, q.levels = (int16_t *)(q.scales + floats);
     gemm.rows = (Rows){q.levels, q.scales, q.rows};
@@ -103,6 +93,7 @@ static Problem configure(void *settings, const Node *node) {
     Layer *layer = &s->layer;
     Problem problem = configure_packing(&layer->packing, node);
     if (problem) return problem;
+    s->is_normalized = int_attribute(node, "normalized", 0);
     s->epsilon = float_attribute(node, "epsilon", 0);
     layer->is_gated = int_attribute(node, "gated", 0);
     layer->is_activated = int_attribute(node, "activated", 0);

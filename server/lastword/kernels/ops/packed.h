@@ -2,6 +2,7 @@
  * bytes of a group], but has the layout that isa.h gives and packing.py writes. Padding has no weight. */
 #pragma once
 
+#include "../isa/rotated/rotated.h"
 #include "../ort/operator.h"
 
 typedef struct {
@@ -13,6 +14,12 @@ typedef struct {
 static inline Problem configure_format(Format *format, const Node *node) {
     int64_t group_size = int_attribute(node, "group_size", 0), bits = int_attribute(node, "bits", 8);
     bool has_zero_points = int_attribute(node, "has_zero_points", 0);
+    if (int_attribute(node, "is_rotated", 0)) {
+        REQUIRE((bits == 4 || bits == 6 || bits == 8) && group_size == GROUP && !has_zero_points,
+                "rotated weights must have 4, 6 or 8 bits, in groups of 64 with no zero points");
+        *format = (Format){GROUP, (size_t)bits, .is_rotated = true};
+        return NULL;
+    }
     REQUIRE(bits == 4 || bits == 8 || (bits == 16 && !has_zero_points),
             "bits must be 4 or 8, or 16 without zero points");
     /* An int32 can hold 512 products of an int16 and an int8, but 256 if zero points widen that.
@@ -35,8 +42,10 @@ static inline Problem configure_packing(void *settings, const Node *node) {
 
     Format format;
     Problem problem = configure_format(&format, node);
-    if (!problem) *(Packing *)settings = packing_of(format, (size_t)inputs, (size_t)outputs);
-    return problem;
+    if (problem) return problem;
+    REQUIRE(!format.is_rotated || inputs % GROUP == 0, "rotated weights must have whole groups");
+    *(Packing *)settings = packing_of(format, (size_t)inputs, (size_t)outputs);
+    return NULL;
 }
 
 static inline Panel panel_at(const Packing *packing, const uint8_t *weights, size_t index) {

@@ -50,7 +50,7 @@ typedef struct {
     Problem (*compute)(const void *settings, const Call *call);
 } Operator;
 
-extern const Operator LINEAR, ROUTER, EXPERTS, EMBEDDING, ACTIVATION, GATED_ACTIVATION;
+extern const Operator LINEAR, ROUTER, EXPERTS, EMBEDDING, ROTATE, ACTIVATION, GATED_ACTIVATION;
 extern const Operator PAGED_ATTENTION, SHARED_ATTENTION, ENCODER_ATTENTION, CAUSAL_CONV, DELTA_RULE;
 
 int64_t int_attribute(const Node *node, const char *name, int64_t otherwise);

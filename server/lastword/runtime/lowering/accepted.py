@@ -57,6 +57,7 @@ _ACCEPTED = {
     ),
     "com.microsoft.MoE": _EXPERTS,
     "com.microsoft.QMoE": _EXPERTS,
+    "lastword.functions.Rotate": _Operator(batch_invariant=False),
     "lastword.functions.GeluMoE": _EXPERTS,
     "lastword.functions.GeluQMoE": _EXPERTS,
     "lastword.functions.SoftmaxRouter": _ROUTER,

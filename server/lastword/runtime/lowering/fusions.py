@@ -3,11 +3,15 @@
 Each node saved is a pass over memory in a long step, and in a short one a pause in the reading of weights.
 """
 
+from collections.abc import Sequence
+
 import onnx_ir as ir
 
 from lastword.kernels import Activation
 from lastword.kernels.packing import PANEL
+from lastword.runtime.lowering.accepted import is_fixed
 from lastword.runtime.lowering.edits import input_at, insert_before, nodes_of, producer_of
+from lastword.runtime.stored_graph import read_array
 
 _GAIN, _BIAS, _RESIDUAL = 2, 3, 4  # Linear's optional inputs
 _DEFAULT_EPSILON = {"SimplifiedLayerNormalization": 1e-5, "SkipSimplifiedLayerNormalization": 1e-12}
@@ -26,6 +30,8 @@ def fuse_into_linears(graph: ir.Graph) -> None:
     for node in nodes_of(graph, "Sum"):
         _fold_term(node, _RESIDUAL)
     but_the_head = nodes_of(graph, "Linear")[:-1]  # a decoder that embeds needs what goes into the head
+    for node in nodes_of(graph, "Mul"):
+        _fold_gain(node, but_the_head)
     for node in nodes_of(graph, "SimplifiedLayerNormalization"):
         _fold_norm(node, but_the_head)
 
@@ -75,19 +81,50 @@ def _fold_term(node: ir.Node, port: int) -> None:
             return
 
 
+def _fold_gain(product: ir.Node, linears: list[ir.Node]) -> None:
+    x, gain = product.inputs
+    if not is_fixed(x) and (takers := _takers_of_gain(product.outputs[0], gain, linears)):
+        _give_gain(takers, x, gain)
+        _remove(product)
+
+
 def _fold_norm(norm: ir.Node, linears: list[ir.Node]) -> None:
-    (x, gain), normed = norm.inputs, norm.outputs[0]
-    if normed.is_graph_output() or any(statistic.uses() for statistic in norm.outputs[1:]):
+    x, gain = norm.inputs
+    if any(statistic.uses() for statistic in norm.outputs[1:]):
         return
-    if all(
-        node in linears and port == 0 and not input_at(node, _GAIN) and _is_vector(gain, _inputs(node))
-        for node, port in normed.uses()
-    ):
-        for linear in normed.consumers():
-            _connect(linear, 0, x)
-            _connect(linear, _GAIN, gain)
+    if takers := _takers_of_gain(norm.outputs[0], gain, linears):
+        _give_gain(takers, x, gain)
+        for linear in takers:
+            linear.attributes.add(ir.AttrInt64("normalized", 1))
             linear.attributes.add(ir.AttrFloat32("epsilon", _epsilon(norm)))
         _remove(norm)
+
+
+def _takers_of_gain(value: ir.Value, gain: ir.Value | None, linears: list[ir.Node]) -> Sequence[ir.Node]:
+    """The nodes that use `value`, if all are Linears that could apply `gain` to it themselves."""
+    can_all = not value.is_graph_output() and all(
+        node in linears
+        and port == 0
+        and "normalized" not in node.attributes
+        and _is_vector(gain, _inputs(node))
+        for node, port in value.uses()
+    )
+    return value.consumers() if can_all else ()
+
+
+def _give_gain(linears: Sequence[ir.Node], x: ir.Value | None, gain: ir.Value | None) -> None:
+    for linear in linears:
+        _connect(linear, 0, x)
+        later = input_at(linear, _GAIN)
+        _connect(linear, _GAIN, _product(linear, gain, later) if gain and later else gain)
+
+
+def _product(linear: ir.Node, *gains: ir.Value) -> ir.Value:
+    assert linear.graph is not None
+    first, second = (read_array(gain.const_value) for gain in gains if gain.const_value is not None)
+    product = ir.val(f"{linear.outputs[0].name}.{gains[0].name}", const_value=ir.tensor(first * second))
+    linear.graph.register_initializer(product)
+    return product
 
 
 def _private_linear(value: ir.Value | None) -> ir.Node | None:

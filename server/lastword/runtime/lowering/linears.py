@@ -4,7 +4,7 @@ import itertools
 
 import onnx_ir as ir
 
-from lastword.kernels import Activation
+from lastword.kernels import DOMAIN, Activation
 from lastword.runtime.lowering.edits import (
     add_input,
     constant_at,
@@ -18,9 +18,11 @@ from lastword.runtime.lowering.weights import (
     PackedLinear,
     PackedMatrix,
     QuantizedMatrix,
+    RotatedMatrix,
     StoredMatrix,
     can_stack,
     matrix_of,
+    rotation_of,
 )
 from lastword.runtime.stored_graph import storage_of
 
@@ -42,6 +44,11 @@ def replace_linears(graph: ir.Graph) -> list[PackedMatrix]:
             _tie_quantized_embedding(node, linears)
         elif node.op_type == "Gather":
             _tie_half_embedding(node, linears)
+    for node in nodes_of(graph, "Rotate"):
+        if not node.outputs[0].uses() and not node.outputs[0].is_graph_output():
+            graph.remove(node, safe=True)
+        elif rotation_of(node.outputs[0]):
+            node.domain = DOMAIN
     return [linears[node] for node in graph if node in linears]
 
 
@@ -51,6 +58,8 @@ def _linear_before(
     assert anchor.graph is not None
     matrix = PackedLinear(f"packed.{len(linears)}", tuple(parts))
     weights = add_input(anchor.graph, matrix.input_name, ir.DataType.UINT8, matrix.shape)
+    if parts[0].format.is_rotated and (rotation := rotation_of(x)):
+        x = rotation.inputs[0]
     linear = insert_before(anchor, "Linear", (x, weights), matrix.attributes)
     linears[linear] = matrix
     return linear
@@ -124,7 +133,7 @@ def _tie_quantized_embedding(gather: ir.Node, linears: _Linears) -> None:
     reshape = producer_of(gather.inputs[0], "Reshape")
     table = [constant_at(reshape or gather, 0), constant_at(gather, 2), constant_at(gather, 3)]
     for linear, matrix in linears.items():
-        head = matrix.parts[0]
+        head = part.stored if isinstance(part := matrix.parts[0], RotatedMatrix) else part
         if isinstance(head, QuantizedMatrix) and list(map(storage_of, table)) == list(
             map(storage_of, (head.levels, head.scales, head.zero_points))
         ):

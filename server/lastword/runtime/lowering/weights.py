@@ -14,7 +14,8 @@ import onnx_ir as ir
 from numpy.typing import NDArray
 
 from lastword.core.errors import ModelError
-from lastword.kernels.packing import FP4_MARK, PANEL, Format, to_16_bits, to_fp4
+from lastword.kernels.packing import FP4_MARK, PANEL, SIX_BIT_MARK, Format, fits_rotated, to_16_bits, to_fp4
+from lastword.kernels.rotation import GROUP
 from lastword.runtime.lowering.accepted import is_fixed
 from lastword.runtime.lowering.edits import constant_at, input_at, producer_of, unsupported
 from lastword.runtime.memory import allocate
@@ -135,14 +136,47 @@ class Fp4Matrix:
         return indices, scales, None
 
 
-StoredMatrix = QuantizedMatrix | HalfMatrix | Fp4Matrix
+@dataclass(frozen=True)
+class RotatedMatrix:
+    """Weights whose inputs come from a Rotate node, which the Linear then stands for too."""
+
+    stored: QuantizedMatrix
+    inputs: int
+    outputs: int
+    format: Format
+
+    @classmethod
+    def of(cls, node: ir.Node) -> "RotatedMatrix":
+        stored = QuantizedMatrix.of(node)
+        bits = 6 if SIX_BIT_MARK in node.metadata_props and stored.format.bits == 8 else stored.format.bits
+        if stored.zero_points is not None or stored.format.group_size != GROUP or stored.inputs % GROUP:
+            raise unsupported(node, f"has rotated inputs, but not symmetric weights in groups of {GROUP}")
+        return cls(stored, stored.inputs, stored.outputs, Format(GROUP, bits, is_rotated=True))
+
+    def read(self, first: int, count: int) -> _Rows:
+        levels, scales, _ = self.stored.read(first, count)
+        if not fits_rotated(levels, scales, self.format.bits):
+            raise ModelError(
+                f"{self.stored.levels.name} is damaged, as it is off its grid: pull the model again"
+            )
+        return levels, scales, None
+
+
+StoredMatrix = QuantizedMatrix | HalfMatrix | Fp4Matrix | RotatedMatrix
 
 
 def matrix_of(node: ir.Node | None) -> StoredMatrix | None:
     """None unless the node is a matmul that Linear can do. A fixed operand need not be [tokens, width]."""
     if node is None or node.op_type not in ("MatMul", "MatMulNBits") or is_fixed(node.inputs[0]):
         return None
-    return HalfMatrix.of(node) if node.op_type == "MatMul" else QuantizedMatrix.of(node)
+    if node.op_type == "MatMul":
+        return HalfMatrix.of(node)
+    return RotatedMatrix.of(node) if rotation_of(node.inputs[0]) else QuantizedMatrix.of(node)
+
+
+def rotation_of(value: ir.Value | None) -> ir.Node | None:
+    node = producer_of(value, "Rotate")
+    return node if node and node.domain == "lastword.functions" else None
 
 
 @dataclass(frozen=True)
