@@ -1,5 +1,6 @@
 """Starts a server on loopback, and speaks to it in its own protocol."""
 
+import compileall
 import http.client
 import json
 import re
@@ -15,6 +16,7 @@ from typing import Self
 
 import grpc
 
+import lastword
 from lastword.bench.remote import RemoteModel
 from lastword.bench.timing import Ask, BenchError
 from lastword.v1 import models_pb2
@@ -72,6 +74,8 @@ class Process:
 class Lastword(Process):
     def __init__(self, repository: Path, threads: int, entry: Sequence[object] = ("lastword",)) -> None:
         """`entry` is the module to run, and any arguments of its own."""
+        # As pip does when it installs. A checkout that may write no bytecode would compile at every start.
+        compileall.compile_dir(lastword.__path__[0], quiet=2)
         command = [sys.executable, "-m", *entry, "serve", "--model-repository", repository, "--device", "cpu"]
         super().__init__([*command, "--threads", threads, "--metrics-port", 0], "--grpc-port")
         backoff = [(f"grpc.{bound}_reconnect_backoff_ms", 100) for bound in ("initial", "max")]
