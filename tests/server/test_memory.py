@@ -26,10 +26,10 @@ def test_weights_are_held_once_and_the_cache_is_touched_only_as_it_is_used(smoll
         assert resident(server) - idle < 64 << 20, "of a pool of 1 GiB"
 
 
-def test_a_server_imports_neither_sympy_nor_the_hub_client_but_sympy_still_works():
+def test_a_server_imports_only_what_it_needs_but_sympy_still_works():
     program = """if True:
-        import sys, lastword.app.serve, onnx_ir
-        assert not {"sympy", "huggingface_hub"} & set(sys.modules)
+        import sys, lastword.cli.serve, lastword.app.serve, onnx_ir
+        assert not {"sympy", "huggingface_hub", "safetensors", "lastword.bench"} & set(sys.modules)
         assert (onnx_ir.SymbolicDim("max(n, 3)") + 1).evaluate({"n": 7}) == 8
     """
     subprocess.run([sys.executable, "-c", program], check=True)

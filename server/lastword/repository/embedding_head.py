@@ -6,8 +6,6 @@ from pathlib import Path
 
 import numpy as np
 
-from lastword.convert.sources import Folder
-from lastword.convert.sources.checkpoint import Checkpoint
 from lastword.core.errors import ModelError, quoted
 from lastword.engine.embed.heads import ACTIVATIONS, Head, Linear, Pooling, Stage, normalized
 from lastword.modelfiles.modules import MODULES_FILE, Module, read_modules
@@ -120,6 +118,9 @@ def _read_dense(folder: Path, file: Settings, inputs: int) -> tuple[Linear, Stag
             f"the Dense module in {folder} has no model.safetensors: "
             "load and save the model with a current sentence-transformers"
         )
+    from lastword.convert.sources import Folder  # only now, since few models need safetensors
+    from lastword.convert.sources.checkpoint import Checkpoint
+
     checkpoint, outputs = Checkpoint(Folder(folder)), file.count("out_features")
     weights = checkpoint.read("linear.weight", outputs, inputs)
     bias = (

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import onnx_ir as ir
-from onnx_ir.passes.common import LiftConstantsToInitializersPass, RemoveUnusedNodesPass
+from onnx_ir.passes.common import LiftConstantsToInitializersPass
 
 from lastword.kernels import BLOCK_TOKENS, DOMAIN, Kernels, cache_slot_size
 from lastword.runtime.lowering import cuda
@@ -115,6 +115,18 @@ def _pack_tokens(model: ir.Model, signature: Signature, attention_domain: str, b
 
 
 def _remove_unused(model: ir.Model) -> None:
-    RemoveUnusedNodesPass()(model)
-    for value in [value for value in model.graph.inputs if not value.uses()]:
-        model.graph.inputs.remove(value)
+    """onnx-ir's pass for this has ONNX build its schemas, which then take 7 MB for good."""
+    graph = model.graph
+    for node in reversed(graph):
+        if not any(map(_is_used, node.outputs)):
+            graph.remove(node, safe=True)
+        while node.inputs and node.inputs[-1] is None:
+            node.resize_inputs(len(node.inputs) - 1)
+    for value in [value for value in graph.inputs if not _is_used(value)]:
+        graph.inputs.remove(value)
+    for name in [name for name, value in graph.initializers.items() if not _is_used(value)]:
+        del graph.initializers[name]
+
+
+def _is_used(value: ir.Value) -> bool:
+    return bool(value.uses()) or value.is_graph_output()
