@@ -1,10 +1,12 @@
+import os
 import shutil
 import subprocess
+import threading
 
 import pytest
 
 from lastword.core.errors import ModelError
-from lastword.modelfiles.digests import RECORD_FILE
+from lastword.modelfiles.digests import RECORD_FILE, HeadStart
 from tests.support.encoders import word_tokenizer, write_bert, write_modules
 from tests.support.pulling import damage
 from tests.support.server import Server
@@ -71,6 +73,29 @@ def test_the_record_is_no_part_of_the_fingerprint(folder):
     with_record = loaded(folder).fingerprint
     (folder / RECORD_FILE).unlink()
     assert loaded(folder).fingerprint == with_record
+
+
+def test_a_head_start_serves_one_load(folder):
+    head_start = HeadStart(weights := folder / "model.onnx.data")
+    assert loaded(folder, head_start).fingerprint == loaded(folder).fingerprint
+    assert head_start.take(weights) is None
+
+
+def test_a_write_after_a_head_start_is_noticed_though_the_size_and_time_are_put_back(folder):
+    before, threads = (weights := folder / "model.onnx.data").stat(), {*threading.enumerate()}
+    head_start = HeadStart(weights)
+    for thread in {*threading.enumerate()} - threads:
+        thread.join()
+    damage(weights, zeros_at_the_end)
+    os.utime(weights, ns=(before.st_atime_ns, before.st_mtime_ns))
+    with pytest.raises(ModelError, match="has changed since it was pulled"):
+        loaded(folder, head_start)
+
+
+def test_damaged_weights_are_noticed_at_start_up(folder):
+    damage(folder / "model.onnx.data", zeros_at_the_end)
+    with Server("--model-repository", folder.parents[1]) as server:
+        assert "model.onnx.data has changed" in server.models()["model"].state_reason
 
 
 def test_at_start_up_a_whole_version_serves_in_place_of_half_a_copy(folder):

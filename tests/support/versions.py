@@ -17,6 +17,8 @@ def pulled(folder, files=None, write=write_checkpoint, **settings):
     return pull(str(source), folder)
 
 
-def loaded(version_folder, **config):
+def loaded(version_folder, head_start=None, **config):
     """The model, for its first task."""
-    return load_version(version_folder, Config(**config), Hardware("cpu", 1, None))[0][0]
+    return load_version(version_folder, Config(**config), Hardware("cpu", 1, None), head_start=head_start)[0][
+        0
+    ]

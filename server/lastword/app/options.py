@@ -42,3 +42,12 @@ class Options:
     tls_client_ca: Path | None
 
     log_format: str
+
+    @property
+    def root(self) -> Path:
+        return self.model_repository or self.cache_dir / "model_repository"
+
+    @property
+    def startup_models(self) -> tuple[str, ...]:
+        loads_all = self.model_control_mode != "explicit" and not self.load_on_demand
+        return ("*",) if loads_all else self.load_model

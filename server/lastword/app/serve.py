@@ -17,10 +17,12 @@ from lastword.app.options import Options, StartupError
 from lastword.hosting.runner import Supervision
 from lastword.hosting.worker import TimeSlicer
 from lastword.kernels import installed_kernels
+from lastword.modelfiles.digests import HeadStart
 from lastword.observe.logs import RequestLog, configure_logging
 from lastword.observe.metrics import Metrics
-from lastword.repository.assembly import Hardware, load_version
+from lastword.repository.assembly import Hardware, Loaded, load_version
 from lastword.repository.catalog import Catalog
+from lastword.repository.config import Config
 from lastword.repository.repository import BUILT_IN, Policy, Repository
 from lastword.rpc.server import create_server
 from lastword.rpc.triton.statistics import Statistics
@@ -38,13 +40,18 @@ _LAST_SPANS_SECONDS = 1.5
 _MUTUAL_TLS_CONNECTION_SECONDS = 60.0
 
 
-async def serve(options: Options, open_graph: Callable[[Path], GraphFile]) -> NoReturn:
+async def serve(
+    options: Options, open_graph: Callable[[Path], GraphFile], head_start: HeadStart | None
+) -> NoReturn:
     stderr = configure_logging(options.log_format)
     signals = Signals()
 
     credentials = Credentials(options)
     catalog = Catalog(loads_on_demand=options.load_on_demand)
-    repository = _repository(options, catalog, open_graph)
+    load = functools.partial(
+        load_version, hardware=_hardware(options), open_graph=open_graph, head_start=head_start
+    )
+    repository = _repository(options, catalog, load)
     metrics, statistics = Metrics(catalog, stderr), Statistics()
     tracers, flush_spans = _tracing()
     tracker = CallTracker(catalog, credentials.keys, [metrics, statistics], [RequestLog(), *tracers])
@@ -78,18 +85,18 @@ async def serve(options: Options, open_graph: Callable[[Path], GraphFile]) -> No
     _exit(flush_spans)
 
 
-def _repository(options: Options, catalog: Catalog, open_graph: Callable[[Path], GraphFile]) -> Repository:
-    loads_all = options.model_control_mode != "explicit" and not options.load_on_demand
+def _repository(
+    options: Options, catalog: Catalog, load: Callable[[Path, Config], list[Loaded]]
+) -> Repository:
     policy = Policy(
-        root=options.model_repository or options.cache_dir / "model_repository",
+        root=options.root,
         built_in={} if options.model_repository else BUILT_IN,
         control_mode=options.model_control_mode,
-        startup_models=("*",) if loads_all else options.load_model,
+        startup_models=options.startup_models,
         poll_seconds=options.repository_poll_secs,
         idle_unload_seconds=options.idle_unload_seconds,
         offline=options.offline,
     )
-    load = functools.partial(load_version, hardware=_hardware(options), open_graph=open_graph)
     try:
         return Repository(
             policy, catalog, load, Supervision(TimeSlicer(), options.step_timeout_seconds, catalog.announce)

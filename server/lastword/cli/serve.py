@@ -1,13 +1,15 @@
-import asyncio
+import gc
 import math
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import click
 
+from lastword.app.head_start import begin_hashing
 from lastword.app.options import Options, StartupError
 from lastword.core.errors import ModelError
 from lastword.system.pinning import PinningError, pin
@@ -139,13 +141,28 @@ def serve(open_graph: Any, /, **flags: Any) -> None:
     os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
     os.environ.setdefault("PROMETHEUS_DISABLE_CREATED_SERIES", "true")
 
-    from lastword.app.serve import serve as run
-    from lastword.runtime.load import GraphFile
+    with _never_collected():
+        head_start = begin_hashing(options)
+        import asyncio
+
+        from lastword.app.serve import serve as run
+        from lastword.runtime.load import GraphFile
 
     try:
-        asyncio.run(run(options, open_graph or GraphFile))
+        asyncio.run(run(options, open_graph or GraphFile, head_start))
     except (StartupError, ModelError) as error:
         raise click.ClickException(str(error)) from error
+
+
+@contextmanager
+def _never_collected() -> Iterator[None]:
+    """Modules stay for good. To search them for garbage would slow the start, and later stall a step."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _pin(options: Options) -> None:

@@ -4,10 +4,12 @@ The record is in the format of `sha256sum`, so that stock tools can check it and
 """
 
 import hashlib
+import mmap
 import os
 import re
+import threading
 from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
 from lastword.core.errors import ModelError
@@ -18,6 +20,7 @@ RECORD_FILE = "DIGESTS.sha256"  # in capitals, so that a copy in the order of na
 
 _LINE = re.compile(r"\s*(?P<digest>[0-9a-fA-F]{64})\s+\*?(?P<name>.*\S)\s*")
 _REMEDY = f"copy or pull the version again or, if you meant that, delete the file's line from {RECORD_FILE}"
+_BYTES_AT_ONCE = 16 << 20  # so many, since after each piece its thread must wait for the GIL
 
 
 def record_digests(folder: Path) -> None:
@@ -26,13 +29,41 @@ def record_digests(folder: Path) -> None:
     (folder / RECORD_FILE).write_text("".join(lines), "utf-8")
 
 
+class HeadStart:
+    """A file's digest, begun before any load asks for it. Hashing takes longest, and needs only one core."""
+
+    def __init__(self, path: Path) -> None:
+        self._stamp: tuple[int, ...] | None = _stamp(path)
+        self._digest: Future[bytes] = Future()
+        # An executor's thread would hold up a server that fails to start.
+        threading.Thread(target=self._compute, args=[path], name="digests", daemon=True).start()
+
+    def take(self, path: Path) -> Future[bytes] | None:
+        """None unless `path` is that file, untouched since. Any later load must read it again."""
+        if self._stamp != _stamp(path):
+            return None
+        self._stamp = None
+        return self._digest
+
+    def _compute(self, path: Path) -> None:
+        try:
+            self._digest.set_result(_digest(path))
+        except Exception as error:
+            self._digest.set_exception(error)
+
+
 class Digests:
     """Reads each file once, on a thread of its own, while the model loads."""
 
-    def __init__(self, folder: Path, large_files: Iterable[Path]) -> None:
+    def __init__(
+        self, folder: Path, large_files: Iterable[Path], head_start: HeadStart | None = None
+    ) -> None:
         self._recorded = _read_record(folder)
         background = ThreadPoolExecutor(1, "digests")
-        self._digests = {path: background.submit(_digest, path) for path in {*self._recorded, *large_files}}
+        self._digests = {
+            path: (head_start and head_start.take(path)) or background.submit(_digest, path)
+            for path in {*self._recorded, *large_files}
+        }
         background.shutdown(wait=False)
 
     def of(self, path: Path) -> bytes:
@@ -64,5 +95,15 @@ def _read_record(folder: Path) -> dict[Path, bytes]:
 
 
 def _digest(path: Path) -> bytes:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").digest()
+    digest = hashlib.sha256()
+    # malloc would keep such a buffer for good.
+    with path.open("rb") as file, mmap.mmap(-1, _BYTES_AT_ONCE, flags=mmap.MAP_PRIVATE) as buffer:
+        while count := file.readinto(buffer):
+            digest.update(memoryview(buffer)[:count])
+    return digest.digest()
+
+
+def _stamp(path: Path) -> tuple[int, ...]:
+    """Any write changes the last of these, and nobody can put it back."""
+    status = path.stat()
+    return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns

@@ -20,6 +20,7 @@ from lastword.engine.generate.scheduler import Limits
 from lastword.hosting.worker import AnyEngine
 from lastword.kernels import Kernels
 from lastword.kernels.drawing import CompiledDraw
+from lastword.modelfiles.digests import Digests, HeadStart
 from lastword.modelfiles.generation import GenerationConfig, read_generation_config
 from lastword.modelfiles.model_config import check_causal, read_context_length
 from lastword.repository.config import VersionConfig
@@ -57,20 +58,23 @@ def load_version(
     config: VersionConfig,
     hardware: Hardware,
     open_graph: Callable[[Path], GraphFile] = GraphFile,
+    head_start: HeadStart | None = None,
 ) -> list[Loaded]:
     """Gives a model and an engine for each task that the version can do."""
     graph = open_graph(folder / config.graph_file)
-    assembler = _VersionAssembler(folder, graph, config, hardware)
+    assembler = _VersionAssembler(folder, graph, config, hardware, Digests(folder, graph.files, head_start))
     loaded = assembler.decoder() if graph.is_decoder else [assembler.encoder()]
     return_freed_memory()
     return loaded
 
 
 class _VersionAssembler:
-    def __init__(self, folder: Path, graph: GraphFile, config: VersionConfig, hardware: Hardware) -> None:
+    def __init__(
+        self, folder: Path, graph: GraphFile, config: VersionConfig, hardware: Hardware, digests: Digests
+    ) -> None:
         self._folder = folder
         self._graph = graph
-        self._fingerprinter = Fingerprinter(folder, graph.files, config)
+        self._fingerprinter = Fingerprinter(folder, graph.files, config, digests)
         self._config = config
         self._kernels = hardware.kernels
         self._device = config.device or hardware.device

@@ -34,11 +34,13 @@ _SAMPLING = (
 
 
 class Fingerprinter:
-    def __init__(self, folder: Path, graph_files: Sequence[Path], config: VersionConfig) -> None:
+    def __init__(
+        self, folder: Path, graph_files: Sequence[Path], config: VersionConfig, digests: Digests
+    ) -> None:
         self._folder = folder
         self._graph_files = graph_files
         self._config = config
-        self._digests = Digests(folder, graph_files)
+        self._digests = digests
 
     def identified(self, model: _Model, **more_deviations: object) -> _Model:
         """The model with its fingerprint. Files that are not what `pull` wrote get none."""

@@ -1,6 +1,7 @@
 """Chooses how to run a version's graph, and sizes its cache."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -54,9 +55,15 @@ class GraphFile:
         self.path = path
         self.files = [path, *sorted(data_files(model))]
         self.is_decoder = is_decoder(model)
+        self._unchanged = model if self.is_decoder else None
 
     def load_decoder(self, budget: CacheBudget, **options: Any) -> LoadedDecoder:
-        return load_decoder(self.path, budget, **options)
+        return load_decoder(self.path, budget, read=self._take, **options)
+
+    def _take(self, path: Path) -> ir.Model:
+        """Lowering changes a graph, so what was read above can serve only once."""
+        model, self._unchanged = self._unchanged, None
+        return read_graph(path) if model is None else model
 
 
 def load_decoder(
@@ -68,10 +75,11 @@ def load_decoder(
     device: str = "cpu",
     device_id: int = 0,
     hidden_states: bool = False,
+    read: Callable[[Path], ir.Model] = read_graph,
 ) -> LoadedDecoder:
     """`hidden_states` asks for an encoder too. CUDA makes no use of `kernels`."""
     check_device(device, device_id)
-    opener = _DecoderOpener(path, budget, threads, device, device_id, hidden_states)
+    opener = _DecoderOpener(path, budget, threads, device, device_id, hidden_states, read)
     try:
         return opener.paged(kernels)
     except CannotLower as obstacle:
@@ -87,6 +95,7 @@ class _DecoderOpener:
     device: str
     device_id: int
     hidden_states: bool
+    read: Callable[[Path], ir.Model]
 
     def paged(self, kernels: Kernels | None) -> LoadedDecoder:
         model, short = self._read()
@@ -153,7 +162,7 @@ class _DecoderOpener:
         return self.budget.within_memory(cache, block_bytes, weights, self.path.parent)
 
     def _read(self) -> tuple[ir.Model, ShortTables]:
-        model = read_graph(self.path)
+        model = self.read(self.path)
         return model, fix_rotary_tables(model, self.budget.context_length)
 
     def _open(
