@@ -28,10 +28,10 @@ class Model:
         folder = models / f"s{size.removesuffix('M')}{'' if precision == 'int8' else f'-{precision}'}"
         if not versions_in(folder):
             pull(HUB_IDS[size], folder, precision=precision)
-        self._version = folder / str(max(versions_in(folder)))
-        self._tokenizer = Tokenizer(self._version / "tokenizer.json")
-        self._template = read_chat_template(self._version, self._tokenizer)
-        self._config = json.loads((self._version / "config.json").read_bytes())
+        self.version = folder / str(max(versions_in(folder)))
+        self._tokenizer = Tokenizer(self.version / "tokenizer.json")
+        self._template = read_chat_template(self.version, self._tokenizer)
+        self._config = json.loads((self.version / "config.json").read_bytes())
 
     def encode(self, text: str) -> list[int]:
         return self._tokenizer.encode(text, add_special_tokens=False)
@@ -46,7 +46,7 @@ class Model:
         with tempfile.TemporaryDirectory() as root:
             for setting in speculation:
                 Path(root, setting).mkdir()
-                Path(root, setting, "1").symlink_to(self._version)
+                Path(root, setting, "1").symlink_to(self.version)
                 parameter = f'parameters {{ key: "speculation" value {{ string_value: "{setting}" }} }}'
                 Path(root, setting, "config.pbtxt").write_text(f"max_batch_size: 64\n{parameter}\n")
             yield Path(root)

@@ -24,7 +24,8 @@ NOT_RUN = {
     "docs/scoring.md": ["pip install 'lm-eval"],  # test_lm_eval.py runs the harness
     # They take many minutes.
     "docs/benchmarks.md": [
-        f".venv/bin/python -m benchmarks.{name}" for name in ("peers", "report", "depth", "overheads")
+        f".venv/bin/python -m benchmarks.{name}"
+        for name in ("peers", "report", "depth", "drafts", "overheads")
     ],
     "docs/performance.md": [
         *(

@@ -1,5 +1,6 @@
 """Random arrivals, cancels and failures on small pools. Two-token prompts force sharing and drafts."""
 
+import dataclasses
 import random
 import zlib
 
@@ -14,6 +15,7 @@ from lastword.engine.cache.recurrent import Recurrent
 from lastword.engine.cache.window import Window
 from lastword.engine.generate.engine import Engine
 from lastword.engine.generate.logprobs import HostRow, logprobs
+from lastword.engine.generate.model_drafter import ModelDrafter
 from lastword.engine.generate.sampling import Sampler
 from lastword.engine.generate.scheduler import Limits
 from tests.support.decoders import of, run_to_end, step
@@ -35,7 +37,7 @@ def logits_after(history, is_long):
 
 
 class FlakyDecoder(GroupedDecoder):
-    def __init__(self, rng, groups):
+    def __init__(self, rng, groups, logits_after=logits_after):
         costs = {"step_tokens": rng.randint(1, 12), "shared_step_tokens": rng.randint(1, 6)}
         costs["prompt_rows"] = rng.choice([1, 3, 99])
         counts = {
@@ -52,6 +54,18 @@ class FlakyDecoder(GroupedDecoder):
         if self._rng.random() < 0.02:
             raise RuntimeError("injected")
         return [HostRow(row.whole() * np.nan) if self._rng.random() < 0.01 else row for row in rows]
+
+
+def poor_logits_after(history, is_long):
+    """A draft model's: wrong for a third of all histories, and with a row of padding that would win."""
+    is_wrong = zlib.crc32(bytes(history)) % 3 == 0
+    return np.append(logits_after(history, is_wrong), np.float32(9))
+
+
+def flaky_drafter(rng):
+    decoder = FlakyDecoder(rng, rng.choice([[Full()], [Window(5)], [Full(), Window(4)]]), poor_logits_after)
+    decoder.costs = dataclasses.replace(decoder.costs, token_work=0.02, prompt_rows=99)
+    return ModelDrafter(decoder, decoder.cache, rng.choice([15, 80]), vocabulary=3)
 
 
 def plain_loop(request, limits):
@@ -82,7 +96,8 @@ def test_each_request_gets_one_ending_and_its_own_answer_and_every_block_returns
     decoder = FlakyDecoder(rng, GROUPS[groups])
     context, drafts = decoder.cache.longest(80), rng.choice([0, 2, 9]) * decoder.cache.can_rewind
     limits = Limits(context, rng.randint(1, 6), drafts, short_length=rng.choice([context, 11]))
-    engine = Engine(decoder, lambda _: b"x", limits)
+    drafters, faults = [flaky_drafter(rng)] * (seed % 2), []
+    engine = Engine(decoder, lambda _: b"x", limits, drafters=drafters, on_drafter_fault=faults.append)
     requests, events, cancelled_at = [], [], {}
 
     for _ in range(250):
@@ -103,6 +118,8 @@ def test_each_request_gets_one_ending_and_its_own_answer_and_every_block_returns
     events += run_to_end(engine)
 
     assert engine.cache_usage == 0
+    assert not any(pool.in_use for drafter in drafters for pool in drafter.cache.pools.values())
+    assert [fault for fault in faults if "injected" not in fault and "not finite" not in fault] == []
     for request in requests:
         own = of(request, object, events)
         tokens = [*request.prompt, *(token.token_id for token in of(request, Token, own))]

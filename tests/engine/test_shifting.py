@@ -8,6 +8,7 @@ from lastword.core.endings import StopReason
 from lastword.core.events import Ended, Token
 from lastword.core.requests import Request, Sampling
 from lastword.engine.generate.engine import Engine
+from lastword.engine.generate.model_drafter import ModelDrafter
 from lastword.engine.generate.scheduler import Limits
 from tests.support.decoders import of, run_to_end
 from tests.support.scripted import FakeDecoder
@@ -33,11 +34,15 @@ def plain_loop(request):
     return answer
 
 
-@pytest.mark.parametrize("draft_tokens", [0, 7])
+@pytest.mark.parametrize(("draft_tokens", "draft_models"), [(0, 0), (7, 0), (7, 1)])
 @pytest.mark.parametrize("blocks", [CONTEXT // 4, 64])
-def test_shifts_give_the_plain_loops_answer_with_drafts_preemption_and_resumes(draft_tokens, blocks):
+def test_shifts_give_the_plain_loops_answer_with_drafts_preemption_and_resumes(
+    draft_tokens, draft_models, blocks
+):
     decoder = FakeDecoder(logits_after, blocks=blocks, block_tokens=4)
-    engine = Engine(decoder, lambda _: b"x", Limits(CONTEXT, 4, draft_tokens=draft_tokens))
+    small = FakeDecoder(logits_after, blocks=64, block_tokens=4, token_work=0.02)
+    drafters = [ModelDrafter(small, small.cache, CONTEXT, vocabulary=8)] * draft_models
+    engine = Engine(decoder, lambda _: b"x", Limits(CONTEXT, 4, draft_tokens), drafters=drafters)
     fresh = [
         Request((7, 6, 5, 4, 3) * 4 + (7, 6), 70, sampling=Sampling(temperature=0), shift_after=kept)
         for kept in (0, 5, CONTEXT - 2)
@@ -54,3 +59,4 @@ def test_shifts_give_the_plain_loops_answer_with_drafts_preemption_and_resumes(d
         assert [ended.ending.reason for ended in of(request, Ended, events)] == [StopReason.MAX_TOKENS]
     assert engine.cache_usage == 0
     assert any(chunk.logit_count > 1 for batch in decoder.batches for chunk in batch) == bool(draft_tokens)
+    assert bool(small.batches) == bool(draft_models)

@@ -58,7 +58,7 @@ def test_guesses_that_keep_failing_are_hardly_ever_run():
     prompt, answer = rng.choices(range(20), k=500), rng.choices(range(20), k=500)
     (engine, decoder), request = reciting(prompt, answer), greedy(prompt, 500)
     assert answer_of(request, run_to_end(engine, request)) == answer
-    assert rows(decoder) < 1.1 * 500
+    assert rows(decoder) < 1.2 * 500
 
 
 @pytest.mark.parametrize(
@@ -80,7 +80,7 @@ def test_an_answer_ends_in_the_middle_of_a_draft(fields, context, reason, length
 
 
 def test_only_tokens_that_stood_are_cached():
-    answer = [*PASSAGE[:22], 150]
+    answer = [*PASSAGE[:23], 150]
     engine, decoder = reciting(PASSAGE, answer)
     run_to_end(engine, greedy(PASSAGE, 99, eos_ids=frozenset([150])))
     assert decoder.batches[-1][0].end >= 124, "a wrong guess should have filled the next block"

@@ -26,8 +26,8 @@ def folder(tmp_path):
     return pull(str(write_checkpoint(tmp_path / "source")), tmp_path / "repository/model")
 
 
-def load(folder, config):
-    return load_version(folder, config, Hardware("cpu", 1, None))
+def load(folder, config, draft=None):
+    return load_version(folder, config, Hardware("cpu", 1, None), draft=draft)
 
 
 def failure_at_start_up(root, monkeypatch, load=load):
@@ -99,7 +99,7 @@ def replace_as_rsync_does(path):
 )
 @pytest.mark.parametrize("is_read_first", [False, True])
 def test_a_file_that_changes_during_the_load(folder, monkeypatch, change, is_read_first):
-    def load_while_copying(*arguments):
+    def load_while_copying(*arguments, draft):
         engines = load(*arguments) if is_read_first else None
         change(folder / "model.onnx.data")
         return engines or load(*arguments)

@@ -60,8 +60,6 @@ def logged_outcome(server, request_id):
         "Scheduler._find_room:0",
         "Sequence.advance:0",
         "Sequence.advance:5",
-        "Drafter.draft:0",
-        "Drafter.add:5",
         "AnswerStream.receive:0",
         "AnswerStream._add:5",
         "AnswerStream._wind_up:0",
@@ -77,6 +75,14 @@ def test_an_answer_ends_with_error_and_holds_what_was_sent(server, root, place):
     assert (answer.reason, MESSAGE in answer.done.error) == ("ERROR", True)
     assert answer.ids == ANSWER[: len(answer.ids)]
     assert logged_outcome(server, place) == "ERROR"
+
+
+def test_an_answer_goes_on_without_a_drafter_that_fails(server, root):
+    with beside_a_bystander(server, root):
+        call = server.call(request_id="NgramDrafter._matcher_of:1", prompt_token_ids=script(*ANSWER, EOS))
+    answer = finish(call)
+    assert (answer.ids, answer.reason) == (ANSWER, "EOS")
+    server.wait_for_log(f"model goes on .* without one of its drafters.*{MESSAGE}")
 
 
 def test_a_resumed_answer_that_fails_still_holds_its_beginning(server):

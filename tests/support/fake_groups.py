@@ -21,12 +21,12 @@ class GroupedDecoder:
     def __init__(self, logits_after, block_counts, block_tokens=4, chunk_tokens=8, **costs):
         self.cache = CacheLayout(block_tokens, chunk_tokens, block_counts, is_paged=True)
         self.costs = dataclasses.replace(COSTS, **costs)
-        self.computed = 0
+        self.computed, self._histories = 0, {}
         self.touched = {group: set() for group in block_counts}
         self._logits_after, self._memory = logits_after, {group: {} for group in block_counts}
 
     def run(self, batch):
-        histories = [[*chunk.sequence.tokens[: chunk.start], *chunk.token_ids] for chunk in batch]
+        histories = [self._history_of(chunk) for chunk in batch]
         hashes = [_hashes(history, chunk.is_long) for history, chunk in zip(histories, batch, strict=True)]
         for group in self.cache.block_counts:
             self._check_owners(batch, group)
@@ -45,6 +45,12 @@ class GroupedDecoder:
 
     def forget(self, sequence):
         pass
+
+    def _history_of(self, chunk):
+        """A draft model's chunk may follow guesses, which it had in earlier ones."""
+        known, last = chunk.sequence.tokens, self._histories.get(chunk.sequence, [])
+        self._histories[chunk.sequence] = [*(known + last[len(known) :])[: chunk.start], *chunk.token_ids]
+        return self._histories[chunk.sequence]
 
     def _written(self, chunk, group):
         """The place of each position."""

@@ -15,7 +15,7 @@ MESSAGE = "injected fault"
 def main():
     from lastword.engine.embed.engine import EmbeddingEngine
     from lastword.engine.embed.scheduler import Job
-    from lastword.engine.generate.drafts import Drafter
+    from lastword.engine.generate.ngram_drafter import NgramDrafter
     from lastword.engine.generate.scheduler import Scheduler
     from lastword.engine.generate.sequence import Sequence
     from lastword.hosting.answer_stream import AnswerStream
@@ -29,7 +29,7 @@ def main():
     from lastword.rpc.triton.jobs import Generation
     from tests.support import scripted_server
 
-    ids, counts = {}, {}  # an engine knows a request by its object, and a drafter not at all
+    ids, counts = {}, {}  # an engine knows a request by its object
 
     def trip(place, request_id):
         wanted, _, first = request_id.partition("/")[0].partition(":")
@@ -55,10 +55,9 @@ def main():
         return ids.get(holder.request, "")
 
     before(Runner, "submit", lambda _, stream: ids.update({stream.request: stream.call.request_id}))
-    before(Scheduler, "add", lambda _, sequence: ids.update({sequence.drafter: id_of_first(sequence)}))
     inject(Sequence, "catch_up advance", id_of_first)
     inject(Scheduler, "_find_room", lambda _, sequence: id_of_first(sequence))
-    inject(Drafter, "draft add", lambda drafter, *_: ids.get(drafter, ""))
+    inject(NgramDrafter, "_matcher_of", lambda _, sequence: id_of_first(sequence))
     inject(Job, "__init__", lambda _, request: ids.get(request, ""))
     inject(Job, "candidates record", id_of_first)
     inject(EmbeddingEngine, "_vector", lambda _, request, *__: ids.get(request, ""))

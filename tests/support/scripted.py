@@ -14,7 +14,7 @@ from lastword.runtime.signature import Signature
 from lastword.runtime.step_costs import step_costs
 from tests.support.smollm import HELLO, VOCABULARY
 
-COSTS = step_costs(Signature(VOCABULARY, (), None), weight_bytes=0)
+COSTS = dataclasses.replace(step_costs(Signature(VOCABULARY, (), None), weight_bytes=0), token_work=1)
 
 
 class FakeDecoder:

@@ -20,10 +20,9 @@ from lastword.kernels import installed_kernels
 from lastword.modelfiles.digests import HeadStart
 from lastword.observe.logs import RequestLog, configure_logging
 from lastword.observe.metrics import Metrics
-from lastword.repository.assembly import Hardware, Loaded, load_version
+from lastword.repository.assembly import Hardware, load_version
 from lastword.repository.catalog import Catalog
-from lastword.repository.config import Config
-from lastword.repository.repository import BUILT_IN, Policy, Repository
+from lastword.repository.repository import BUILT_IN, Loader, Policy, Repository
 from lastword.rpc.server import create_server
 from lastword.rpc.triton.statistics import Statistics
 from lastword.runtime.devices import choose_device
@@ -85,9 +84,7 @@ async def serve(
     _exit(flush_spans)
 
 
-def _repository(
-    options: Options, catalog: Catalog, load: Callable[[Path, Config], list[Loaded]]
-) -> Repository:
+def _repository(options: Options, catalog: Catalog, load: Loader) -> Repository:
     policy = Policy(
         root=options.root,
         built_in={} if options.model_repository else BUILT_IN,

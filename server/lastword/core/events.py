@@ -42,6 +42,9 @@ class Token:
     logprobs: Logprobs | None
     shifted_count: int = 0
     """The tokens that shifts have cut from the context so far."""
+    draft_size: int = 0
+    """On the first token of a step, how many guesses that step computed for the request."""
+    was_guessed: bool = False
 
 
 @dataclass(frozen=True, eq=False)

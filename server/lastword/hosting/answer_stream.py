@@ -81,6 +81,8 @@ class AnswerStream(Stream[pb.GenerateResponse]):
             self.call.first_result_at = at
         self._last_token_at = at
         self.call.usage.completion_token_count += 1
+        self.call.draft_token_count += event.draft_size
+        self.call.accepted_draft_token_count += event.was_guessed
 
         self._held_text = event.held_text
         self.call.usage.truncated_token_count = self._request.truncated_count + event.shifted_count

@@ -25,6 +25,8 @@ class Call:
     usage: pb.Usage = field(default_factory=pb.Usage)
     resumed_token_count: int = 0
     """The part of the completion that another stream generated."""
+    draft_token_count: int = 0
+    accepted_draft_token_count: int = 0
 
     arrived_at: float = field(default_factory=time.monotonic)
     started_at: float | None = None

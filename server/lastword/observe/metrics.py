@@ -38,6 +38,8 @@ class Metrics:
         self._prompt_tokens = self._counter("prompt_tokens", "Input tokens, cached ones included.")
         self._cached_tokens = self._counter("cached_prompt_tokens", "Input tokens from the prefix cache.")
         self._completion_tokens = self._counter("completion_tokens", "Generated tokens.")
+        self._draft_tokens = self._counter("draft_tokens", "Guesses that speculation computed.")
+        self._accepted_draft_tokens = self._counter("accepted_draft_tokens", "Guesses that were right.")
         self._queue = self._histogram("queue", "From arrival to leaving the queue.")
         self._first_token = self._histogram("time_to_first_token", "From arrival to an answer's first token.")
         self._gaps = self._histogram("time_between_tokens", "From one token of an answer to the next.")
@@ -58,6 +60,8 @@ class Metrics:
         self._completion_tokens.labels(call.model).inc(
             call.usage.completion_token_count - call.resumed_token_count
         )
+        self._draft_tokens.labels(call.model).inc(call.draft_token_count)
+        self._accepted_draft_tokens.labels(call.model).inc(call.accepted_draft_token_count)
         self._queue.labels(call.model).observe(call.started_at - call.arrived_at)
         self._total.labels(call.model).observe(call.ended_at - call.arrived_at)
         if call.first_result_at and call.usage.completion_token_count:

@@ -1,5 +1,6 @@
 """From a version folder to engines that have already run once. Slow, so never on the event loop."""
 
+import functools
 import logging
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
@@ -24,11 +25,13 @@ from lastword.modelfiles.digests import Digests, HeadStart
 from lastword.modelfiles.generation import GenerationConfig, read_generation_config
 from lastword.modelfiles.model_config import check_causal, read_context_length
 from lastword.repository.config import VersionConfig
+from lastword.repository.draft_model import DraftModel, load_draft_model
 from lastword.repository.embedding_settings import (
     EmbeddingOverrides,
     read_embedding_settings,
 )
 from lastword.repository.fingerprint import Fingerprinter
+from lastword.repository.scan import StoredDraft
 from lastword.requests.model import Embedder, Generator, Model
 from lastword.runtime.cache_budget import CacheBudget
 from lastword.runtime.devices import PROVIDERS
@@ -41,6 +44,7 @@ from lastword.text.tokenizer import Tokenizer
 log = logging.getLogger(__name__)
 
 _DEFAULT_MAX_TOKENS = 1024
+_DRAFTER_FAULT = "%s goes on with an answer without one of its drafters, in which %s"
 
 Loaded = tuple[Model, AnyEngine]
 
@@ -52,6 +56,9 @@ class Hardware:
     threads: int
     kernels: Kernels | None
 
+    def placement(self, config: VersionConfig) -> dict[str, Any]:
+        return {"threads": self.threads, "device": config.device or self.device, "device_id": config.gpu}
+
 
 def load_version(
     folder: Path,
@@ -59,11 +66,14 @@ def load_version(
     hardware: Hardware,
     open_graph: Callable[[Path], GraphFile] = GraphFile,
     head_start: HeadStart | None = None,
+    draft: StoredDraft | None = None,
 ) -> list[Loaded]:
     """Gives a model and an engine for each task that the version can do."""
     graph = open_graph(folder / config.graph_file)
+    if draft and not graph.is_decoder:
+        raise ModelError("draft_model is of no use to an encoder, which generates no text: remove it")
     assembler = _VersionAssembler(folder, graph, config, hardware, Digests(folder, graph.files, head_start))
-    loaded = assembler.decoder() if graph.is_decoder else [assembler.encoder()]
+    loaded = assembler.decoder(draft, open_graph) if graph.is_decoder else [assembler.encoder()]
     return_freed_memory()
     return loaded
 
@@ -77,12 +87,9 @@ class _VersionAssembler:
         self._fingerprinter = Fingerprinter(folder, graph.files, config, digests)
         self._config = config
         self._kernels = hardware.kernels
-        self._device = config.device or hardware.device
-        self._placement: dict[str, Any] = {
-            "threads": hardware.threads,
-            "device": self._device,
-            "device_id": config.gpu,
-        }
+        self._hardware = hardware
+        self._placement = hardware.placement(config)
+        self._device = self._placement["device"]
         self._identity: dict[str, Any] = {
             "name": folder.parent.name,
             "version": int(folder.name),
@@ -91,7 +98,9 @@ class _VersionAssembler:
             "fingerprint": "",
         }
 
-    def decoder(self) -> list[Loaded]:
+    def decoder(
+        self, stored_draft: StoredDraft | None, open_graph: Callable[[Path], GraphFile]
+    ) -> list[Loaded]:
         folder, config = self._folder, self._config
         check_causal(folder)
         budget = CacheBudget(read_context_length(folder, config.context_length), config.kv_cache_megabytes)
@@ -100,6 +109,10 @@ class _VersionAssembler:
             log.warning("%s: lastword does not use %s", generation.origin, ", ".join(generation.unused))
         tokenizer = Tokenizer(folder / "tokenizer.json")
         chat_template = read_chat_template(folder, tokenizer)
+        draft = None
+        if stored_draft:  # first, since it is quick to load and so to refuse
+            placement = self._hardware.placement(stored_draft.config)
+            draft = load_draft_model(stored_draft, tokenizer, open_graph, kernels=self._kernels, **placement)
         loaded = self._graph.load_decoder(
             budget, kernels=self._kernels, hidden_states=bool(config.pooling), **self._placement
         )
@@ -110,11 +123,7 @@ class _VersionAssembler:
 
         context_length = self._usable_context(budget.context_length, loaded)
         model = self._generator(loaded, generation, tokenizer, chat_template, context_length)
-        draft_tokens = MAX_DRAFT_TOKENS if config.speculation and loaded.can_speculate else 0
-        limits = Limits(context_length, config.capacity.max_running, draft_tokens, loaded.short_length)
-        fast_draw = CompiledDraw(self._kernels) if self._kernels else None
-        engine = Engine(loaded.decoder, tokenizer.token_bytes, limits, fast_draw)
-        _warm_up(engine, Request(prompt=(0,), max_tokens=2))
+        engine = self._engine(loaded, model, draft)
         if loaded.encoder is None:
             return [(model, engine)]
         facts = {"weight_bytes": model.weight_bytes, "kernels": model.kernels}
@@ -128,6 +137,19 @@ class _VersionAssembler:
         facts = {"weight_bytes": encoder.weight_bytes, "kernels": encoder.kernels}
         model, engine = self._embedder(encoder, task, self._config.context_length, **facts)
         return self._fingerprinter.identified(model), engine
+
+    def _engine(self, loaded: LoadedDecoder, model: Generator, draft: DraftModel | None) -> Engine:
+        draft_tokens = MAX_DRAFT_TOKENS if self._config.speculation and loaded.can_speculate else 0
+        engine = Engine(
+            loaded.decoder,
+            model.tokenizer.token_bytes,
+            Limits(model.context_length, model.capacity.max_running, draft_tokens, loaded.short_length),
+            CompiledDraw(self._kernels) if self._kernels else None,
+            drafters=[draft.drafter_for(loaded)] if draft else [],
+            on_drafter_fault=functools.partial(log.warning, _DRAFTER_FAULT, model.name),
+        )
+        _warm_up(engine, Request(prompt=(0,), max_tokens=2))
+        return engine
 
     def _generator(
         self,

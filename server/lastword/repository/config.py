@@ -37,6 +37,7 @@ class VersionConfig:
     prompts: tuple[tuple[str, str], ...] = ()
     kv_cache_megabytes: int | None = None
     speculation: bool = True
+    draft_model: str | None = None
     max_batch_size: int = 0
     max_queue_size: int = Capacity.max_queued
     max_queue_seconds: float | None = Capacity.max_queue_seconds
@@ -107,6 +108,8 @@ def read_config(model_folder: Path, default: Config | None = None) -> Config:
                 settings[key] = setting
     if sum(group.count or 1 for group in written.instance_group) > 1:
         unused.append("instance_group.count")
+    if settings.get("speculation") is False:
+        settings.pop("draft_model", None)
     return Config(prompts=tuple(sorted(prompts.items())), unused=tuple(sorted(set(unused))), **settings)
 
 
@@ -192,6 +195,7 @@ _PARAMETERS: Mapping[str, _Parameter] = {
     "kv_cache_megabytes": _whole(1, 1 << 20),
     "pooling": ("a kind of pooling, such as mean", lambda text: text or None),
     "speculation": ("on or off", lambda text: _SWITCH.get(text.lower())),
+    "draft_model": ("the name of another model in the repository", lambda text: text or None),
     "max_queue_size": _whole(0),
     "max_queue_seconds": (
         "a number of seconds above 0",

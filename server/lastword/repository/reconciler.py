@@ -14,14 +14,13 @@ from lastword.core.errors import ModelError, first_line
 from lastword.hosting.version import Version
 from lastword.modelfiles.layout import CONFIG_FILE
 from lastword.repository.catalog import Catalog, Entry
-from lastword.repository.config import Config
 from lastword.repository.scan import Files, Scan, files_of
 from lastword.requests.model import Generator, Model
 from lastword.runtime.memory import return_freed_memory
 
 log = logging.getLogger(__name__)
 
-LoadVersion = Callable[[Path, Config, Hashable], Awaitable[Version]]
+LoadVersion = Callable[[Path, Scan, Hashable], Awaitable[Version]]
 
 _SETTINGS_FILES = {
     *("config.json", "generation_config.json", "tokenizer_config.json"),
@@ -145,7 +144,7 @@ class Reconciler:
         folder = self.folder / str(number)
         if number not in scan.versions:
             raise ModelError(f"{folder} does not exist")
-        origin = (scan.config.for_loading, scan.versions[number])
+        origin = (scan.config.for_loading, scan.versions[number], scan.draft)
         if (serving := self.entry.versions.get(number)) and serving.origin == origin and not serving.failure:
             return serving
         older = [version for other, version in self.entry.versions.items() if wary and other < number]
@@ -154,7 +153,7 @@ class Reconciler:
 
         began = time.monotonic()
         try:
-            version = await self._load_version(folder, scan.config, origin)
+            version = await self._load_version(folder, scan, origin)
         except Exception:
             await _check_unchanged(folder, scan.versions[number])  # which would be the true cause
             raise

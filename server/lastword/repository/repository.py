@@ -1,14 +1,15 @@
 """Decides when models are loaded and unloaded: at start-up, on a call, on a change, or on demand."""
 
 import asyncio
+import functools
 import logging
 import math
-from collections.abc import Callable, Coroutine, Hashable, Mapping
+from collections.abc import Coroutine, Hashable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from lastword.core.errors import ModelError, Reason, Refusal, quoted
 from lastword.hosting.runner import Runner, Supervision
@@ -18,7 +19,7 @@ from lastword.repository.building import build
 from lastword.repository.catalog import Catalog, Entry, State
 from lastword.repository.config import Config
 from lastword.repository.reconciler import Reconciler
-from lastword.repository.scan import Scan, model_names, scan_model
+from lastword.repository.scan import Scan, StoredDraft, model_names, scan_model
 
 log = logging.getLogger(__name__)
 
@@ -43,6 +44,10 @@ class Policy:
     offline: bool
 
 
+class Loader(Protocol):
+    def __call__(self, folder: Path, config: Config, *, draft: StoredDraft | None) -> list[Loaded]: ...
+
+
 class Repository:
     """What the services ask of it goes on if their caller leaves, and never downloads anything."""
 
@@ -50,7 +55,7 @@ class Repository:
         self,
         policy: Policy,
         catalog: Catalog,
-        load: Callable[[Path, Config], list[Loaded]],
+        load: Loader,
         supervision: Supervision,
     ) -> None:
         self._policy = policy
@@ -149,28 +154,36 @@ class Repository:
             self._apart(reconciler.unload())
 
     async def _build_and_update(self, reconciler: Reconciler, scan: Scan, *, wary: bool = False) -> None:
-        config = scan.config
-        if (
-            config.source
-            and not scan.versions
-            and not reconciler.entry.versions
-            and not reconciler.has_tried(scan)
-        ):
+        name = reconciler.entry.name
+        needed = [] if reconciler.has_tried(scan) else [scan.config.draft_model, name]
+        for unbuilt in filter(self._needs_building, filter(None, needed)):
             reconciler.entry.is_loading = True
-            log.info("building %s from %s", reconciler.entry.name, config.source)
             try:
-                await build(config.source, reconciler.folder, config.precision, offline=self._policy.offline)
+                await self._build(unbuilt)
             except (ModelError, OSError, ValueError) as error:  # the last two if its process cannot start
-                reconciler.conclude(scan, [str(error)])
+                whose = "" if unbuilt == name else f"its draft_model {unbuilt} cannot be built: "
+                reconciler.conclude(scan, [f"{whose}{error}"])
                 return
-            scan = self._scans[reconciler.entry.name] = await asyncio.to_thread(
-                scan_model, reconciler.folder, config
-            )
+            scan = self._scans.get(name, scan)
         await reconciler.update(scan, wary=wary)
 
-    async def _load_version(self, folder: Path, config: Config, origin: Hashable) -> Version:
-        loop = asyncio.get_running_loop()
-        engines = await loop.run_in_executor(self._load_thread, self._load, folder, config)
+    def _needs_building(self, name: str) -> bool:
+        scan = self._scans.get(name, Scan())
+        return bool(scan.config.source) and not scan.versions and not self._reconcilers[name].entry.versions
+
+    async def _build(self, name: str) -> None:
+        """Then looks again at it, and at the models that it drafts for."""
+        root, config = self._policy.root, self._scans[name].config
+        assert config.source
+        log.info("building %s from %s", name, config.source)
+        await build(config.source, root / name, config.precision, offline=self._policy.offline)
+        for other, scan in list(self._scans.items()):
+            if name in (other, scan.config.draft_model):
+                self._scans[other] = await asyncio.to_thread(scan_model, root / other, scan.config)
+
+    async def _load_version(self, folder: Path, scan: Scan, origin: Hashable) -> Version:
+        load = functools.partial(self._load, folder, scan.config, draft=scan.draft)
+        engines = await asyncio.get_running_loop().run_in_executor(self._load_thread, load)
         async with AsyncExitStack() as undo:
             runners = []
             for model, engine in engines:

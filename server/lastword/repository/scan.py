@@ -4,13 +4,13 @@ import os
 import stat
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from lastword.core.errors import ModelError, first_line
 from lastword.core.requests import Task
 from lastword.modelfiles.layout import check_model_name, versions_in
-from lastword.repository.config import Config, read_config
+from lastword.repository.config import Config, VersionConfig, read_config
 from lastword.system.files import read_json
 
 
@@ -27,12 +27,26 @@ Files = frozenset[File]
 
 
 @dataclass(frozen=True)
+class StoredDraft:
+    """The version of another model that `draft_model` stands for."""
+
+    folder: Path
+    config: VersionConfig
+    files: Files
+
+    @property
+    def name(self) -> str:
+        return f"{self.folder.parent.name}:{self.folder.name}"
+
+
+@dataclass(frozen=True)
 class Scan:
     """Of one model's folder. Two are equal if nothing changed between them."""
 
     config: Config = field(default_factory=Config)
     versions: Mapping[int, Files] = field(default_factory=dict)
     likely_tasks: frozenset[Task] = frozenset(Task)
+    draft: StoredDraft | None = None
     error: str | None = None
 
 
@@ -57,9 +71,29 @@ def scan_model(folder: Path, default: Config | None) -> Scan:
         check_model_name(folder.name)
         versions = {number: files_of(folder / str(number)) for number in versions_in(folder)}
         config = read_config(folder, default)
-        return Scan(config, versions, _likely_tasks(folder / str(max(versions, default=0)), config))
+        scan = Scan(config, versions, _likely_tasks(folder / str(max(versions, default=0)), config))
     except (ModelError, OSError) as error:
         return Scan(error=first_line(error))
+    if not config.draft_model:
+        return scan
+    try:
+        return replace(scan, draft=_find_draft(config.draft_model, folder))
+    except (ModelError, OSError) as error:
+        return replace(scan, error=f"its draft_model cannot be used: {first_line(error)}")
+
+
+def _find_draft(name: str, target: Path) -> StoredDraft:
+    """The version that answers a request which names none."""
+    check_model_name(name)
+    if name == target.name:
+        raise ModelError(f"{name} is this model itself: name a smaller one with the same vocabulary")
+    if not (folder := target.with_name(name)).is_dir():
+        raise ModelError(f"{target.parent} has no model {name}: add it with `lastword pull`")
+    config, versions = read_config(folder), versions_in(folder)
+    number = config.default_version or max(config.specific_versions or versions, default=1)
+    if number not in versions:
+        raise ModelError(f"{folder} has no version {number}: build it with `lastword pull`")
+    return StoredDraft(folder / str(number), config.for_loading, files_of(folder / str(number)))
 
 
 def _likely_tasks(version_folder: Path, config: Config) -> frozenset[Task]:

@@ -26,7 +26,7 @@ from lastword.runtime.rotary import RotaryInputs, ShortTables, feed_rotary_table
 from lastword.runtime.session import open_session
 from lastword.runtime.signature import Signature, is_decoder, read_signature
 from lastword.runtime.sparsity import read_sparsity
-from lastword.runtime.step_costs import step_costs
+from lastword.runtime.step_costs import rows_per_read, step_costs
 from lastword.runtime.stored_graph import data_files, read_graph, weight_bytes
 
 
@@ -110,7 +110,7 @@ class _DecoderOpener:
         packed_bytes = sum(math.prod(matrix.shape) for matrix in lowered.matrices)
         check_weights_fit(packed_bytes)
         weights = weight_bytes(model) + packed_bytes
-        costs = step_costs(signature, weights, sparsity)
+        costs = step_costs(signature, weights, sparsity, rows_per_read(lowered.matrices, name))
         cache = self._cache(signature, weights, Sizes(lowered.block_tokens, costs.step_tokens), is_paged=True)
         session, rotary = self._open(model, short, library=library)
         packed = pack_all(lowered.matrices)

@@ -66,6 +66,11 @@ class Tokenizer:
         return int(self._library.get_vocab_size())
 
     @property
+    def pieces(self) -> dict[int, str]:
+        """Each id's token, as tokenizer.json writes it."""
+        return {token_id: piece for piece, token_id in self._library.get_vocab().items()}
+
+    @property
     def eos_id(self) -> int | None:
         return self.token_id(token.content) if (token := self.config.named.get("eos_token")) else None
 

@@ -1,5 +1,6 @@
 """What the engine needs from a model."""
 
+import math
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
@@ -62,14 +63,23 @@ class StepCosts:
     """The same while answers are in progress, whose next tokens wait for the step to end."""
     fixed_cost: float
     """What a step takes whatever is in it, to read the weights."""
+    token_work: float
+    """What a token costs beside one of another model, in any unit."""
     doubling_depth: float
     """How far into a sequence attention has doubled the cost of a token, and so its share of a step."""
     dearest_token: float
     """No deeper token counts for more, so that no step is too small to be worth its fixed cost."""
     prompt_rows: int
-    """The most rows that a step's prompts may want, since a step's logits are all in memory at once."""
+    """The most rows that a step's prompts or drafts may want, since its logits are all in memory at once."""
     row_cost: float
     """What scoring a token adds to its cost."""
+
+    def of_rows(self, count: int) -> float:
+        """The weights are read while they are multiplied, so a step's first few rows are almost free."""
+        return math.hypot(self.fixed_cost, count)
+
+    def of_attention(self, depth: int) -> float:
+        return depth / self.doubling_depth
 
 
 class Decoder(Protocol):

@@ -7,7 +7,8 @@ A fault in one request's work ends that request. Only one in what they all share
 """
 
 import itertools
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
+from dataclasses import replace
 
 from lastword.core.endings import Ending, StopReason, ending_for
 from lastword.core.events import Admitted, Ended, Event
@@ -15,7 +16,9 @@ from lastword.core.requests import Request
 from lastword.engine.cache.group import Group
 from lastword.engine.faults import together_or_alone
 from lastword.engine.generate.decoder import Chunk, Decoder, Row
+from lastword.engine.generate.drafts import Drafter, Speculator
 from lastword.engine.generate.draw import FastDraw
+from lastword.engine.generate.ngram_drafter import NgramDrafter
 from lastword.engine.generate.scheduler import Limits, Plan, Scheduler
 from lastword.engine.generate.sequence import Sequence
 
@@ -27,12 +30,18 @@ class Engine:
         token_bytes: Callable[[int], bytes],
         limits: Limits,
         fast_draw: FastDraw | None = None,
+        *,
+        drafters: Iterable[Drafter] = (),
+        on_drafter_fault: Callable[[str], None] = lambda error: None,
     ) -> None:
+        """`drafters` are asked in order, where n-grams have no guess that is as likely."""
         self._decoder = decoder
         self._token_bytes = token_bytes
         self._limits = limits
         self._fast_draw = fast_draw
         self._scheduler = Scheduler(decoder.cache, decoder.costs, limits)
+        drafters = NgramDrafter(), *drafters
+        self._speculator = Speculator(drafters, decoder.costs, limits.draft_tokens, on_drafter_fault)
         self._sequences: dict[Request, Sequence] = {}
 
     @property
@@ -65,7 +74,7 @@ class Engine:
         """Also gives the admissions, so that callers hear of them before a long step and not after it."""
         plan = self._scheduler.plan()
         for sequence in plan.preempted:
-            self._decoder.forget(sequence)
+            self._forget(sequence)
         admitted = [sequence for sequence in plan.token_counts if not sequence.has_started]
         for sequence in admitted:
             sequence.has_started = True
@@ -75,8 +84,10 @@ class Engine:
         ]
 
     def run(self, plan: Plan) -> list[Event]:
+        drafts = self._drafts_for(plan)
+
         def compute(sequences: Collection[Sequence]) -> list[list[Row]]:
-            batch = [_chunk_of(sequence, plan) for sequence in sequences]
+            batch = [_chunk_of(each, plan.token_counts[each], drafts.get(each, [])) for each in sequences]
             rows = iter(self._decoder.run(batch))
             return [list(itertools.islice(rows, chunk.logit_count)) for chunk in batch]
 
@@ -92,11 +103,17 @@ class Engine:
                 continue
             self._scheduler.record(sequence, plan.token_counts[sequence])
             try:
-                for event in self._advance(sequence, result, plan.drafts.get(sequence, [])):
+                for event in self._advance(sequence, result, drafts.get(sequence, [])):
                     events.append(event)
             except Exception as error:
                 events.append(self._end(sequence, ending_for(error)))
         return events
+
+    def _drafts_for(self, plan: Plan) -> dict[Sequence, list[int]]:
+        if plan.has_prompt or not self._limits.draft_tokens:
+            return {}
+        drafts = self._speculator.propose(plan.token_counts)
+        return {sequence: self._scheduler.fit(sequence, draft) for sequence, draft in drafts.items()}
 
     def _advance(self, sequence: Sequence, rows: list[Row], draft: list[int]) -> Iterator[Event]:
         """Scores the prompt, then draws from each row for as long as the draft guessed the token before."""
@@ -106,17 +123,20 @@ class Engine:
                 yield self._end(sequence, scored)
                 return
             yield scored
-        for row, guess in zip(rows[unscored:], [*draft, None], strict=False):
+        for index, (row, guess) in enumerate(zip(rows[unscored:], [*draft, None], strict=False)):
             token, ending = sequence.advance(row)
+            if token and draft:
+                token = replace(
+                    token, was_guessed=token.token_id == guess, draft_size=0 if index else len(draft)
+                )
             if token:
-                sequence.drafter.add(token.token_id)
                 yield token
             if ending:
                 yield self._end(sequence, ending)
                 return
             if sequence.placement != placement:
                 self._scheduler.start_again(sequence)
-                self._decoder.forget(sequence)
+                self._forget(sequence)
                 return
             if sequence.tokens[-1] != guess:
                 return
@@ -127,13 +147,17 @@ class Engine:
         return Ended(sequence.request, ending, sequence.stop_logprobs)
 
     def _remove(self, sequence: Sequence, *, keep_cached: bool) -> None:
-        self._decoder.forget(sequence)
+        self._forget(sequence)
         self._scheduler.remove(sequence, keep_cached=keep_cached)
         del self._sequences[sequence.request]
 
+    def _forget(self, sequence: Sequence) -> None:
+        self._decoder.forget(sequence)
+        self._speculator.forget(sequence)
 
-def _chunk_of(sequence: Sequence, plan: Plan) -> Chunk:
-    start, count, draft = sequence.computed, plan.token_counts[sequence], plan.drafts.get(sequence, [])
+
+def _chunk_of(sequence: Sequence, count: int, draft: list[int]) -> Chunk:
+    start = sequence.computed
     token_ids = sequence.tokens[start : start + count] + draft
     tables = {group: table.blocks for group, table in sequence.lease.tables.items()}
     return Chunk(sequence, start, token_ids, tables, sequence.rows_in(len(token_ids)), sequence.is_long)

@@ -2,7 +2,7 @@
 
 - Answers in progress get their token first; what is left of the step's budget goes to prompts, oldest first.
 - Prompts also share a number of rows of logits, which bounds the memory that scoring one takes.
-- A step with no prompt in it also computes the drafts that are likely enough to be worth their rows.
+- A step with no prompt in it may also compute drafts, in blocks that nobody needs.
 - A sequence is admitted only if the cache has room for its known tokens, and nobody skips it meanwhile.
 - It also waits while another computes a prefix of its own.
 - When an answer outgrows a pool, the youngest sequence gives its blocks back and is recomputed later.
@@ -39,7 +39,7 @@ class Limits:
 @dataclass(frozen=True)
 class Plan:
     token_counts: dict[Sequence, int]
-    drafts: dict[Sequence, list[int]]
+    has_prompt: bool
     preempted: list[Sequence]
     faults: dict[Sequence, Exception]
     """Those that could not be planned for. They are in no step, and must be removed."""
@@ -72,15 +72,13 @@ class Scheduler:
             counts[sequence] = min(self._prefill_room(sequence), math.ceil(budget / cost), within_rows)
             budget -= math.ceil(counts[sequence] * cost)
             rows -= sequence.rows_in(counts[sequence])
-        drafts = {}
-        if self._limits.draft_tokens and len(counts) == answering:
-            for sequence in list(counts):
-                try:
-                    drafts[sequence] = self._draft(sequence, answering)
-                except Exception as error:
-                    faults[sequence] = error
-                    del counts[sequence]
-        return Plan(counts, drafts, preempted, faults)
+        return Plan(counts, len(counts) > answering, preempted, faults)
+
+    def fit(self, sequence: Sequence, draft: list[int]) -> list[int]:
+        """As much of a draft as the cache has room for, in the step that was just planned."""
+        if not self._reserve(sequence, len(draft)):
+            return []
+        return draft[: self.cache.room(sequence.lease, sequence.computed) - 1]
 
     def record(self, sequence: Sequence, token_count: int) -> None:
         sequence.computed += token_count
@@ -108,16 +106,8 @@ class Scheduler:
         return min(sequence.gap, self.cache.room(sequence.lease, sequence.computed))
 
     def _token_cost(self, sequence: Sequence) -> float:
-        cost = min(1 + sequence.computed / self._costs.doubling_depth, self._costs.dearest_token)
+        cost = min(1 + self._costs.of_attention(sequence.computed), self._costs.dearest_token)
         return cost + self._costs.row_cost if sequence.unscored else cost
-
-    def _draft(self, sequence: Sequence, answering: int) -> list[int]:
-        """A guess costs one row. If it stands, it saves its sequence's share of a whole step."""
-        break_even = answering / (answering + self._costs.fixed_cost)
-        draft = sequence.drafter.draft(min(self._limits.draft_tokens, sequence.room - 1), break_even)
-        if not draft or not self._reserve(sequence, len(draft)):
-            return []
-        return draft[: self.cache.room(sequence.lease, sequence.computed) - 1]
 
     def _reserve(self, sequence: Sequence, guesses: int = 0) -> bool:
         return self.cache.reserve(sequence.lease, len(sequence.tokens) + guesses)

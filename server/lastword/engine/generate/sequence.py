@@ -4,18 +4,18 @@ There are no prefill and decode phases. A step narrows the gap between those two
 gap is closed the logits give one more known token. A prompt that is scored wants the logits on the way, too.
 """
 
+import math
 from collections.abc import Callable, Collection
 
-from lastword.core.constraint import ConstraintError
+from lastword.core.constraint import ConstraintError, TokenIds
 from lastword.core.endings import Ending, StopReason
 from lastword.core.events import Logprobs, Scored, Token
 from lastword.core.requests import Request
 from lastword.engine.cache.manager import Lease
 from lastword.engine.cache.prefixes import Worth
-from lastword.engine.generate.decoder import Row
-from lastword.engine.generate.drafts import Drafter
+from lastword.engine.generate.decoder import Logits, Row
 from lastword.engine.generate.draw import FastDraw
-from lastword.engine.generate.logprobs import logprobs
+from lastword.engine.generate.logprobs import HostRow, logprobs
 from lastword.engine.generate.sampling import Sampler
 from lastword.text.answer import AnswerText
 
@@ -41,7 +41,6 @@ class Sequence:
         """Those in the context: the prompt and the answer, less what shifts have cut."""
         self.computed = 0
         self.has_started = False
-        self.drafter = Drafter(request.prompt + request.resumed)
         self.constraint = request.constraint.copy() if request.constraint else None
         self.stop_logprobs: Logprobs | None = None
         self._scored = request.resumed_score_count
@@ -150,6 +149,30 @@ class Sequence:
         index = self.answered - 1
         return Token(self.request, index, token_id, text, self._text.held, scores, self.shifted_count), ending
 
+    def foresee(self, guesses: list[int], logits: Logits) -> tuple[int, float] | None:
+        """The token that another model's logits would add after `guesses`, and its probability there.
+
+        It is drawn with this answer's own noise, so models that agree give the same. Nothing changes here.
+        """
+        try:
+            allowed = self._allowed_after(guesses)
+        except ConstraintError:
+            return None
+        if _bans_all(self._banned, range(len(logits)) if allowed is None else allowed):
+            return None
+        history, answered = self._history + guesses, self.answered + len(guesses)
+        token_id = self._sampler.choose(logits, history, answered, self._banned, allowed)
+        log_total = HostRow(logits if allowed is None else logits[allowed]).log_total()
+        return None if token_id in self.stops else (token_id, math.exp(logits[token_id] - log_total))
+
+    def _allowed_after(self, guesses: list[int]) -> TokenIds | None:
+        if not self.constraint:
+            return None
+        constraint = self.constraint.copy()
+        for token_id in guesses:
+            constraint.accept(token_id)
+        return constraint.allowed_ids(self.stops)
+
     @property
     def _may_stop(self) -> bool:
         return self.answered >= self.request.min_tokens
@@ -166,8 +189,7 @@ class Sequence:
         allowed = self.constraint.allowed_ids(stops) if self.constraint else None
         if allowed is not None and not len(allowed):
             return None, self._stopped_by(None)
-        choices = range(len(logits)) if allowed is None else allowed
-        if len(choices) <= len(banned) and banned.issuperset(choices):
+        if _bans_all(banned, range(len(logits)) if allowed is None else allowed):
             if self.constraint and self.constraint.outcome:
                 return None, self._stopped_by(None)
             return None, Ending(StopReason.ERROR, error="the model suppresses every token that may come next")
@@ -209,3 +231,7 @@ class Sequence:
         if (kept := self.request.shift_after) is not None:
             while len(self.tokens) >= self._context_length:
                 del self.tokens[kept : (kept + self._context_length) // 2]
+
+
+def _bans_all(banned: frozenset[int], choices: range | TokenIds) -> bool:
+    return len(choices) <= len(banned) and banned.issuperset(choices)
