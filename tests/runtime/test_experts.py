@@ -94,6 +94,14 @@ def run_lowered(model, folder, kernels, x):
     return session.run(None, {"x": x} | packed)[0]
 
 
+@pytest.mark.parametrize("precision", ["fp16", "int8", "int4"])
+def test_packing_in_small_pieces_on_several_threads_gives_the_same_bytes(tmp_path, monkeypatch, precision):
+    matrices = lower_experts(Layer().write(tmp_path, precision).graph)
+    whole = pack_all(matrices)
+    monkeypatch.setattr("lastword.runtime.lowering.weights._WEIGHTS_AT_ONCE", 1)
+    assert all(map(np.array_equal, pack_all(matrices, threads=2).values(), whole.values()))
+
+
 def relative_error(actual, expected):
     return np.linalg.norm(actual - expected) / np.linalg.norm(expected)
 

@@ -19,6 +19,5 @@ def pulled(folder, files=None, write=write_checkpoint, **settings):
 
 def loaded(version_folder, head_start=None, **config):
     """The model, for its first task."""
-    return load_version(version_folder, Config(**config), Hardware("cpu", 1, None), head_start=head_start)[0][
-        0
-    ]
+    hardware = Hardware("cpu", 1, None)
+    return load_version(version_folder, Config(**config), hardware, head_start=head_start)[0][0]

@@ -113,7 +113,7 @@ class _DecoderOpener:
         costs = step_costs(signature, weights, sparsity, rows_per_read(lowered.matrices, name))
         cache = self._cache(signature, weights, Sizes(lowered.block_tokens, costs.step_tokens), is_paged=True)
         session, rotary = self._open(model, short, library=library)
-        packed = pack_all(lowered.matrices)
+        packed = pack_all(lowered.matrices, self.threads)
         decoder = PagedDecoder(
             session, signature, cache, costs, packed, rotary, device=self.device, device_id=self.device_id
         )

@@ -6,6 +6,7 @@ They are read a few rows at a time and bound to the graph as inputs, so they are
 import itertools
 import math
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
 from typing import Any, ClassVar
 
@@ -21,7 +22,8 @@ from lastword.runtime.lowering.edits import constant_at, input_at, producer_of, 
 from lastword.runtime.memory import allocate
 from lastword.runtime.stored_graph import read_rows
 
-_ROWS_AT_ONCE = 16 * PANEL  # few enough to stay in the CPU's cache
+_WEIGHTS_AT_ONCE = 1 << 20  # few enough to stay in the CPU's cache, and enough to dwarf the calls
+_MOST_THREADS = 4  # more would only wait for the GIL
 _GROUP_SIZES = (16, 32, 64, 128, 256)
 
 _Rows = tuple[NDArray[Any], NDArray[np.float32], NDArray[np.uint8] | None]
@@ -197,8 +199,9 @@ class PackedLinear:
     def pack_into(self, packed: NDArray[np.uint8]) -> None:
         above = 0
         for part in self.parts:
-            for first in range(0, part.outputs, _ROWS_AT_ONCE):
-                part.format.pack(*part.read(first, _ROWS_AT_ONCE), packed, (above + first) // PANEL)
+            rows = _rows_at_once(part)
+            for first in range(0, part.outputs, rows):
+                part.format.pack(*part.read(first, rows), packed, (above + first) // PANEL)
             above += part.outputs
 
 
@@ -225,9 +228,9 @@ class PackedExperts:
         return _attributes(self.stored, self.outputs)
 
     def pack_into(self, packed: NDArray[np.uint8]) -> None:
-        parts = 2 if self.is_gated else 1
-        for expert, first in itertools.product(range(self.count), range(0, self.outputs, _ROWS_AT_ONCE)):
-            count = min(_ROWS_AT_ONCE, self.outputs - first)
+        parts, at_once = 2 if self.is_gated else 1, _rows_at_once(self.stored)
+        for expert, first in itertools.product(range(self.count), range(0, self.outputs, at_once)):
+            count = min(at_once, self.outputs - first)
             levels, scales, zero_points = self.stored.read(expert * self.outputs + first, count)
             for part in range(parts):
                 rows, panel = slice(part, None, parts), (part * self.outputs + first) // parts // PANEL
@@ -236,6 +239,11 @@ class PackedExperts:
 
 
 PackedMatrix = PackedLinear | PackedExperts
+
+
+def _rows_at_once(matrix: StoredMatrix) -> int:
+    """Whole pairs of panels, since a gate and an up may share them."""
+    return 2 * PANEL * math.ceil(_WEIGHTS_AT_ONCE / (2 * PANEL * max(1, matrix.inputs)))
 
 
 def _attributes(matrix: StoredMatrix, outputs: int) -> dict[str, int]:
@@ -247,12 +255,13 @@ def can_stack(upper: StoredMatrix, lower: StoredMatrix) -> bool:
     return (upper.inputs, upper.format) == (lower.inputs, lower.format) and upper.outputs % PANEL == 0
 
 
-def pack_all(matrices: Sequence[PackedMatrix]) -> dict[str, NDArray[np.uint8]]:
+def pack_all(matrices: Sequence[PackedMatrix], threads: int = 1) -> dict[str, NDArray[np.uint8]]:
     """Lays the matrices end to end, so that huge pages can hold them all."""
     memory = allocate((sum(math.prod(matrix.shape) for matrix in matrices),), np.uint8, huge_pages=True)
     packed = {}
     for matrix in matrices:
         size = math.prod(matrix.shape)
         packed[matrix.input_name], memory = memory[:size].reshape(matrix.shape), memory[size:]
-        matrix.pack_into(packed[matrix.input_name])
+    with ThreadPoolExecutor(min(threads, _MOST_THREADS), "packing") as pool:
+        list(pool.map(lambda matrix: matrix.pack_into(packed[matrix.input_name]), matrices))
     return packed
