@@ -19,7 +19,7 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(CC) $(C_FLAGS) -fsyntax-only $(KERNELS) benchmarks/limits.c
+	$(CC) $(C_FLAGS) -fsyntax-only $(KERNELS) benchmarks/*.c
 
 # Checks against other programs. Each test installs what it needs under .tools/.
 interop: sanitize

@@ -1,14 +1,16 @@
-"""What lastword spends outside the graph, on speculation, and on a constraint."""
+"""What lastword spends outside the graph, on one thread alone, on speculation, and on a constraint."""
 
 import itertools
 import json
 import random
 import signal
+import statistics
 import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
 import click
 import grpc
@@ -16,6 +18,7 @@ import grpc
 from benchmarks.models import MODELS_OPTION, Model
 from benchmarks.peers import SIZES
 from benchmarks.servers import Lastword
+from benchmarks.timed_server import MANY_THREADS, Run
 from lastword.bench.figures import spread, table
 from lastword.bench.loads import LOADS, WARM_UP
 from lastword.bench.remote import RemoteModel
@@ -35,6 +38,16 @@ Measurements = Iterator[tuple[str, Sequence[float]]]
 """The title of a row, and one value for each of its columns."""
 
 
+class StepTimes(NamedTuple):
+    """Mean seconds. A step lasts from the start of one run of the graph to the start of the next."""
+
+    whole: float
+    graph: float
+    parallel: float
+    predicted: float
+    """As in a Run."""
+
+
 @dataclass(frozen=True)
 class Round:
     index: int
@@ -42,10 +55,15 @@ class Round:
     on: RemoteModel
     off: RemoteModel
     """The same model, without speculation."""
+    threads: int
     step_log: Path
 
     def write(self, load: str) -> list[Ask]:
         return LOADS[load].write(self.model, random.Random())
+
+    def time_steps(self, load: str) -> StepTimes:
+        traces = follow_all(self.on, self.write(load))
+        return step_times(self.step_log.read_text(), traces)
 
     def on_both(self, *sides: tuple[RemoteModel, Sequence[Ask]]) -> list[list[Trace]]:
         """They take turns to go first."""
@@ -53,29 +71,34 @@ class Round:
         return [follow_all(*side) for side in sides[::step]][::step]
 
 
-def step_times(log: str, traces: Sequence[Trace]) -> tuple[float, float]:
-    """The mean seconds of a step, and of its graph, while every stream is decoding.
-
-    A step lasts from the start of one run of the graph to the start of the next.
-    """
+def step_times(log: str, traces: Sequence[Trace]) -> StepTimes:
+    """While every stream is decoding or, if the answers have one token each, while the prompts are read."""
     since, until = max(trace.arrivals[0] for trace in traces), min(trace.arrivals[-1] for trace in traces)
-    runs = (tuple(map(float, line.split())) for line in log.splitlines())
+    if all(len(trace.ids) == 1 for trace in traces):
+        since = max(trace.sent for trace in traces)
+    runs = (Run(*map(float, line.split())) for line in log.splitlines())
     steps = [
-        (next_began - began, ended - began)
-        for (began, ended, count), (next_began, _, _) in itertools.pairwise(runs)
-        if since < began and next_began < until and count == len(traces)
+        (following.began - run.began, run.ended - run.began, run.parallel, run.predicted)
+        for run, following in itertools.pairwise(runs)
+        if since < run.began and following.began < until and run.sequences == len(traces)
     ]
     if not steps:
         raise BenchError("no step had every stream in it")
-    whole, graph = map(sum, zip(*steps, strict=True))
-    return whole / len(steps), graph / len(steps)
+    return StepTimes(*map(statistics.fmean, zip(*steps, strict=True)))
 
 
 def outside_the_graph(turn: Round) -> Measurements:
     for load in ("8-streams", "top-p"):
-        traces = follow_all(turn.on, turn.write(load))
-        step, graph = step_times(turn.step_log.read_text(), traces)
+        step, graph, _, _ = turn.time_steps(load)
         yield LOADS[load].title, (1000 * step, 1000 * (step - graph), 100 * (1 - graph / step))
+
+
+def serial_share(turn: Round) -> Measurements:
+    for load in ("1-stream", "8-streams", "long-prompt"):
+        step, _, parallel, predicted = turn.time_steps(load)
+        serial = step - parallel
+        speed_ups = (step / (serial + rest) for rest in (parallel * turn.threads / MANY_THREADS, predicted))
+        yield LOADS[load].title, (1000 * step, 1000 * serial, 100 * serial / step, *speed_ups)
 
 
 def speculation(turn: Round) -> Measurements:
@@ -101,6 +124,13 @@ def _change(before: float, after: float) -> tuple[float, float, float]:
 
 PARTS: dict[str, tuple[Callable[[Round], Measurements], Sequence[str]]] = {
     "outside": (outside_the_graph, ("Steps", "Whole step, ms", "Outside the graph, ms", "Outside, %")),
+    "serial": (
+        serial_share,
+        (
+            *("Serial share", "Whole step, ms", "Serial, ms", "Serial, %"),
+            *(f"Gain from {MANY_THREADS} threads, by Amdahl", "With the tasks as they are cut"),
+        ),
+    ),
     "speculation": (speculation, ("Speculation, tokens/s end to end", "Off", "On", "Change, %")),
     "constraint": (constraint, ("json_schema, tokens/s in decoding", "Without", "With", "Change, %")),
 }
@@ -109,14 +139,16 @@ PARTS: dict[str, tuple[Callable[[Round], Measurements], Sequence[str]]] = {
 def rounds_of(model: Model, threads: int, count: int) -> Iterator[Round]:
     with (
         model.repository("on", "off") as repository,
-        tempfile.NamedTemporaryFile() as log,
-        Lastword(repository, threads, entry=("benchmarks.timed_server", log.name)) as server,
+        tempfile.TemporaryDirectory() as folder,
+        Lastword(
+            repository, threads, entry=("benchmarks.timed_server", log := Path(folder, "runs"))
+        ) as server,
     ):
         sides = [RemoteModel(server.channel, name) for name in ("on", "off")]
         for side in sides:
             WARM_UP.run(side, WARM_UP.write(model, random.Random()))
         for index in range(count):
-            yield Round(index, model, *sides, Path(log.name))
+            yield Round(index, model, *sides, threads, log)
 
 
 @click.command(context_settings={"show_default": True})

@@ -7,8 +7,9 @@ from benchmarks import report
 from benchmarks.limits import READS, machine_limits
 from benchmarks.overheads import step_times
 from benchmarks.results import LIMITS, MACHINE, Result
+from benchmarks.servers import Lastword
 from lastword.bench.figures import FIRST_TOKEN, RATE
-from lastword.bench.timing import Trace
+from lastword.bench.timing import Ask, Trace, follow_all
 
 
 def save(path, load, figure, model="model", **rounds_of_sides):
@@ -58,9 +59,18 @@ def test_a_file_of_something_else_is_named(tmp_path):
 
 
 def test_steps_count_only_while_every_stream_is_decoding():
-    log = "0 9 2\n10 13 2\n14 17 2\n20 21 1\n22 29 2\n40 41 2"
+    log = "0 9 2 8 8\n10 13 2 1 0\n14 17 2 2 1\n20 21 1 1 1\n22 29 2 6 6\n40 41 2 1 1"
     traces = [Trace(0, [9.5, 35]), Trace(0, [5, 45])]
-    assert step_times(log, traces) == pytest.approx((5, 3))
+    assert step_times(log, traces) == pytest.approx((5, 3, 1.5, 0.5))
+
+
+def test_the_timed_server_finds_the_parallel_part_of_decode_and_of_prefill(smollm_int8, tmp_path):
+    entry = "benchmarks.timed_server", tmp_path / "runs"
+    with Lastword(smollm_int8.parents[1], 2, entry) as server:
+        for ask in (Ask(range(8), tokens=24, seed=0), Ask(range(10, 280), tokens=1, seed=0)):
+            traces = follow_all(server, [ask])
+            times = step_times((tmp_path / "runs").read_text(), traces)
+            assert 0 < times.predicted < times.parallel < times.graph < times.whole
 
 
 def test_the_limits_program_builds_and_runs():
