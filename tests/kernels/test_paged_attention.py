@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pytest
 
@@ -157,6 +159,17 @@ def test_chunks_and_neighbours_change_no_bit(each_set, shape, size):
         for start in range(0, len(qkv), size)
     ]
     assert_same_bits(np.concatenate(chunks), Attention(each_set, *shape).run((qkv, 0, OTHER_TABLE)))
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_threads_that_share_a_key_heads_queries_change_no_bit(kernels, shape):
+    """The chunks are a prompt, guesses that cross a block's end, and one token."""
+    attention = Attention(kernels, *shape, threads=12)
+    qkv = attention.tokens(LENGTH)
+    bounds = 0, 70, 79, 90, LENGTH
+    chunks = [attention.run((qkv[start:end], start, TABLE)) for start, end in itertools.pairwise(bounds)]
+    assert_same_bits(np.concatenate(chunks), Attention(kernels, *shape, threads=1).run((qkv, 0, TABLE)))
+    assert_same_bits(attention.share(qkv[-1:], [0, 1], [90], [TABLE]), chunks[-1])
 
 
 def test_queries_keys_and_values_may_come_apart(kernels):

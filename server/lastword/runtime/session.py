@@ -6,6 +6,7 @@ import onnx_ir as ir
 import onnxruntime as ort
 
 from lastword.core.errors import ModelError, first_line
+from lastword.kernels import DOMAIN
 from lastword.runtime.devices import PROVIDERS, check_device
 from lastword.runtime.weight_copies import with_copied_weights
 
@@ -27,6 +28,9 @@ def open_session(
     `arena` keeps freed tensors' memory for the next run.
     """
     check_device(device, device_id)
+    for node in model.graph:
+        if node.domain == DOMAIN:  # an operator cannot ask ONNX Runtime how many threads there are
+            node.attributes.add(ir.AttrInt64("threads", threads))
     options = ort.SessionOptions()
     options.intra_op_num_threads = threads
     options.log_severity_level = _FATAL_ONLY

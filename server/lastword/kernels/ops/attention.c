@@ -127,11 +127,13 @@ static void list_blocks(const Attention *a, const Span *span, size_t kv_head, si
     for (size_t b = 0; b < LOOKAHEAD; b++) blocks[2 * count + b] = blocks[b];
 }
 
-static void attend_span(const Attention *a, const Span *span, size_t kv_head, Tile *tile) {
+/* The queries of a span and a key head are numbered by token, and then by head. */
+static void attend_queries(const Attention *a, const Span *span, size_t kv_head, size_t first, size_t end,
+                           Tile *tile) {
     const size_t group = a->heads / a->kv_heads;
-    for (size_t i = 0, queries = span->count * group; i < queries; i++) {
+    for (size_t i = first; i < end; i++) {
         add_query(a, span, i / group, kv_head * group + i % group, tile);
-        if (tile->count == QUERY_TILE || i + 1 == queries) {
+        if (tile->count == QUERY_TILE || i + 1 == end) {
             attend_tile(a, tile);
             tile->count = 0;
         }
@@ -140,8 +142,11 @@ static void attend_span(const Attention *a, const Span *span, size_t kv_head, Ti
 
 static void attend_task(void *shared, size_t task) {
     Attention *a = shared;
-    const Span *span = &a->spans[task % a->span_count];
-    const size_t kv_head = task / a->span_count;
+    const Span *span = &a->spans[task / a->parts % a->span_count];
+    const size_t kv_head = task / a->parts / a->span_count, part = task % a->parts;
+    const size_t query_count = span->count * a->heads / a->kv_heads;
+    const size_t first = part * query_count / a->parts, end = (part + 1) * query_count / a->parts;
+    if (first == end) return;
     const size_t origin = window_start(a, span->position) / RUN_TOKENS * RUN_TOKENS;
     const size_t block_count = ceil_div(larger(span->position + 1, span->text_length) - origin, BLOCK_TOKENS);
 
@@ -154,7 +159,7 @@ static void attend_task(void *shared, size_t task) {
         _Alignas(64) int16_t queries[QUERY_TILE * MAX_HEAD_SIZE];
         Tile tile = {.origin = origin, .queries = queries, .mixed = weights + QUERY_TILE * stride,
                      .weights = weights, .stride = stride, .keys = blocks, .values = blocks + block_count};
-        attend_span(a, span, kv_head, &tile);
+        attend_queries(a, span, kv_head, first, end, &tile);
     } else {
         a->out_of_memory = true;
     }
@@ -172,11 +177,21 @@ static bool any_span_needs_another(const Attention *a) {
     return false;
 }
 
+/* Each part reads all of its head's cache, so there are several only for threads that would be idle.
+ * To cut by position would change the order of the sums. */
+static size_t count_parts(const Attention *a, size_t threads) {
+    size_t tokens = 0;
+    for (size_t i = 0; i < a->span_count; i++) tokens = larger(tokens, a->spans[i].count);
+    return larger(smaller(threads / (a->span_count * a->kv_heads), tokens * a->heads / a->kv_heads), 1);
+}
+
 Problem attend(const Call *call, Attention *a) {
     const size_t tasks = a->span_count * a->kv_heads;
-    if (!a->keys.rows) return run_tasks(call, attend_task, tasks, a);
+    if (!tasks) return NULL;
+    a->parts = count_parts(a, call->threads);
+    if (!a->keys.rows) return run_tasks(call, attend_task, tasks * a->parts, a);
     /* As in a step that only decodes, where waking the threads twice would show. */
-    if (!any_span_needs_another(a)) return run_tasks(call, store_and_attend_task, tasks, a);
+    if (a->parts == 1 && !any_span_needs_another(a)) return run_tasks(call, store_and_attend_task, tasks, a);
     const Problem problem = run_tasks(call, store_task, tasks, a);
-    return problem ? problem : run_tasks(call, attend_task, tasks, a);
+    return problem ? problem : run_tasks(call, attend_task, tasks * a->parts, a);
 }

@@ -38,6 +38,7 @@ typedef struct {
     size_t block_shift; /* log2(block_size) */
     Span *spans;
     size_t span_count;
+    size_t parts;  /* into which `attend` cuts the queries of one span and key head */
     float *output; /* [tokens, heads, head_size] */
     atomic_bool out_of_memory;
 } Attention;

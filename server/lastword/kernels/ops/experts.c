@@ -16,10 +16,7 @@
 
 enum { X, CHOSEN, SHARES, GATE_UP, DOWN, GATE_UP_BIAS, DOWN_BIAS, RESIDUAL };
 
-enum {
-    ROWS_PER_TASK = 16, /* while quantising or mixing */
-    CACHE_LINE = 64,
-};
+enum { CACHE_LINE = 64 };
 
 typedef struct {
     Layer gate_up, down;
@@ -45,6 +42,7 @@ typedef struct {
 typedef struct {
     const Isa *isa;
     size_t rows, k, visits, experts;
+    size_t task_rows; /* while quantising or mixing */
     const float *x, *shares, *residual;
     const int32_t *chosen;
     size_t *starts; /* [experts + 1]: where each expert's visits start, once they are sorted */
@@ -70,7 +68,7 @@ static void scatter_task(void *shared, size_t task) {
     const Mixture *m = shared;
     const Stage *stage = &m->gate_up;
     const size_t inputs = stage->layer->packing.inputs, size = row_size(stage->layer);
-    for (size_t r = task * ROWS_PER_TASK; r < smaller((task + 1) * ROWS_PER_TASK, m->rows); r++) {
+    for (size_t r = task * m->task_rows; r < smaller((task + 1) * m->task_rows, m->rows); r++) {
         const size_t *places = m->places + r * m->k;
         int16_t *first = stage->levels + places[0] * size;
         const float scale = quantize_input(m->isa, stage->layer, m->x + r * inputs, NULL, NULL, first);
@@ -84,7 +82,7 @@ static void quantize_gated_task(void *shared, size_t task) {
     const Mixture *m = shared;
     const Stage *stage = &m->down;
     const size_t inputs = stage->layer->packing.inputs, size = row_size(stage->layer);
-    const size_t visits = ROWS_PER_TASK * m->k;
+    const size_t visits = m->task_rows * m->k;
     for (size_t v = task * visits; v < smaller((task + 1) * visits, m->visits); v++)
         stage->scales[v] = quantize_input(m->isa, stage->layer, m->gate_up.y + v * inputs, NULL, NULL,
                                           stage->levels + v * size);
@@ -133,7 +131,7 @@ static void add_share(float *restrict y, const float *restrict result, float sha
 static void mix_task(void *shared, size_t task) {
     const Mixture *m = shared;
     const size_t width = width_of(m->down.layer);
-    for (size_t r = task * ROWS_PER_TASK; r < smaller((task + 1) * ROWS_PER_TASK, m->rows); r++) {
+    for (size_t r = task * m->task_rows; r < smaller((task + 1) * m->task_rows, m->rows); r++) {
         float *y = memset(m->y + r * width, 0, width * sizeof *y);
         for (size_t v = r * m->k; v < (r + 1) * m->k; v++)
             add_share(y, m->down.y + m->places[v] * width, m->shares[v], width);
@@ -141,9 +139,10 @@ static void mix_task(void *shared, size_t task) {
     }
 }
 
-/* Up to ROWS_PER_TASK rows, only the two matmuls wake the other threads. */
+/* For a single row, only the two matmuls wake the other threads. */
 static Problem run_stages(const Call *call, Mixture *m) {
-    const size_t tasks = ceil_div(m->rows, ROWS_PER_TASK);
+    m->task_rows = rows_per_task(m->k * width_of(m->down.layer));
+    const size_t tasks = ceil_div(m->rows, m->task_rows);
     Problem problem = sort_visits(m);
     if (!problem) problem = run_tasks(call, scatter_task, tasks, m);
     if (!problem) problem = multiply(call, m, &m->gate_up);

@@ -5,7 +5,7 @@
  * its place in the batch. */
 #include "../ort/operator.h"
 
-enum { ROWS_PER_TASK = 4, FLOATS_PER_TASK = 16384 };
+enum { FLOATS_PER_TASK = 16384 };
 
 typedef struct {
     const Isa *isa;
@@ -17,7 +17,8 @@ typedef struct {
 
 static void gate_task(void *shared, size_t task) {
     const Gating *g = shared;
-    for (size_t r = task * ROWS_PER_TASK; r < smaller((task + 1) * ROWS_PER_TASK, g->rows); r++) {
+    const size_t rows = rows_per_task(g->width);
+    for (size_t r = task * rows; r < smaller((task + 1) * rows, g->rows); r++) {
         const float *gate = g->x + r * 2 * g->width;
         g->isa->apply_gate(g->activation, gate, gate + g->width, g->width, g->y + r * g->width);
     }
@@ -28,7 +29,7 @@ static Problem compute(const void *settings, const Call *call) {
     REQUIRE(x.rank == 2 && extent(x, 1) > 0 && extent(x, 1) % 2 == 0, "x must be [rows, 2 * width]");
     Gating g = {call->isa, *(const Activation *)settings, extent(x, 0), extent(x, 1) / 2, x.data};
     REQUIRE(output_matrix(call, g.rows, g.width, &g.y), "no memory for the output");
-    return run_tasks(call, gate_task, ceil_div(g.rows, ROWS_PER_TASK), &g);
+    return run_tasks(call, gate_task, ceil_div(g.rows, rows_per_task(g.width)), &g);
 }
 
 static Problem configure(void *settings, const Node *node) { return read_activation(node, settings); }

@@ -3,7 +3,10 @@
 
 #include "../isa/arithmetic.h"
 
-enum { BYTES_PER_TASK = 32768 }; /* of weights: small tasks let one thread make up for a stalled one */
+enum {
+    BYTES_PER_TASK = 32768, /* of weights: small tasks let one thread make up for a stalled one */
+    ENOUGH_TASKS = 64,      /* a small matrix gets smaller ones, or many threads would have none */
+};
 
 float quantize_input(const Isa *isa, const Layer *layer, const float *row, const float *gain,
                      float *restrict scratch, int16_t *levels) {
@@ -90,9 +93,11 @@ size_t plan_gemm(Gemm *p) {
     const Packing *packing = &p->layer->packing;
     const size_t rows = p->rows.count;
     p->block_rows = ceil_div(rows, ceil_div(rows, BLOCK_ROWS) * ROW_TILE) * ROW_TILE; /* equal blocks */
-    p->pairs_per_task = ceil_div(BYTES_PER_TASK, 2 * packing->panel_bytes);
-    p->tasks_per_block = ceil_div(packing->panels, 2 * p->pairs_per_task);
-    return ceil_div(rows, p->block_rows) * p->tasks_per_block;
+    const size_t blocks = ceil_div(rows, p->block_rows), pairs = ceil_div(packing->panels, 2);
+    const size_t most = larger(blocks * pairs / ENOUGH_TASKS, 1);
+    p->pairs_per_task = smaller(ceil_div(BYTES_PER_TASK, 2 * packing->panel_bytes), most);
+    p->tasks_per_block = ceil_div(pairs, p->pairs_per_task);
+    return blocks * p->tasks_per_block;
 }
 
 void gemm_task(void *gemm, size_t task) {

@@ -16,8 +16,6 @@
 
 enum { X, WEIGHTS, GAIN, BIAS, RESIDUAL };
 
-enum { ROWS_PER_TASK = 16 }; /* while quantising */
-
 typedef struct {
     Layer layer;
     bool is_normalized;
@@ -30,7 +28,7 @@ typedef struct {
     const float *x, *gain;
     size_t rows;
     float *scales;   /* [rows] */
-    float *scratch;  /* [tasks, inputs] */
+    float *scratch;  /* [tasks, inputs], if there is a gain */
     int16_t *levels; /* [rows, row_size] */
 } Quantizing;
 
@@ -44,11 +42,12 @@ static float rms_of(const Quantizing *q, const float *row) {
 static void quantize_task(void *shared, size_t task) {
     const Quantizing *q = shared;
     const Layer *layer = &q->settings->layer;
-    const size_t inputs = layer->packing.inputs;
-    for (size_t r = task * ROWS_PER_TASK; r < smaller((task + 1) * ROWS_PER_TASK, q->rows); r++) {
+    const size_t inputs = layer->packing.inputs, rows = rows_per_task(inputs);
+    float *scratch = q->gain ? q->scratch + task * inputs : NULL;
+    for (size_t r = task * rows; r < smaller((task + 1) * rows, q->rows); r++) {
         const float *row = q->x + r * inputs;
         int16_t *levels = q->levels + r * row_size(layer);
-        q->scales[r] = quantize_input(q->isa, layer, row, q->gain, q->scratch + task * inputs, levels);
+        q->scales[r] = quantize_input(q->isa, layer, row, q->gain, scratch, levels);
         if (q->settings->is_normalized) q->scales[r] /= rms_of(q, row); /* which changes only its scale */
     }
 }
@@ -76,8 +75,9 @@ static Problem compute(const void *settings, const Call *call) {
     Problem problem = read_tensors(call, &q, &gemm);
     if (problem || q.rows == 0) return problem;
 
-    const size_t quantizers = ceil_div(q.rows, ROWS_PER_TASK), size = row_size(&s->layer);
-    const size_t floats = q.rows + quantizers * s->layer.packing.inputs;
+    const size_t inputs = s->layer.packing.inputs, size = row_size(&s->layer);
+    const size_t quantizers = ceil_div(q.rows, rows_per_task(inputs));
+    const size_t floats = q.rows + (q.gain ? quantizers * inputs : 0);
     q.scales = malloc(floats * sizeof(float) + q.rows * size * sizeof(int16_t));
     REQUIRE(q.scales, "out of memory");
     q.scratch = q.scales + q.rows, q.levels = (int16_t *)(q.scales + floats);

@@ -13,7 +13,7 @@
 
 enum { X, WEIGHTS, BIAS };
 
-enum { ROWS_PER_TASK = 16, EXPERTS_PER_TASK = 16 };
+enum { ROWS_PER_TASK = 8, EXPERTS_PER_TASK = 8 };
 
 #define SIGMOID_EPSILON 1e-6f /* added to their sum, which unlike a softmax's may be zero */
 

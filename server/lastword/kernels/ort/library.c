@@ -14,6 +14,7 @@ typedef struct {
     const OrtApi *api;
     const Isa *isa;
     OrtAllocator *allocator;
+    size_t threads;
     max_align_t settings[];
 } Kernel;
 
@@ -61,6 +62,7 @@ static OrtStatus *create_kernel(const OrtCustomOp *op, const OrtApi *api, const 
     kernel->operator = operator;
     kernel->api = api;
     kernel->isa = isa;
+    kernel->threads = (size_t)int_attribute(&node, "threads", 1);
 
     Problem problem = operator->configure ? operator->configure(kernel->settings, &node) : NULL;
     OrtStatus *status = status_of(api, problem);
@@ -78,7 +80,7 @@ static void destroy_kernel(void *created) {
 
 static OrtStatus *compute(void *created, OrtKernelContext *context) {
     const Kernel *kernel = created;
-    const Call call = {kernel->api, context, kernel->isa, kernel->allocator};
+    const Call call = {kernel->api, context, kernel->isa, kernel->allocator, kernel->threads};
     return status_of(kernel->api, kernel->operator->compute(kernel->settings, &call));
 }
 

@@ -27,6 +27,7 @@ typedef struct {
     OrtKernelContext *context;
     const Isa *isa;
     OrtAllocator *allocator;
+    size_t threads; /* of the session. It may sway how work is cut, and nothing else */
 } Call;
 
 typedef struct {
@@ -74,6 +75,9 @@ void give_back(const Call *call, void *memory);
  * After a problem, some of their output may be unwritten. */
 __attribute__((warn_unused_result))
 Problem run_tasks(const Call *call, void (*task)(void *, size_t), size_t count, void *shared);
+
+/* For light work on rows of `width` floats: few enough to fill many threads, but worth waking one for. */
+static inline size_t rows_per_task(size_t width) { return ceil_div(4096, larger(width, 1)); }
 
 static inline size_t extent(Tensor tensor, size_t axis) { return (size_t)tensor.shape[axis]; }
 
