@@ -11,6 +11,7 @@ import pytest
 from lastword.kernels import Kernels
 from tests.kernels.test_encoder_attention import attend, random_qkv
 from tests.kernels.test_experts import Mixture
+from tests.kernels.test_layer_norm import normalize
 from tests.kernels.test_linear import Layer, rows
 from tests.kernels.test_paged_attention import Attention
 from tests.kernels.test_router import route
@@ -23,6 +24,7 @@ OPERATORS = {
     "router": lambda kernels: route(kernels, rows(40, 8), rows(5, 8)),
     "gate": lambda kernels: run_operator(kernels, "GatedActivation", {"x": np.ones((256, 64), np.float32)}),
     "encoder": lambda kernels: attend(kernels, random_qkv(80, 32), [80]),
+    "norm": lambda kernels: normalize(kernels, rows(40, 8), *rows(2, 8)),
     "paged": lambda kernels: Attention(kernels).run(),
 }
 

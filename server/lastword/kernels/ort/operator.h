@@ -53,6 +53,7 @@ typedef struct {
 
 extern const Operator LINEAR, ROUTER, EXPERTS, EMBEDDING, ROTATE, ACTIVATION, GATED_ACTIVATION;
 extern const Operator PAGED_ATTENTION, SHARED_ATTENTION, ENCODER_ATTENTION, CAUSAL_CONV, DELTA_RULE;
+extern const Operator LAYER_NORM, DENSE;
 
 int64_t int_attribute(const Node *node, const char *name, int64_t otherwise);
 float float_attribute(const Node *node, const char *name, float otherwise);

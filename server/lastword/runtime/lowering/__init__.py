@@ -16,7 +16,12 @@ from lastword.runtime.lowering import cuda
 from lastword.runtime.lowering.accepted import check_accepted, is_batch_invariant
 from lastword.runtime.lowering.activations import replace_activations
 from lastword.runtime.lowering.edits import CannotLower
-from lastword.runtime.lowering.encoders import split_biased_activations, unpad_attention
+from lastword.runtime.lowering.encoders import (
+    finish_only_first_tokens,
+    replace_norms_and_head,
+    split_biased_activations,
+    unpad_attention,
+)
 from lastword.runtime.lowering.experts import fold_residuals, lower_experts, prepare_experts_for_cuda
 from lastword.runtime.lowering.fusions import fuse_into_linears
 from lastword.runtime.lowering.head_norms import pack_head_norms
@@ -62,8 +67,11 @@ def with_our_caches(signature: Signature) -> Signature:
 def lower_encoder(model: ir.Model, kernels: Kernels) -> list[PackedMatrix]:
     """For one that `pull` built, whose matmuls already take [tokens, width]. Gives the inputs to pack."""
     unpad_attention(model.graph)
+    finish_only_first_tokens(model.graph)
+    replace_norms_and_head(model.graph)
     split_biased_activations(model.graph)
     matrices = _lower_linears(model.graph)
+    replace_activations(model.graph)
     _finish(model, kernels)
     return matrices
 

@@ -7,7 +7,7 @@ from lastword.runtime.lowering.edits import insert_before, replace
 
 
 def replace_activations(graph: ir.Graph) -> None:
-    """Runs after the linear layers are replaced and fused, in decoders. A SiLU is a Sigmoid and a Mul."""
+    """Runs after the linear layers are replaced and fused. A SiLU is a Sigmoid and a Mul."""
     for node in list(graph):
         activation = _activation_of(node)
         if activation is not None and node.outputs[0].dtype in (None, ir.DataType.FLOAT):

@@ -1,7 +1,8 @@
-"""Prepares an encoder that `pull` built, which pads its tokens only for attention, to pad none at all."""
+"""Prepares an encoder that `pull` built, which pads its tokens only for attention, for our operators."""
 
 import onnx_ir as ir
 
+from lastword.runtime.lowering.accepted import is_fixed
 from lastword.runtime.lowering.edits import input_at, insert_before, nodes_of, producer_of, replace
 
 _BIAS, _MASK = 3, 4  # MultiHeadAttention's inputs
@@ -20,6 +21,34 @@ def unpad_attention(graph: ir.Graph) -> None:
         attributes = {"num_heads": node.attributes["num_heads"]}
         replace(users[0], insert_before(node, "EncoderAttention", (biased, node.inputs[_MASK]), attributes))
         graph.remove([node, *filter(None, paddings)], safe=True)
+
+
+def finish_only_first_tokens(graph: ir.Graph) -> None:
+    """A cross-encoder scores a text by its first token, so the others can stop at the last attention."""
+    for pick in nodes_of(graph, "Gather"):
+        padding, attentions = producer_of(pick.inputs[0], "Gather"), nodes_of(graph, "EncoderAttention")
+        if not (padding and attentions) or nodes_of(graph, "MultiHeadAttention"):
+            continue
+        nodes, (states, padded_rows) = list(graph), padding.inputs
+        tail = nodes[nodes.index(attentions[-1]) + 1 : nodes.index(padding)]
+        [rows] = insert_before(
+            tail[0], "Gather", (padded_rows, pick.inputs[1]), {"axis": 1}, domain=""
+        ).outputs
+        for node in tail:
+            for port, value in enumerate(node.inputs):
+                if value and not is_fixed(value) and value.producer() not in tail:
+                    [picked] = insert_before(node, "Gather", (value, rows), domain="").outputs
+                    node.replace_input_with(port, picked)
+        assert states is not None
+        pick.outputs[0].replace_all_uses_with(states)
+
+
+def replace_norms_and_head(graph: ir.Graph) -> None:
+    """The stock kernels are as fast, but their bits depend on the CPU."""
+    for node in nodes_of(graph, "Gemm"):
+        replace(node, insert_before(node, "Dense", node.inputs))
+    for node in nodes_of(graph, "LayerNormalization"):
+        replace(node, insert_before(node, "LayerNorm", node.inputs, {"epsilon": node.attributes["epsilon"]}))
 
 
 def split_biased_activations(graph: ir.Graph) -> None:
