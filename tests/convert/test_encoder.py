@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from lastword.convert.graph_writer import DATA_FILE
 from lastword.convert.pull import is_encoder
 from lastword.convert.sources import Folder
 from lastword.core.errors import ModelError
@@ -49,11 +50,37 @@ def test_smaller_precisions_stay_close(source, precision, tolerance):
     assert 0 < np.abs(exact - small).max() < tolerance
 
 
+@pytest.mark.parametrize("cross", [False, True])
+@pytest.mark.parametrize(
+    ("matrix", "factor", "expected"),
+    [
+        ("encoder.layer.0.output.dense", 1, "fp16"),
+        ("encoder.layer.0.output.dense", 0, "fp16"),
+        ("encoder.layer.0.output.dense", 1e6, "fp32"),
+        ("embeddings.word_embeddings", -1e6, "fp32"),
+        ("embeddings.word_embeddings", 1e-6, "fp32"),
+    ],
+)
+def test_the_default_is_fp16_unless_that_cannot_hold_the_weights(tmp_path, cross, matrix, factor, expected):
+    tensors = bert_tensors() | {"embeddings.position_ids": np.arange(24)[None]}
+    tensors[f"{matrix}.weight"] *= factor
+    source = write_bert(tmp_path / "source", tensors=tensors, cross=cross)
+    default, named = build(source, tmp_path / "1", None), build(source, tmp_path / "2", expected)
+    assert (default / DATA_FILE).read_bytes() == (named / DATA_FILE).read_bytes()
+
+
+def test_fp16_is_refused_for_weights_that_would_overflow(tmp_path):
+    tensors = bert_tensors()
+    tensors["encoder.layer.0.output.dense.weight"][3, 3] = -7e4
+    with pytest.raises(ModelError, match=r"output\.dense has weights too large for fp16"):
+        build(write_bert(tmp_path / "source", tensors=tensors), tmp_path / "1", "fp16")
+
+
 def test_a_ready_graph_is_taken_with_its_weights_and_modules(source, tmp_path):
     write_modules(source, ("Pooling", {"pooling_mode": "cls"}), ("Normalize", None))
     expected = Embedder(build(source, source / "onnx")).embed(TEXTS)
     (source / "model.safetensors").unlink()
-    np.testing.assert_array_equal(Embedder(build(source, tmp_path / "1")).embed(TEXTS), expected)
+    np.testing.assert_array_equal(Embedder(build(source, tmp_path / "1", None)).embed(TEXTS), expected)
     with pytest.raises(ModelError, match=r"has no ONNX file at int8.*pull it as fp32"):
         build(source, tmp_path / "2", "int8")
 

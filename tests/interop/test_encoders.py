@@ -55,8 +55,8 @@ def test_a_real_model_embeds_as_in_sentence_transformers(originals, tmp_path, na
 
 
 @pytest.mark.parametrize("name", [MINILM, E5])
-def test_so_it_does_at_fp16_on_our_operators(originals, tmp_path, kernels, name):
-    folder = build(name, tmp_path / "1", "fp16")
+def test_so_it_does_by_default_on_our_operators(originals, tmp_path, kernels, name):
+    folder = build(name, tmp_path / "1", None)
     encoder = GraphEncoder(folder / "model.onnx", threads=2, kernels=kernels)
     vectors = Embedder(folder, encoder).embed(TEXTS, truncate=True)
     assert encoder.kernels == kernels.instruction_set

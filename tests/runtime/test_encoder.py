@@ -8,7 +8,7 @@ from lastword.core.errors import ModelError, Reason, Refusal
 from lastword.runtime.cache_budget import CacheBudget
 from lastword.runtime.encoder import GraphEncoder
 from lastword.runtime.load import GraphFile, load_decoder
-from tests.support.encoders import MINILM, XENOVA, Embedder, build, cosines, write_bert
+from tests.support.encoders import MINILM, RERANKER, XENOVA, Embedder, build, cosines, write_bert
 from tests.support.smollm import PROSE
 
 TEXTS = ["owl", " ".join(PROSE.split()[:60]), "", "Where do owls sleep?"]
@@ -17,6 +17,11 @@ TEXTS = ["owl", " ".join(PROSE.split()[:60]), "", "Where do owls sleep?"]
 @pytest.fixture(scope="module")
 def minilm(tmp_path_factory):
     return Embedder(build(MINILM, tmp_path_factory.mktemp("minilm") / "1"))
+
+
+@pytest.fixture(scope="module")
+def reranker(tmp_path_factory):
+    return Embedder(build(RERANKER, tmp_path_factory.mktemp("reranker") / "1"))
 
 
 @pytest.fixture
@@ -62,7 +67,7 @@ def test_a_dynamically_quantised_graph_gives_the_same_vector_in_any_batch(tmp_pa
 
 @pytest.mark.parametrize(
     ("precision", "size", "our_cosine", "stock_cosine"),
-    [("int8", 0.3, 0.999, 0.995), ("fp16", 0.51, 0.99999, 0.99999)],
+    [("int8", 0.3, 0.999, 0.995), (None, 0.51, 0.99999, 0.99999)],
 )
 def test_smaller_weights_stay_close_to_fp32_and_ours_give_the_same_bits_in_any_batch(
     minilm, tmp_path, kernels, precision, size, our_cosine, stock_cosine
@@ -76,13 +81,29 @@ def test_smaller_weights_stay_close_to_fp32_and_ours_give_the_same_bits_in_any_b
     assert ours.encoder.weight_bytes < size * minilm.encoder.weight_bytes
     assert cosines(ours.embed(TEXTS), exact).min() > our_cosine
     assert cosines(stock.embed(TEXTS), exact).min() > stock_cosine
-    np.testing.assert_array_equal(ours.embed(TEXTS), np.concatenate([ours.embed([text]) for text in TEXTS]))
+    serial = Embedder(folder, GraphEncoder(folder / "model.onnx", threads=1, kernels=kernels))
+    np.testing.assert_array_equal(ours.embed(TEXTS), np.concatenate([serial.embed([text]) for text in TEXTS]))
+
+
+@pytest.mark.parametrize(("precision", "tolerance"), [(None, 0.01), ("int8", 0.2)])
+def test_a_rerankers_logits_stay_close_to_fp32_with_the_same_bits_in_any_batch(
+    reranker, tmp_path, kernels, precision, tolerance
+):
+    path = build(RERANKER, tmp_path / "1", precision) / "model.onnx"
+    pairs = reranker.inputs.pairs("Where do owls sleep?", TEXTS + PROSE.split()[:9])
+    ids, types = [pair.token_ids for pair in pairs], [pair.type_ids for pair in pairs]
+    parallel, serial = (GraphEncoder(path, threads=count, kernels=kernels) for count in (2, 1))
+    together = parallel.run_pairs(ids, types)
+    np.testing.assert_allclose(together, reranker.encoder.run_pairs(ids, types), atol=tolerance)
+    alone = [serial.run_pairs([pair.token_ids], [pair.type_ids])[0] for pair in pairs]
+    np.testing.assert_array_equal(together, alone)
 
 
 @pytest.mark.parametrize("precision", ["int8", "fp16"])
 @pytest.mark.parametrize("activation", ["gelu", "gelu_new"])
-def test_lowering_keeps_an_encoders_states(tmp_path, kernels, activation, precision):
-    source = write_bert(tmp_path / "source", hidden_act=activation)
+@pytest.mark.parametrize("cross", [False, True])
+def test_lowering_keeps_states_and_scores(tmp_path, kernels, cross, activation, precision):
+    source = write_bert(tmp_path / "source", hidden_act=activation, cross=cross)
     path, texts = build(source, tmp_path / "1", precision) / "model.onnx", [[1, 5, 6, 2], [1, 2], [7] * 20]
     lowered = GraphEncoder(path, threads=2, kernels=kernels).run(texts)
 

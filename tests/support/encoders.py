@@ -34,7 +34,7 @@ TINY_BERT = {
 }
 
 
-def build(source, folder, precision=None):
+def build(source, folder, precision="fp32"):
     folder.mkdir(parents=True)
     build_encoder(open_source(str(source), None), folder, precision, "Building")
     return folder

@@ -25,7 +25,7 @@ from lastword.modelfiles.layout import PRECISIONS, check_model_name
 @click.option(
     "--precision",
     type=click.Choice(PRECISIONS, case_sensitive=False),
-    help="Of the weights. By default int8, for the decoders that lastword builds itself.",
+    help="Of the weights. By default int8 for a decoder that lastword builds, and fp16 for an encoder.",
 )
 @click.option("--rope-base", type=float, help="Replaces the base of the rotary embedding, rope_theta.")
 @click.option(

@@ -109,8 +109,7 @@ def is_encoder(source: Source) -> bool:
 
 def build_encoder(source: Source, folder: Path, precision: str | None, title: str) -> None:
     """From safetensors if we have its family, or else from a graph that is ready, or else by Optimum."""
-    precision = precision or "fp32"
-    if not (name := _READY_ENCODERS.get(precision)):
+    if not (name := _READY_ENCODERS.get(precision or "fp32")):
         raise ModelError(f"an encoder cannot be {precision}: choose one of {', '.join(_READY_ENCODERS)}")
     settings = _read_settings(source, "give a model in transformers' format")
     if is_cross_encoder(settings):
@@ -120,12 +119,14 @@ def build_encoder(source: Source, folder: Path, precision: str | None, title: st
     family = find_family(settings.raw("model_type"), EncoderConfig)
     if family and has_checkpoint(source):
         check_task(source, "SEQ_CLS" if is_cross_encoder(settings) else "FEATURE_EXTRACTION")
-        _write_graph(family, family.read_config(settings), source, folder, precision, title)
+        config = family.read_config(settings)
+        precision = precision or ("fp16" if Checkpoint(source).fits_fp16() else "fp32")
+        _write_graph(family, config, source, folder, precision, title)
         return
     refuse_adapter(source)
     if ready := next(filter(source.file, (name, f"onnx/{name}")), None):
         copy_graph(source, ready, folder)
-    elif precision != "fp32":
+    elif precision not in (None, "fp32"):
         raise ModelError(
             f"{source} has no ONNX file at {precision}, and we cannot build one: pull it as fp32"
         )

@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 _IDLE_LOOK_SECONDS = 0.25
 
 BUILT_IN: Mapping[str, Config] = {
-    "minilm": Config(source="sentence-transformers/all-MiniLM-L6-v2", precision="fp16"),
+    "minilm": Config(source="sentence-transformers/all-MiniLM-L6-v2"),
     "smollm2": Config(source="HuggingFaceTB/SmolLM2-360M-Instruct"),
 }
 """What is served when no repository is given. It is what model_repository/ holds."""

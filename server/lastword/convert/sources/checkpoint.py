@@ -54,6 +54,12 @@ class Checkpoint:
         others = [tensor for name, tensor in self._tensors.items() if name not in _HEADS]
         return any(not any(_are_equal(head, other) for other in others) for head in heads)
 
+    def fits_fp16(self) -> bool:
+        """Whether no matrix would overflow, and none is so small throughout that it would lose digits."""
+        least, most = float(np.finfo(np.float16).smallest_normal), float(np.finfo(np.float16).max)
+        matrices = (t for name, t in self._tensors.items() if name.endswith(".weight") and len(t.shape) == 2)
+        return not any(0 < peak < least or peak > most for peak in map(_largest_magnitude, matrices))
+
     def shape(self, name: str) -> tuple[int, ...]:
         if name not in self:
             raise ModelError(f"the checkpoint has no tensor {name}, which its config.json implies")
@@ -84,6 +90,10 @@ def _finite(name: str, piece: NDArray[np.float32]) -> NDArray[np.float32]:
     if not np.isfinite([piece.min(), piece.max()]).all():
         raise ModelError(f"{name} holds NaN or infinity: the checkpoint is damaged")
     return piece
+
+
+def _largest_magnitude(tensor: Tensor) -> float:
+    return max((float(np.abs(piece).max(initial=0)) for piece in _pieces(tensor, _ROWS_AT_ONCE)), default=0)
 
 
 def _are_equal(one: Tensor, other: Tensor) -> bool:
