@@ -11,7 +11,7 @@ import click
 
 from benchmarks.peers import GGUF_TYPES, HUB_IDS, SIZES, Peers
 
-TOOLS = ("gguf", "huggingface_hub", "matplotlib", "ml_dtypes", "numpy", "safetensors")
+TOOLS = ("gguf", "huggingface_hub", "matplotlib", "ml_dtypes", "numpy", "safetensors", "tokenizers<1")
 # Installed without their dependencies, one of which is openvino-telemetry.
 OPENVINO = ("openvino==2026.4.1", "openvino-genai==2026.4.1.0", "openvino-tokenizers==2026.4.1.0")
 # Its source package holds llama.cpp, and compiles it for this CPU.
