@@ -118,6 +118,16 @@ def test_an_answer_that_began_without_the_draft_model_resumes_with_it(server):
     assert finish(call, ids=start.ids, text=start.text).ids == whole.ids
 
 
+def test_two_models_may_name_each_other_and_the_one_that_cannot_gain_is_warned(server, root, stored):
+    link(root, "goliath", stored["large"], draft_model="david")
+    link(root, "david", stored["small"], draft_model="goliath")
+    for name in ("goliath", "david"):
+        server.ask("LoadModel", model=name)
+    server.wait_for_log("INFO goliath drafts with david:1")
+    server.wait_for_log("WARNING david drafts with goliath:1, .* will seldom run")
+    assert server.generate(model="david", **ASKED).reason == "MAX_TOKENS"
+
+
 def test_unloading_the_draft_models_own_entry_takes_nothing_from_the_target(server):
     server.ask("LoadModel", model="small")
     server.ask("UnloadModel", model="small")
@@ -128,8 +138,9 @@ def test_unloading_the_draft_models_own_entry_takes_nothing_from_the_target(serv
 @pytest.mark.parametrize(
     ("target", "draft", "complaint"),
     [
-        ("large", "absent", "has no model absent"),
-        ("large", "../small", "cannot name a model"),
+        ("large", "absent", "has no model 'absent'"),
+        ("large", "../small", "has no model '../small'"),
+        ("large", "small:1", "give its folder's name, with no version"),
         ("large", "refused", "is this model itself"),
         (
             "large",
@@ -167,5 +178,5 @@ def test_polling_follows_the_draft_model_from_its_build_to_its_removal(tmp_path,
         assert (answer.ids, answer.started.fingerprint) == (first.ids, first.started.fingerprint)
 
         (tmp_path / "tiny").rename(tmp_path / ".gone")
-        wait_for(lambda: "has no model tiny" in server.models()["chat"].state_reason)
+        wait_for(lambda: "has no model 'tiny'" in server.models()["chat"].state_reason)
         assert server.generate(**fields).ids == first.ids

@@ -145,7 +145,7 @@ class _VersionAssembler:
             model.tokenizer.token_bytes,
             Limits(model.context_length, model.capacity.max_running, draft_tokens, loaded.short_length),
             CompiledDraw(self._kernels) if self._kernels else None,
-            drafters=[draft.drafter_for(loaded)] if draft else [],
+            drafters=[draft.drafter_for(loaded, model.name)] if draft else [],
             on_drafter_fault=functools.partial(log.warning, _DRAFTER_FAULT, model.name),
         )
         _warm_up(engine, Request(prompt=(0,), max_tokens=2))

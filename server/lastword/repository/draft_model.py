@@ -3,6 +3,7 @@
 So nothing that happens to that model's own entry, such as an unload, can reach this version's streams.
 """
 
+import logging
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -18,15 +19,26 @@ from lastword.runtime.cache_budget import CacheBudget
 from lastword.runtime.load import GraphFile, LoadedDecoder
 from lastword.text.tokenizer import Tokenizer
 
+log = logging.getLogger(__name__)
+
+_DEAREST_USEFUL = 0.5  # of the target's step: beyond it, hardly a guess saves what it costs
+
 
 @dataclass(frozen=True)
 class DraftModel:
+    name: str
     decoder: Decoder
     context_length: int
 
-    def drafter_for(self, target: LoadedDecoder) -> ModelDrafter:
+    def drafter_for(self, target: LoadedDecoder, target_name: str) -> ModelDrafter:
         if why := _why_it_cannot_rewind(target):
             raise ModelError(f"draft_model is of no use to this model, since {why}: remove it")
+        share = _step_work(self.decoder) / _step_work(target.decoder)
+        pair = f"{target_name} drafts with {self.name}, whose step should cost {share:.0%} of its own"
+        if share > _DEAREST_USEFUL:
+            log.warning("%s, and so will seldom run: name a smaller draft_model", pair)
+        else:
+            log.info("%s", pair)
         # Its cache would otherwise fill with prefixes that the target has long since dropped.
         cache = self.decoder.cache
         most = cache.blocks_for(target.decoder.cache.token_capacity)
@@ -59,7 +71,7 @@ def _load(stored: StoredDraft, tokenizer: Tokenizer, graph: GraphFile, **options
         raise ModelError(why)
     _try_out(loaded.decoder)
     lengths = budget.context_length, loaded.signature.positions, loaded.short_length
-    return DraftModel(loaded.decoder, min(filter(None, lengths)))
+    return DraftModel(stored.name, loaded.decoder, min(filter(None, lengths)))
 
 
 def _check_same_vocabulary(own: Tokenizer, targets: Tokenizer) -> None:
@@ -79,6 +91,10 @@ def _try_out(decoder: Decoder) -> None:
         raise ModelError(f"in a trial run it failed: {first_line(error)}") from error
     if not row.is_finite():
         raise ModelError("in a trial run its output was not finite")
+
+
+def _step_work(decoder: Decoder) -> float:
+    return decoder.costs.of_rows(1) * decoder.costs.token_work
 
 
 def _why_it_cannot_rewind(loaded: LoadedDecoder) -> str | None:

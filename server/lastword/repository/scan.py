@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from lastword.core.errors import ModelError, first_line
+from lastword.core.errors import ModelError, first_line, quoted
 from lastword.core.requests import Task
 from lastword.modelfiles.layout import check_model_name, versions_in
 from lastword.repository.config import Config, VersionConfig, read_config
@@ -84,11 +84,12 @@ def scan_model(folder: Path, default: Config | None) -> Scan:
 
 def _find_draft(name: str, target: Path) -> StoredDraft:
     """The version that answers a request which names none."""
-    check_model_name(name)
     if name == target.name:
         raise ModelError(f"{name} is this model itself: name a smaller one with the same vocabulary")
-    if not (folder := target.with_name(name)).is_dir():
-        raise ModelError(f"{target.parent} has no model {name}: add it with `lastword pull`")
+    if name not in model_names(target.parent):
+        remedy = "`lastword pull` it there, and give its folder's name, with no version"
+        raise ModelError(f"{target.parent} has no model {quoted(name)}: {remedy}")
+    folder = target.with_name(name)
     config, versions = read_config(folder), versions_in(folder)
     number = config.default_version or max(config.specific_versions or versions, default=1)
     if number not in versions:
