@@ -8,7 +8,7 @@ import onnx_ir as ir
 from lastword.convert.families import llama
 from lastword.convert.layers.builder import Builder
 from lastword.convert.layers.decoder import DecoderConfig, Windows, read_decoder_config, read_windows
-from lastword.convert.layers.linear import read_linear, write_linear
+from lastword.convert.layers.linear import read_linear
 from lastword.convert.layers.mlp import GatedMLP
 from lastword.convert.layers.rope import rope_section
 from lastword.modelfiles.settings import Settings
@@ -40,6 +40,4 @@ def build(builder: Builder, config: Config) -> None:
 
 def _fused_mlp(mlp: GatedMLP, name: str, x: ir.Value) -> ir.Value:
     [both] = read_linear(mlp.builder, f"{name}.gate_up_proj", mlp.width, 2 * mlp.mlp_width)
-    gate = write_linear(mlp.builder, f"{name}.gate_proj", x, both[: mlp.mlp_width])
-    up = write_linear(mlp.builder, f"{name}.up_proj", x, both[mlp.mlp_width :])
-    return mlp.down(name, gate, up)
+    return mlp.of_weights(name, x, [both[: mlp.mlp_width]], [both[mlp.mlp_width :]])

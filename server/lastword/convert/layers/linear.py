@@ -1,6 +1,6 @@
 """Linear layers and embeddings: how a weight matrix is stored and applied at each precision."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Protocol
 
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from lastword.convert.graph_writer import MICROSOFT, Floats, GraphWriter
 from lastword.convert.layers.builder import Builder
 from lastword.convert.layers.rotation import rotated
+from lastword.convert.layers.smoothing import smoothed, smoothing_factors
 from lastword.convert.quantize import (
     Quantized,
     rows_in_a_piece,
@@ -37,21 +38,13 @@ class Matrix(Protocol):
         """Takes [...] to [..., inputs]. Only for a matrix that was written as a table."""
 
 
-def linear(
-    builder: Builder,
-    name: str,
-    x: ir.Value,
-    inputs: int,
-    outputs: int,
-    *,
-    bias: bool = False,
-    factor: float = 1.0,
-) -> ir.Value:
-    """`factor` multiplies the result at no cost, since it goes into the weights."""
-    y = read_matrix(builder, name, outputs, inputs, factor=factor).multiply(name, x)
-    if not bias:
-        return y
-    return _biased(builder.graph, name, y, builder.checkpoint.read(f"{name}.bias", outputs) * factor)
+def linear(builder: Builder, name: str, x: ir.Value, inputs: int, outputs: int, *, bias: bool = False) -> ir.Value:
+    pieces = _pieces(builder, name, outputs, inputs)
+    matrix = _reserve(builder, name, outputs, inputs, smoothing=smoothing_factors(x))
+    for piece in pieces:
+        matrix.write(piece)
+    y = matrix.multiply(name, x)
+    return _biased(builder.graph, name, y, builder.checkpoint.read(f"{name}.bias", outputs)) if bias else y
 
 
 def read_linear(
@@ -65,31 +58,26 @@ def read_linear(
 def write_linear(
     builder: Builder, name: str, x: ir.Value, weights: Floats, bias: Floats | None = None
 ) -> ir.Value:
-    matrix = _reserve(builder, name, *weights.shape, is_table=False)
+    matrix = _reserve(builder, name, *weights.shape, smoothing=smoothing_factors(x))
     matrix.write(weights)
     y = matrix.multiply(name, x)
     return y if bias is None else _biased(builder.graph, name, y, bias)
 
 
 def read_matrix(
-    builder: Builder,
-    name: str,
-    rows: int,
-    columns: int,
-    *,
-    is_table: bool = False,
-    is_tied: bool = False,
-    factor: float = 1.0,
+    builder: Builder, name: str, rows: int, columns: int, *, is_table: bool = False, is_tied: bool = False
 ) -> Matrix:
-    """In pieces, since an embedding or a head can be many times the size of a layer.
-
-    A table is only looked up, unless it is tied to the head.
-    """
-    pieces = builder.checkpoint.pieces(f"{name}.weight", rows, columns, rows=rows_in_a_piece(columns))
+    """A head, or a table. That is only looked up, unless it is tied to the head."""
+    pieces = _pieces(builder, name, rows, columns)
     matrix = _reserve(builder, name, rows, columns, is_table=is_table, is_tied=is_tied)
     for piece in pieces:
-        matrix.write(piece if factor == 1 else piece * factor)
+        matrix.write(piece)
     return matrix
+
+
+def _pieces(builder: Builder, name: str, rows: int, columns: int) -> Iterator[Floats]:
+    """An embedding or a head can be many times the size of a layer."""
+    return builder.checkpoint.pieces(f"{name}.weight", rows, columns, rows=rows_in_a_piece(columns))
 
 
 def to_halves(name: str, weights: Floats) -> NDArray[np.float16]:
@@ -103,7 +91,7 @@ def _biased(graph: GraphWriter, name: str, y: ir.Value, bias: Floats) -> ir.Valu
 
 
 def _reserve(
-    builder: Builder, name: str, outputs: int, inputs: int, *, is_table: bool, is_tied: bool = False
+    builder: Builder, name: str, outputs: int, inputs: int, *, is_table: bool = False, is_tied: bool = False, smoothing: Floats | None = None
 ) -> "_Float | _Quantized":
     """Whatever the weights are stored as, the activations that go in and come out are float32."""
     graph, shape = builder.graph, (outputs, inputs)
@@ -116,7 +104,7 @@ def _reserve(
         case "int4" | "int8" if builder.feeds_routers and not (is_table or name == "lm_head"):
             return _Quantized(graph, name, shape, to_fine_8_bits)
         case "int4" | "int8":
-            return _Rotated(graph, name, shape, 8) if rotates else _Quantized(graph, name, shape, to_8_bits)
+            return _Rotated(graph, name, shape, smoothing) if rotates else _Quantized(graph, name, shape, to_8_bits)
     raise ModelError(f"there is no precision {builder.precision}: choose int8, int4, fp16 or fp32")
 
 
@@ -221,15 +209,17 @@ class _Quantized(QuantizedWeights):
 class _Rotated(_Quantized):
     """For 8-bit arithmetic. The weights are rotated, and so must their inputs be."""
 
-    def __init__(self, graph: GraphWriter, name: str, shape: tuple[int, int], bits: int) -> None:
-        super().__init__(graph, name, shape, partial(to_rotated, bits=bits))
-        self._marks = {SIX_BIT_MARK: "1"} if bits == 6 else {}
+    def __init__(self, graph: GraphWriter, name: str, shape: tuple[int, int], smoothing: Floats | None) -> None:
+        super().__init__(graph, name, shape, partial(to_rotated, bits=8))
+        self._smoothing = smoothing
+
+    def write(self, rows: Floats) -> None:
+        super().write(rows if self._smoothing is None else rows * self._smoothing)
 
     def multiply(self, name: str, x: ir.Value) -> ir.Value:
-        y = super().multiply(name, rotated(self._graph, name, x))
-        if node := y.producer():
-            node.metadata_props.update(self._marks)
-        return y
+        if self._smoothing is not None:
+            x = smoothed(self._graph, name, x)
+        return super().multiply(name, rotated(self._graph, name, x))
 
     def look_up(self, name: str, ids: ir.Value) -> ir.Value:
         return rotated(self._graph, name, super().look_up(name, ids))

@@ -7,6 +7,7 @@ import onnx_ir as ir
 
 from lastword.convert.graph_writer import MICROSOFT, Floats
 from lastword.convert.layers.builder import Builder
+from lastword.convert.layers.smoothing import note_gain
 
 
 @dataclass(frozen=True)
@@ -18,20 +19,22 @@ class RMSNorm:
     has_gain: bool = True
 
     def __call__(self, name: str, x: ir.Value) -> ir.Value:
-        gain = self._gain(name)
-        return self.builder.graph.op(name, "SimplifiedLayerNormalization", x, gain, epsilon=self.epsilon)
+        graph, gain = self.builder.graph, self.read_gain(name, self.size)
+        inputs = (x, graph.weight(f"{name}.weight", gain))
+        return note_gain(graph.op(name, "SimplifiedLayerNormalization", *inputs, epsilon=self.epsilon), gain)
 
     def of_sum(self, name: str, x: ir.Value, y: ir.Value) -> tuple[ir.Value, ir.Value]:
         """Gives x + y and its norm, from one node."""
-        normed, mean, deviation, total = self.builder.graph.node(
+        graph, gain = self.builder.graph, self.read_gain(name, self.size)
+        normed, mean, deviation, total = graph.node(
             name,
             f"{MICROSOFT}.SkipSimplifiedLayerNormalization",
-            *(x, y, self._gain(name)),
+            *(x, y, graph.weight(f"{name}.weight", gain)),
             epsilon=self.epsilon,
             output_count=4,
         ).outputs
         mean.name = deviation.name = ""
-        return total, normed
+        return total, note_gain(normed, gain)
 
     def of_parts(self, name: str, x: ir.Value, parts: int, gain: Floats) -> ir.Value:
         """Norms each of x's parts alone, such as its heads."""
@@ -46,9 +49,6 @@ class RMSNorm:
         if not self.has_gain:
             return np.ones(size, np.float32)
         return self.builder.checkpoint.read(f"{name}.weight", size) + np.float32(self.gain_offset)
-
-    def _gain(self, name: str) -> ir.Value:
-        return self.builder.graph.weight(f"{name}.weight", self.read_gain(name, self.size))
 
 
 class ResidualStream:
