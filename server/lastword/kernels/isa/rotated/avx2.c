@@ -16,8 +16,9 @@ INLINE Words part_of(Words quads, size_t bits, size_t part) {
 }
 
 INLINE Ints add_products(Ints exact, Words weights, Words inputs) {
-    exact += (Ints)_mm256_madd_epi16((__m256i)weights, (__m256i)inputs);
-    __asm__("" : "+x"(exact)); /* or the compiler regroups these sums, which runs it out of registers */
+    const __m256i products = _mm256_madd_epi16((__m256i)weights, (__m256i)inputs);
+    /* Given a plain addition, the compiler regroups these sums, which runs it out of registers. */
+    __asm__("vpaddd %1, %0, %0" : "+x"(exact) : "x"(products));
     return exact;
 }
 

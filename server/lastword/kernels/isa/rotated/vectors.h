@@ -60,8 +60,10 @@ INLINE void rotate_vectors(Floats values[GROUP_VECTORS]) {
     const Floats *signs = (const Floats *)ROTATION_SIGNS;
     EACH_LANE(v, GROUP_VECTORS) {
         values[v] *= signs[v];
-        EACH_DISTANCE(distance, LANES)
-            values[v] = fused(values[v], butterfly_signs(distance), (Floats)exchange((Ints)values[v], distance));
+        EACH_DISTANCE(distance, LANES) {
+            const Floats partners = (Floats)exchange((Ints)values[v], distance);
+            values[v] = fused(values[v], butterfly_signs(distance), partners);
+        }
     }
     EACH_DISTANCE(distance, GROUP_VECTORS) {
         EACH_LANE(v, GROUP_VECTORS) {
@@ -124,7 +126,8 @@ INLINE Words load_quad(Tile t, size_t g, size_t plane, size_t quad, size_t v) {
     const Panel *panel = &t.panels[v / PANEL_VECTORS];
     const uint8_t *first = panel->levels + plane * t.panels->plane_bytes + g * t.bits / 2 * LINE_BYTES;
     Words lines[PLANE_QUADS] = {0};
-    EACH(n, t.bits / 2) memcpy(&lines[n], first + n * LINE_BYTES + v % PANEL_VECTORS * sizeof *lines, sizeof *lines);
+    first += v % PANEL_VECTORS * sizeof *lines;
+    EACH(n, t.bits / 2) memcpy(&lines[n], first + n * LINE_BYTES, sizeof *lines);
     return UNPACK_QUAD(lines, t.bits, quad);
 }
 
@@ -163,8 +166,7 @@ INLINE void multiply_tile(Tile t, Prefetch *ahead) {
         EACH(p, TILE_PANELS) __builtin_prefetch(t.panels[TILE_PANELS + p].headers + header);
         Ints exact[TILE_ROWS][TILE_VECTORS];
         EACH(r, t.count) { EACH(v, TILE_VECTORS) exact[r][v] = (Ints){0} + group_at(t, r, g)->offset; }
-#pragma GCC unroll 1
-        for (size_t plane = 0; plane < PLANES; plane++) {
+        EACH(plane, PLANES) {
             prefetch_plane(t, plane, *ahead);
             add_plane(t, g, plane, exact);
         }
@@ -176,6 +178,7 @@ INLINE void multiply_tile(Tile t, Prefetch *ahead) {
                 *sums_at(t, r, v) = fused(products, scales * group_at(t, r, g)->scale, *sums_at(t, r, v));
             }
         }
+        __asm__("" ::: "memory"); /* or these sums are kept in registers that the next group needs */
     }
     EACH(r, t.count) { EACH(v, TILE_VECTORS) *sums_at(t, r, v) *= t.rows.scales[t.first + r]; }
 }
@@ -186,8 +189,9 @@ INLINE void multiply_as(size_t bits, const Panel *given, Rows rows, Sums *sums) 
     Prefetch ahead = {0, ceil_div(bits / 2 * LINE_BYTES, ceil_div(rows.count, TILE_ROWS))};
     for (size_t first = 0; first < rows.count; first += TILE_ROWS) {
         const size_t left = smaller(rows.count - first, TILE_ROWS);
-#define TILE_OF(count) \
-    if (count <= TILE_ROWS && left == count) multiply_tile((Tile){panels, rows, first, count, bits, sums}, &ahead);
+#define TILE_OF(count)                       \
+    if (count <= TILE_ROWS && left == count) \
+        multiply_tile((Tile){panels, rows, first, count, bits, sums}, &ahead);
         TILE_OF(1) TILE_OF(2) TILE_OF(3) TILE_OF(4) TILE_OF(5) TILE_OF(6) TILE_OF(7) TILE_OF(8)
     }
 }
