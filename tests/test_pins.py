@@ -25,7 +25,8 @@ PROMPTS = (("passage", "d'e "), ("query", "é: "))
 
 FINGERPRINTS = {
     ("generate", "int8"): "a1f7f839717a6ba35d9b9ff8a66d5e01",
-    ("generate", "int4"): "ee5051b30d5e22a70ff8a15fb51312e6",
+    ("generate", "int6"): "c6738c70d76d3889499552bfbabd29b7",
+    ("generate", "int4"): "6c8de4f5ff35ae380bdcaef95e27de81",
     ("generate", "fp16"): "8b3dadbcb794f97f67f801aff2bda549",
     ("generate", "fp32"): "4ccbf457fb13d7878aeff304161ee20c",
     ("chat", "int8"): "9f8c2e91952fabe2fd8fdbc583cacd12",
@@ -41,7 +42,8 @@ FINGERPRINTS = {
 
 LOGITS = {
     ("llama", "int8"): "78fbfc0a08b57606",
-    ("llama", "int4"): "5f939e24c3e02f58",
+    ("llama", "int6"): "e097ab6d988db62b",
+    ("llama", "int4"): "c7f496eada190a83",
     ("llama", "fp16"): "7c38fe8a99f1b751",
     ("gemma3", "int8"): "1c7c63a2c68dfdce",
 }

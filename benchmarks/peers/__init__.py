@@ -11,7 +11,7 @@ HUB_IDS = {
     "3B": "HuggingFaceTB/SmolLM3-3B",
 }
 SIZES = tuple(HUB_IDS)
-GGUF_TYPES = {"int8": "Q8_0", "int4": "Q4_0"}
+GGUF_TYPES = {"int8": "Q8_0", "int6": "Q8_0", "int4": "Q4_0"}
 
 
 def name_of(size: str) -> str:

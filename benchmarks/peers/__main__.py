@@ -57,7 +57,7 @@ def install_packages(peers: Peers) -> None:
 @click.option("--size", "sizes", type=click.Choice(SIZES), multiple=True, default=SIZES[:2])
 @click.option("--precision", "precisions", type=click.Choice(GGUF_TYPES), multiple=True, default=["int8"])
 def main(folder: Path, sizes: list[str], precisions: list[str]) -> None:
-    """Install the peers in FOLDER. The options may be repeated; int8 is Q8_0, and int4 is Q4_0."""
+    """Install the peers in FOLDER. The options may be repeated; int4 is Q4_0, and the others Q8_0."""
     peers = Peers(folder)
     install_packages(peers)
     for size, precision in itertools.product(sizes, precisions):

@@ -6,10 +6,11 @@ from pathlib import Path
 
 from tqdm import tqdm
 
+from lastword.convert.calibration import build_calibrated
 from lastword.convert.exports import copy_graph, find_export
 from lastword.convert.families import AnyConfig, Family, find_family
 from lastword.convert.graph_writer import DATA_FILE, GraphWriter
-from lastword.convert.layers.builder import Builder
+from lastword.convert.layers.builder import Builder, Calibration
 from lastword.convert.layers.decoder import DecoderConfig
 from lastword.convert.layers.encoder import EncoderConfig, has_head, is_cross_encoder
 from lastword.convert.layers.experts import Mixture
@@ -22,6 +23,7 @@ from lastword.convert.sources.hub import open_source
 from lastword.convert.staging import staged
 from lastword.convert.text_files import copy_decoder_files, copy_encoder_files
 from lastword.core.errors import ModelError
+from lastword.kernels.rotation import GROUP
 from lastword.modelfiles.adapter_config import ADAPTER_FILE
 from lastword.modelfiles.digests import record_digests
 from lastword.modelfiles.layout import check_model_name, versions_in
@@ -34,6 +36,7 @@ _EXPORTED_ENCODERS = (
     *("albert", "camembert", "deberta", "deberta-v2", "distilbert", "electra"),
     *("mobilebert", "modernbert", "mpnet", "nomic_bert", "roformer"),
 )
+_CALIBRATED_BITS = {"int6": 6, "int4": 4}
 _READY_ENCODERS = {"fp32": "model.onnx", "fp16": "model_fp16.onnx", "int8": "model_quantized.onnx"}
 
 
@@ -155,6 +158,8 @@ def _build_decoder(source: Source, folder: Path, precision: str | None, rope: Ro
     check_stored_form(settings)  # a family may look only at text_config
     if family := find_family(settings.text("model_type"), DecoderConfig):
         config = family.read_config(settings).with_rope(rope)
+        if precision == "int6":
+            _check_fits_int6(config)
         check_task(source, "CAUSAL_LM", "FEATURE_EXTRACTION")
         copy_decoder_files(source, folder)
         _record(folder, "max_position_embeddings", config.positions)
@@ -163,6 +168,19 @@ def _build_decoder(source: Source, folder: Path, precision: str | None, rope: Ro
         _refuse_rope_change(source, rope)
         refuse_adapter(source)
         _export_decoder(source, settings, folder, precision)
+
+
+def _check_fits_int6(config: DecoderConfig) -> None:
+    if _has_routers(config):
+        raise ModelError("experts have no 6-bit form, so this model cannot be int6: choose int8 or int4")
+    if config.width % GROUP:
+        raise ModelError(
+            f"int6 needs a hidden_size that is a multiple of {GROUP}, not {config.width}: choose int8 or int4"
+        )
+
+
+def _has_routers(config: DecoderConfig | EncoderConfig) -> bool:
+    return any(isinstance(setting, Mixture) for setting in vars(config).values())
 
 
 def _read_settings(source: Source, remedy: str) -> Settings:
@@ -177,16 +195,23 @@ def _write_graph(
         _check_vocabulary(family, source, lora.vocabulary)
         _record(folder, "vocab_size", lora.vocabulary)
         config = replace(config, vocabulary=lora.vocabulary)
-    checkpoint = Checkpoint(source)
-    if lora:
-        checkpoint.merge(lora, tied_head=isinstance(config, DecoderConfig) and config.tied_head)
-    has_routers = any(isinstance(setting, Mixture) for setting in vars(config).values())
-    with (folder / DATA_FILE).open("wb") as data_file:
-        graph = GraphWriter(data_file)
-        with tqdm(range(config.layers), desc=title, unit="layer", disable=None) as layers:
-            family.build(Builder(graph, checkpoint, precision, layers, has_routers), config)
-    checkpoint.check_all_read()
-    graph.save(folder)
+    has_routers = _has_routers(config)
+
+    def build(folder: Path, calibration: Calibration | None, title: str) -> None:
+        checkpoint = Checkpoint(source)
+        if lora:
+            checkpoint.merge(lora, tied_head=isinstance(config, DecoderConfig) and config.tied_head)
+        with (folder / DATA_FILE).open("wb") as data_file:
+            graph = GraphWriter(data_file)
+            with tqdm(range(config.layers), desc=title, unit="layer", disable=None) as layers:
+                family.build(Builder(graph, checkpoint, precision, layers, has_routers, calibration), config)
+        checkpoint.check_all_read()
+        graph.save(folder)
+
+    if isinstance(config, DecoderConfig) and precision in _CALIBRATED_BITS and not has_routers:
+        build_calibrated(build, folder, config, _CALIBRATED_BITS[precision], title)
+    else:
+        build(folder, None, title)
 
 
 def _check_vocabulary(family: Family[AnyConfig], source: Source, size: int) -> None:

@@ -83,6 +83,14 @@ def to_rotated(weights: Floats, bits: int) -> Quantized:
     return Quantized(stored_bits, GROUP, _two_to_a_byte(levels) if bits == 4 else levels, scales, None)
 
 
+def from_signed_levels(levels: Floats, scales: Floats, bits: int) -> Quantized:
+    """The form that `to_rotated` gives, for levels [outputs, inputs] that were chosen in another way."""
+    stored = (levels + (8 if bits == 4 else 128)).astype(np.uint8, order="C").reshape(len(levels), -1, GROUP)
+    if bits == 4:
+        return Quantized(4, GROUP, _two_to_a_byte(stored), scales, None)
+    return Quantized(8, GROUP, stored, scales, None)
+
+
 def _bfloat16_scales(groups: Floats, bits: int) -> Floats:
     """Each is signed so that its group's largest weight takes the lowest level, which has no opposite."""
     low, high = groups.min(axis=1), groups.max(axis=1)

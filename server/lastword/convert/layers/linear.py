@@ -9,7 +9,7 @@ import onnx_ir as ir
 from numpy.typing import NDArray
 
 from lastword.convert.graph_writer import MICROSOFT, Floats, GraphWriter
-from lastword.convert.layers.builder import Builder
+from lastword.convert.layers.builder import Builder, Calibration
 from lastword.convert.layers.rotation import rotated
 from lastword.convert.layers.smoothing import smoothed, smoothing_factors
 from lastword.convert.quantize import (
@@ -24,7 +24,7 @@ from lastword.core.errors import ModelError
 from lastword.kernels.packing import SIX_BIT_MARK
 from lastword.kernels.rotation import GROUP
 
-# At int4 these keep 8 bits, as do tables. On SmolLM2, Q, K and V cost 7% in size and save a third of the KL.
+# At int4 with no calibration these keep 8 bits. Q, K and V cost 7% in size and save a third of the KL.
 _SENSITIVE = ("lm_head", ".qkv_proj", ".q_proj", ".k_proj", ".v_proj")
 
 
@@ -38,7 +38,9 @@ class Matrix(Protocol):
         """Takes [...] to [..., inputs]. Only for a matrix that was written as a table."""
 
 
-def linear(builder: Builder, name: str, x: ir.Value, inputs: int, outputs: int, *, bias: bool = False) -> ir.Value:
+def linear(
+    builder: Builder, name: str, x: ir.Value, inputs: int, outputs: int, *, bias: bool = False
+) -> ir.Value:
     pieces = _pieces(builder, name, outputs, inputs)
     matrix = _reserve(builder, name, outputs, inputs, smoothing=smoothing_factors(x))
     for piece in pieces:
@@ -91,7 +93,14 @@ def _biased(graph: GraphWriter, name: str, y: ir.Value, bias: Floats) -> ir.Valu
 
 
 def _reserve(
-    builder: Builder, name: str, outputs: int, inputs: int, *, is_table: bool = False, is_tied: bool = False, smoothing: Floats | None = None
+    builder: Builder,
+    name: str,
+    outputs: int,
+    inputs: int,
+    *,
+    is_table: bool = False,
+    is_tied: bool = False,
+    smoothing: Floats | None = None,
 ) -> "_Float | _Quantized":
     """Whatever the weights are stored as, the activations that go in and come out are float32."""
     graph, shape = builder.graph, (outputs, inputs)
@@ -99,13 +108,19 @@ def _reserve(
     match builder.precision:
         case "fp32" | "fp16":
             return _Float(graph, name, shape, is_half=builder.precision == "fp16", is_table=is_table)
+        case "int6" | "int4" if builder.calibration and rotates and not (is_table or name == "lm_head"):
+            return _Calibrated(graph, name, shape, builder.calibration)
         case "int4" if not (is_table or name.endswith(_SENSITIVE)):
-            return _Rotated(graph, name, shape, 4) if rotates else _Quantized(graph, name, shape, to_4_bits)
+            return _Quantized(graph, name, shape, to_4_bits)
         case "int4" | "int8" if builder.feeds_routers and not (is_table or name == "lm_head"):
             return _Quantized(graph, name, shape, to_fine_8_bits)
-        case "int4" | "int8":
-            return _Rotated(graph, name, shape, smoothing) if rotates else _Quantized(graph, name, shape, to_8_bits)
-    raise ModelError(f"there is no precision {builder.precision}: choose int8, int4, fp16 or fp32")
+        case "int4" | "int6" | "int8":
+            return (
+                _Rotated(graph, name, shape, smoothing)
+                if rotates
+                else _Quantized(graph, name, shape, to_8_bits)
+            )
+    raise ModelError(f"there is no precision {builder.precision}: choose int8, int6, int4, fp16 or fp32")
 
 
 class _Float:
@@ -209,7 +224,9 @@ class _Quantized(QuantizedWeights):
 class _Rotated(_Quantized):
     """For 8-bit arithmetic. The weights are rotated, and so must their inputs be."""
 
-    def __init__(self, graph: GraphWriter, name: str, shape: tuple[int, int], smoothing: Floats | None) -> None:
+    def __init__(
+        self, graph: GraphWriter, name: str, shape: tuple[int, int], smoothing: Floats | None
+    ) -> None:
         super().__init__(graph, name, shape, partial(to_rotated, bits=8))
         self._smoothing = smoothing
 
@@ -223,3 +240,21 @@ class _Rotated(_Quantized):
 
     def look_up(self, name: str, ids: ir.Value) -> ir.Value:
         return rotated(self._graph, name, super().look_up(name, ids))
+
+
+class _Calibrated(_Quantized):
+    """Rotated too, but smoothed and rounded as the calibration says."""
+
+    def __init__(
+        self, graph: GraphWriter, name: str, shape: tuple[int, int], calibration: Calibration
+    ) -> None:
+        super().__init__(graph, name, shape, partial(calibration.quantize, name))
+        self._calibration = calibration
+        self._marks = {SIX_BIT_MARK: "1"} if calibration.bits(name) == 6 else {}
+
+    def multiply(self, name: str, x: ir.Value) -> ir.Value:
+        x = self._calibration.smoothed(self._graph, name, x)
+        y = super().multiply(name, rotated(self._graph, name, x))
+        if node := y.producer():
+            node.metadata_props.update(self._marks)
+        return y

@@ -43,6 +43,7 @@ _ACCEPTED = {
     "Cast": _Operator(batch_invariant=True, free=("to",), fixed={"saturate": 1}),
     "Slice": _Operator(batch_invariant=True),
     "Split": _Operator(batch_invariant=True, free=("axis", "num_outputs")),
+    "Concat": _Operator(batch_invariant=True, fixed={"axis": -1}),
     "MatMul": _Operator(batch_invariant=False),
     "Gather": _Operator(batch_invariant=True, fixed={"axis": 0}),
     "SimplifiedLayerNormalization": _Operator(
