@@ -1,5 +1,7 @@
 """The graphs that CUDA gets, as far as a CPU can check them. The last tests need a GPU."""
 
+import itertools
+
 import numpy as np
 import onnx_ir as ir
 import pytest
@@ -84,7 +86,8 @@ def assert_follows_the_stored_graph(decoder, folder):
 def test_the_paged_graph_fits_the_installed_schemas(tmp_path, family, precision):
     folder = build_invented(tmp_path, TINY[family], precision)
     model, schema = lowered_for_cuda(folder).model, installed_schema("PagedAttention")
-    assert {node.domain for node in model.graph} == {"", "com.microsoft"}
+    nodes = itertools.chain(model.graph, *model.functions.values())
+    assert {node.domain for node in nodes if node.op_identifier() not in model.functions} == {"", "com.microsoft"}
 
     node = first(model.graph, "PagedAttention")
     inputs = {formal.name: value for formal, value in zip(schema.inputs, node.inputs, strict=True) if value}

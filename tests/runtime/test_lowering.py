@@ -11,6 +11,7 @@ from lastword.runtime.lowering import CannotLower, lower, lower_for_cuda
 from lastword.runtime.stored_graph import read_graph
 from tests.support.decoders import (
     TOKENS,
+    assert_as_stored,
     assert_same_bits,
     build,
     edit_graph,
@@ -31,18 +32,19 @@ MODELS = {
     "one key head": {"num_attention_heads": 7, "num_key_value_heads": 1, "head_dim": 32},
     "odd widths": {"hidden_size": 100, "intermediate_size": 170, "head_dim": 80},
     "odd and untied": {"hidden_size": 72, "head_dim": 16, "tie_word_embeddings": False},
+    "no width to rotate": {"hidden_size": 96, "intermediate_size": 160},
     "heads of 100": {"hidden_size": 400, "num_key_value_heads": 4},
 }
 
 
-@pytest.mark.parametrize("precision", ["int8", "int4", "fp32"])
+@pytest.mark.parametrize("precision", ["int8", "int4", "fp16", "fp32"])
 @pytest.mark.parametrize("name", MODELS)
 def test_gives_the_stored_graphs_logits(tmp_path, kernels, name, precision):
     folder = build(tmp_path, precision, **MODELS[name])
     loaded = load(folder, kernels)
     assert (loaded.why_plain, loaded.reproducible) == (None, precision != "fp32")
     logits = logits_after(loaded.decoder, TOKENS, ENDS)
-    np.testing.assert_allclose(logits, stock_logits(folder, TOKENS)[np.array(ENDS) - 1], atol=4e-3)
+    assert_as_stored(logits, folder, np.array(ENDS) - 1, 4e-3)
     if loaded.reproducible:
         plain_c = load(folder, portable(kernels), threads=1)
         assert_same_bits(logits_after(plain_c.decoder, TOKENS, [50])[0], logits[-1])
@@ -75,7 +77,8 @@ def test_a_layer_is_four_linears_and_attention(tmp_path, kernels, precision):
     ).model.graph
     layer = ["Linear", "PagedAttention", "Linear", "Linear", "Linear"]
     operators = [node.op_type for node in graph if node.op_type != "Gather"]
-    assert operators == ["Embedding", *layer, *layer, "SimplifiedLayerNormalization", "Linear"]
+    embedding = ["Embedding", "Rotate"] if precision == "int8" else ["Embedding"]
+    assert operators == [*embedding, *layer, *layer, "SimplifiedLayerNormalization", "Linear"]
 
 
 @pytest.mark.parametrize("native", [True, False])

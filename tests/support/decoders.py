@@ -103,6 +103,19 @@ def assert_near(logits, expected, share):
     np.testing.assert_allclose(logits, expected, rtol=0, atol=share * expected.std())
 
 
+def relative_error(values, expected):
+    return np.linalg.norm(values - expected) / np.linalg.norm(expected)
+
+
+def assert_as_stored(logits, folder, rows, share):
+    """Against stock kernels on TOKENS. They keep rotated inputs in float32, where ours round them to 8 bits."""
+    expected = stock_logits(folder, TOKENS)[rows]
+    if any(node.op_type == "Rotate" for node in read_graph(folder / "model.onnx").graph):
+        assert relative_error(logits, expected) < 0.05
+    else:
+        assert_near(logits, expected, share)
+
+
 def assert_same_bits(actual, expected):
     assert np.isfinite(expected).all()
     np.testing.assert_array_equal(np.asarray(actual).view(np.uint32), np.asarray(expected).view(np.uint32))
