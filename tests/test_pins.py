@@ -24,13 +24,13 @@ TOKENIZER = """{"model": {"type": "WordLevel", "vocab": {"<s>": 1, "a": 2}, "unk
 PROMPTS = (("passage", "d'e "), ("query", "é: "))
 
 FINGERPRINTS = {
-    ("generate", "int8"): "a1f7f839717a6ba35d9b9ff8a66d5e01",
+    ("generate", "int8"): "7ed083e388a5078e09498edcfdf19c41",
     ("generate", "int6"): "c6738c70d76d3889499552bfbabd29b7",
     ("generate", "int4"): "6c8de4f5ff35ae380bdcaef95e27de81",
     ("generate", "fp16"): "8b3dadbcb794f97f67f801aff2bda549",
     ("generate", "fp32"): "4ccbf457fb13d7878aeff304161ee20c",
-    ("chat", "int8"): "9f8c2e91952fabe2fd8fdbc583cacd12",
-    ("generate and embed", "int8"): "a6e92e675adabdebad66a075bccae34f",
+    ("chat", "int8"): "0bd7893f73fc4856c7ae8721b305fcf5",
+    ("generate and embed", "int8"): "3d5ece1f3e43bcf8c234376bf4a705c5",
     ("embed", "int8"): "6b89438998798aafb79ab0c9d2e71660",
     ("embed", "fp16"): "f708009ed10a03edc62661109bb837f3",
     ("embed", "fp32"): "32ee675e466228cbbeee9b8fc24220a7",
@@ -40,12 +40,17 @@ FINGERPRINTS = {
     ("rerank", "fp32"): "06a32cb5742013da042d6e4570e33940",
 }
 
+# Its widths are no multiples of 64, so it keeps 16-bit activations, as all of 949af48's builds do.
+SHAPES = FAMILIES | {"unrotated": {"hidden_size": 96, "intermediate_size": 160, "num_attention_heads": 6}}
+
 LOGITS = {
-    ("llama", "int8"): "78fbfc0a08b57606",
-    ("llama", "int6"): "e097ab6d988db62b",
+    ("llama", "int8"): "c602eae0e5cf2d40",
+    ("llama", "int6"): "10862d9357d4e9fd",
     ("llama", "int4"): "c7f496eada190a83",
     ("llama", "fp16"): "7c38fe8a99f1b751",
-    ("gemma3", "int8"): "1c7c63a2c68dfdce",
+    ("gemma3", "int8"): "135ca8a0a7c186fc",
+    ("unrotated", "int8"): "fc838c0d7b1e766d",
+    ("unrotated", "int4"): "4f3ed66c36cfe9d8",
 }
 
 
@@ -58,9 +63,7 @@ def fixed(tensors):
 
 
 def decoder(folder, family="llama"):
-    return write_checkpoint(
-        folder, tensors=fixed(llama_tensors(LLAMA | FAMILIES[family])), **FAMILIES[family]
-    )
+    return write_checkpoint(folder, tensors=fixed(llama_tensors(LLAMA | SHAPES[family])), **SHAPES[family])
 
 
 def chat(folder):

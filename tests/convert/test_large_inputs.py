@@ -46,10 +46,14 @@ def error_at_int8(tmp_path, kernels, settings, tensors):
     assert (loaded.why_plain, loaded.reproducible) == (None, True)
     logits = logits_after(loaded.decoder, TOKENS, range(1, 51))
     assert_same_bits(logits_after(loaded.decoder, TOKENS, [50])[0], logits[-1])
-    return max(relative_error(each, stock_logits(exact, TOKENS)) for each in (logits, stock_logits(folder, TOKENS)))
+    return max(
+        relative_error(each, stock_logits(exact, TOKENS)) for each in (logits, stock_logits(folder, TOKENS))
+    )
 
 
-@pytest.mark.parametrize("settings", [{}, {"mlp_bias": True}, FAMILIES["phi3"]], ids=["llama", "biases", "phi3"])
+@pytest.mark.parametrize(
+    "settings", [{}, {"mlp_bias": True}, FAMILIES["phi3"]], ids=["llama", "biases", "phi3"]
+)
 @pytest.mark.parametrize(("change", "most"), [(with_large_gains, 2.5), (with_massive_neurons, 1.5)])
 def test_they_add_little_error(tmp_path, kernels, settings, change, most):
     usual = error_at_int8(tmp_path / "usual", kernels, settings, None)

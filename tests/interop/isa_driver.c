@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "isa/isa.h"
+#include "isa/rotated/rotated.h"
 
 enum { WIDTH = 768, ROWS = 17, HEAD = 144, PANEL_BYTES = 3 * WIDTH * PANEL };
 
@@ -77,6 +77,32 @@ static void check_gemm(const Isa *isa, Format format, size_t row_count) {
     for (size_t p = 0; p < 2; p++) show("gemm", sums[p], row_count * sizeof **sums);
 }
 
+/* How a quantised row is laid out is up to each instruction set, so only the products are shown. */
+static void check_rotated(const RotatedLoops *loops, size_t bits, size_t row_count) {
+    enum { GROUPS = WIDTH / GROUP };
+    static _Alignas(4) uint8_t data[2][PANEL_BYTES], rows[ROWS][GROUPS * ROW_GROUP_BYTES];
+    const Format format = {GROUP, bits, .is_rotated = true};
+    Panel panels[4];
+    for (size_t p = 0; p < 2; p++) {
+        for (size_t i = 0; i < PANEL_BYTES; i++) data[p][i] = (uint8_t)draw();
+        for (size_t i = 0; i < GROUPS * PANEL; i++) /* the scales' top bytes */
+            data[p][2 * i + 1] = draw() % 2 ? 0x3d : 0xbf;
+        const uint8_t *levels = data[p] + GROUPS * header_bytes(format);
+        panels[p] = (Panel){data[p], levels, GROUPS, GROUPS * group_plane_bytes(format), format};
+        panels[p + 2] = panels[p];
+    }
+    float row[WIDTH], gain[WIDTH], row_scales[ROWS];
+    fill_floats(gain, WIDTH, 3), fill_floats(row_scales, ROWS, 4);
+    for (size_t r = 0; r < row_count; r++) {
+        fill_floats(row, WIDTH, 1 + (int)r);
+        memset(row + draw() % GROUPS * GROUP, 0, GROUP * sizeof *row);
+        loops->quantize_row(row, r % 2 ? gain : NULL, GROUPS, bits, rows[r]);
+    }
+    Sums sums[2];
+    loops->gemm(panels, (Rows){(const int16_t *)rows, row_scales, row_count}, sums);
+    for (size_t p = 0; p < 2; p++) show("gemm", sums[p], row_count * sizeof **sums);
+}
+
 static float draw_vector(const Isa *isa, size_t width, int16_t *levels) {
     float vector[HEAD];
     fill_floats(vector, width, 6);
@@ -140,6 +166,8 @@ int main(int argc, char **argv) {
             check_gemm(isa, (Format){group_size, 4, true}, rows);
             check_gemm(isa, (Format){group_size, 4, false}, rows);
         }
+    for (size_t bits = 4; bits <= 8; bits += 2)
+        for (size_t rows = 1; rows <= ROWS; rows++) check_rotated(isa->rotated, bits, rows);
     for (size_t size = 5; size < HEAD; size += 41) check_delta_rule(isa, HEAD - size, size);
     for (size_t queries = 1; queries <= QUERY_TILE; queries++)
         for (size_t head_size = 16; head_size <= HEAD; head_size += 16)

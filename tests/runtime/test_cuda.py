@@ -87,7 +87,10 @@ def test_the_paged_graph_fits_the_installed_schemas(tmp_path, family, precision)
     folder = build_invented(tmp_path, TINY[family], precision)
     model, schema = lowered_for_cuda(folder).model, installed_schema("PagedAttention")
     nodes = itertools.chain(model.graph, *model.functions.values())
-    assert {node.domain for node in nodes if node.op_identifier() not in model.functions} == {"", "com.microsoft"}
+    assert {node.domain for node in nodes if node.op_identifier() not in model.functions} == {
+        "",
+        "com.microsoft",
+    }
 
     node = first(model.graph, "PagedAttention")
     inputs = {formal.name: value for formal, value in zip(schema.inputs, node.inputs, strict=True) if value}

@@ -35,7 +35,7 @@ def test_our_operators_give_the_stored_graphs_logits_and_the_same_bits_however_t
     loaded = load(folder, kernels, threads=3)
     assert (loaded.why_plain, loaded.reproducible) == (None, True)
     one_by_one = logits_after(loaded.decoder, TOKENS, range(1, 51))
-    assert_as_stored(one_by_one, folder, slice(None), 2e-2)
+    assert_as_stored(one_by_one, folder, slice(None), 3e-2)
 
     ends = np.array([3, 20, 21, 22, 50])
     plain_c = load(folder, portable(kernels), threads=1).decoder

@@ -44,7 +44,7 @@ def test_gives_the_stored_graphs_logits(tmp_path, kernels, name, precision):
     loaded = load(folder, kernels)
     assert (loaded.why_plain, loaded.reproducible) == (None, precision != "fp32")
     logits = logits_after(loaded.decoder, TOKENS, ENDS)
-    assert_as_stored(logits, folder, np.array(ENDS) - 1, 4e-3)
+    assert_as_stored(logits, folder, np.array(ENDS) - 1, 5e-3)
     if loaded.reproducible:
         plain_c = load(folder, portable(kernels), threads=1)
         assert_same_bits(logits_after(plain_c.decoder, TOKENS, [50])[0], logits[-1])

@@ -15,7 +15,7 @@ def test_an_activation_that_stands_alone_keeps_a_decoder_reproducible(tmp_path, 
         projection.prepend(activation)
         projection.replace_input_with(0, activation.outputs[0])
 
-    folder = build(tmp_path)
+    folder = build(tmp_path, "fp16")
     edit_graph(folder, activate_attention)
     loaded, expected = load(folder, kernels), stock_logits(folder, TOKENS)
     assert (loaded.why_plain, loaded.reproducible) == (None, True)

@@ -35,9 +35,9 @@ def test_a_row_is_the_same_whichever_others_are_wanted(folder, kernels):
     assert_same_bits(logits_of(decoder, *batch), expected[[7, 8, 47, 48, 49]])
 
 
-def test_texts_are_embedded_as_the_stored_graph_embeds_them(folder, kernels):
+def test_texts_are_embedded_as_the_stored_graph_embeds_them(tmp_path, kernels):
     """There the layers share scratch memory too, which a cache that is still to be read must survive."""
-    edit_graph(folder, lambda graph: [node.attributes.pop("accuracy_level", None) for node in graph])
+    folder = build_invented(tmp_path, TINY["gemma4 with shared caches"], "fp16")
     ours, stock = (load(folder, each, hidden_states=True).encoder for each in (kernels, None))
     np.testing.assert_allclose(ours.run([TOKENS[:5], TOKENS])[1], stock.run([TOKENS])[0], atol=1e-2)
 

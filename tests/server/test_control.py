@@ -26,7 +26,10 @@ def test_get_model_describes_it(real, scripted, smollm_int8):
     assert (model.name, model.version, model.tasks) == ("smollm", 1, [models_pb2.TASK_GENERATE])
     assert (model.provider, model.cache_bytes_per_token) == ("CPUExecutionProvider", 30 * 2 * 3 * 132)
     assert model.cache_token_capacity == pytest.approx((1 << 30) / model.cache_bytes_per_token, abs=16)
-    assert model.weight_bytes == pytest.approx((smollm_int8 / "model.onnx.data").stat().st_size, rel=0.02)
+    stored = (smollm_int8 / "model.onnx.data").stat().st_size
+    assert model.weight_bytes == pytest.approx(stored * 66 / 68, rel=0.02), (
+        "a scale is held in half its bytes"
+    )
     base = scripted.ask("GetModel", model="base:3").model
     defaults = base.sampling_defaults
     assert (defaults.temperature, defaults.repetition_penalty, defaults.top_p, base.default_max_tokens) == (

@@ -108,7 +108,7 @@ def relative_error(values, expected):
 
 
 def assert_as_stored(logits, folder, rows, share):
-    """Against stock kernels on TOKENS. They keep rotated inputs in float32, where ours round them to 8 bits."""
+    """Against stock kernels on TOKENS. They keep rotated inputs in float32, which ours round to 8 bits."""
     expected = stock_logits(folder, TOKENS)[rows]
     if any(node.op_type == "Rotate" for node in read_graph(folder / "model.onnx").graph):
         assert relative_error(logits, expected) < 0.05

@@ -18,11 +18,12 @@ QUESTION = [
 
 
 def test_its_logits_are_near_those_of_transformers(kernels):
-    texts = {"prose": ids_of_texts(kept.checkpoint(SMOLLM3), 64)["prose"]}
-    exact = np.load(kept.from_transformers(SMOLLM3, texts=texts) / "logits.npz")["prose"]
-    divergence = mean_kl(exact, our_logits(SMOLLM3, "int8", texts, kernels)["prose"])
-    print(f"\nKL of int8: prose {divergence:.6f}")
-    assert divergence <= 0.002
+    texts = ids_of_texts(kept.checkpoint(SMOLLM3), 256)
+    exact = np.load(kept.from_transformers(SMOLLM3, texts=texts) / "logits.npz")
+    ours = our_logits(SMOLLM3, "int8", texts, kernels)
+    divergences = {text: mean_kl(exact[text], ours[text]) for text in texts}
+    print("\nKL of int8:", ", ".join(f"{text} {kl:.6f}" for text, kl in divergences.items()))
+    assert max(divergences.values()) <= 0.003
 
 
 @pytest.fixture(scope="module")

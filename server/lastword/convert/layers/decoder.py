@@ -110,7 +110,7 @@ def read_windows(settings: Settings, usually_slides: Callable[[int], bool]) -> W
 
 
 class Decoder:
-    _embedding: Matrix
+    _tied_head: Matrix | None
 
     def __init__(self, builder: Builder, config: DecoderConfig) -> None:
         self.builder, self.config, graph = builder, config, builder.graph
@@ -130,19 +130,20 @@ class Decoder:
 
     def embed(self, name: str, *, scale: float = 1.0) -> ir.Value:
         graph, config = self.builder.graph, self.config
-        self._embedding = read_matrix(
-            self.builder, name, config.vocabulary, config.width, is_table=True, is_tied=config.tied_head
+        is_tied = config.tied_head and not self.builder.checkpoint.has_own_head()
+        table = read_matrix(
+            self.builder, name, config.vocabulary, config.width, is_table=True, is_tied=is_tied
         )
-        x = self._embedding.look_up(name, self.ids)
+        self._tied_head = table if is_tied else None
+        x = table.look_up(name, self.ids)
         if scale == 1:
             return x
         return graph.op(f"{name}/scaled", "Mul", x, graph.constant("embedding_scale", scale))
 
     def output_logits(self, x: ir.Value, *, scale: float = 1.0, cap: float | None = None) -> None:
         """With a soft cap they are cap * tanh(logits / cap)."""
-        builder, config, head = self.builder, self.config, self._embedding
-        if not config.tied_head or builder.checkpoint.has_own_head():
-            head = read_matrix(builder, "lm_head", config.vocabulary, config.width)
+        builder, config = self.builder, self.config
+        head = self._tied_head or read_matrix(builder, "lm_head", config.vocabulary, config.width)
         x = self.scaled("lm_head/scaled", head.multiply("lm_head", x), scale / (cap or 1))
         if cap:
             x = self.scaled("lm_head/capped", builder.graph.op("lm_head/tanh", "Tanh", x), cap)

@@ -1,7 +1,7 @@
 """Moves part of a norm's large gains out of a matrix's inputs and into its weights, before both are rounded.
 
-A large input multiplies its weights' rounding errors, and coarsens its whole group. The gains tell which inputs
-will be large, so no text need be run.
+A large input multiplies its weights' rounding errors, and coarsens its whole group. The gains tell which
+inputs will be large, so no text need be run.
 """
 
 import numpy as np

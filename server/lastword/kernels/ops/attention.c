@@ -10,7 +10,7 @@
 /* Up to QUERY_TILE queries that share a key head. Query q sees positions origin + [begins[q], ends[q]).
  * They are in order and of one span, so none begins before the first, and all end in one block. */
 typedef struct {
-    size_t origin; /* the start of the first run that the span sees: what lies before a window costs nothing */
+    size_t origin; /* where the span's first run starts: what lies before a window costs nothing */
     size_t count, heads[QUERY_TILE], begins[QUERY_TILE], ends[QUERY_TILE];
     float scales[QUERY_TILE], *outputs[QUERY_TILE];
     int16_t *queries; /* [QUERY_TILE, padded head size] */

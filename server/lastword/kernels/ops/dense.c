@@ -1,4 +1,4 @@
-/* Dense: y = x [rows, inputs] times the transpose of weights [outputs, inputs], plus bias [outputs], in float32.
+/* Dense: y = x [rows, inputs] times the transpose of weights [outputs, inputs], plus a bias, in float32.
  *
  * It is for a cross-encoder's head, which is too small to be worth packing or sharing among threads. */
 #include "../ort/operator.h"

@@ -37,7 +37,8 @@ typedef struct {
 /* What a quantised row takes, in int16s. */
 static inline size_t row_size(const Layer *layer) {
     const Format format = layer->packing.format;
-    return layer->packing.groups * (format.is_rotated ? ROW_GROUP_BYTES / sizeof(int16_t) : format.group_size);
+    const size_t group = format.is_rotated ? ROW_GROUP_BYTES / sizeof(int16_t) : format.group_size;
+    return layer->packing.groups * group;
 }
 
 /* Of y. Each PANEL of its columns is a strip. */

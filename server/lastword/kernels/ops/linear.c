@@ -34,9 +34,12 @@ typedef struct {
 
 static float rms_of(const Quantizing *q, const float *row) {
     const size_t inputs = q->settings->layer.packing.inputs;
-    float squares;
-    q->isa->dot_rows(row, row, 1, inputs, &squares);
-    return sqrtf(squares / (float)inputs + q->settings->epsilon);
+    float lanes[SUM_LANES] = {0};
+    size_t i = 0;
+    for (; i + SUM_LANES <= inputs; i += SUM_LANES)
+        for (size_t lane = 0; lane < SUM_LANES; lane++) lanes[lane] += row[i + lane] * row[i + lane];
+    for (; i < inputs; i++) lanes[0] += row[i] * row[i];
+    return sqrtf(add_lanes(lanes) / (float)inputs + q->settings->epsilon);
 }
 
 static void quantize_task(void *shared, size_t task) {

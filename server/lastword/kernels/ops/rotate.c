@@ -1,6 +1,6 @@
 /* Rotate: y is x [rows, width], with each group of 64 rotated as in isa/rotated/rotated.h.
  *
- * A Linear rotates its own inputs. This turns back the rows of an embedding that is tied to a rotated head. */
+ * A Linear rotates its own inputs. This turns back the rows of an embedding that is tied to the head. */
 #include "../isa/rotated/rotated.h"
 #include "../ort/operator.h"
 

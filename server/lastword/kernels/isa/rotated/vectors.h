@@ -21,7 +21,8 @@ enum {
     TILE_VECTORS = TILE_PANELS * PANEL_VECTORS,
 };
 
-typedef float Floats __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
+typedef float Floats __attribute__((vector_size(4 * LANES)));
+typedef float StoredFloats __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
 typedef int32_t Ints __attribute__((vector_size(4 * LANES)));
 typedef uint32_t Words __attribute__((vector_size(4 * LANES)));
 
@@ -57,7 +58,7 @@ INLINE Floats butterfly_signs(size_t distance) {
 }
 
 INLINE void rotate_vectors(Floats values[GROUP_VECTORS]) {
-    const Floats *signs = (const Floats *)ROTATION_SIGNS;
+    const StoredFloats *signs = (const StoredFloats *)ROTATION_SIGNS;
     EACH_LANE(v, GROUP_VECTORS) {
         values[v] *= signs[v];
         EACH_DISTANCE(distance, LANES) {
@@ -98,27 +99,29 @@ static TARGET void quantize_row(const float *row, const float *gain, size_t grou
                                 void *quantized) {
     for (size_t g = 0; g < groups; g++) {
         Floats values[GROUP_VECTORS];
-        EACH_LANE(v, GROUP_VECTORS) values[v] = ((const Floats *)(row + g * GROUP))[v];
-        if (gain) EACH_LANE(v, GROUP_VECTORS) values[v] *= ((const Floats *)(gain + g * GROUP))[v];
+        EACH_LANE(v, GROUP_VECTORS) values[v] = ((const StoredFloats *)(row + g * GROUP))[v];
+        if (gain) EACH_LANE(v, GROUP_VECTORS) values[v] *= ((const StoredFloats *)(gain + g * GROUP))[v];
         rotate_vectors(values);
         round_group(values, bits, (RowGroup *)quantized + g);
     }
 }
 
-/* Some rows and panels whose sums stay in registers. `count` and `bits` are constants once it is inlined. */
+/* Some rows and panels whose sums stay in registers. The counts and `bits` are constants once inlined. */
 typedef struct {
     const Panel *panels;
     Rows rows;
-    size_t first, count, bits;
+    size_t first, count, panel_count, bits;
     Sums *sums;
 } Tile;
+
+#define EACH_VECTOR(v, tile) EACH(v, (tile).panel_count * PANEL_VECTORS)
 
 INLINE const RowGroup *group_at(Tile t, size_t r, size_t g) {
     return (const RowGroup *)row_at(t.rows, t.panels->groups, t.first + r) + g;
 }
 
-INLINE Floats *sums_at(Tile t, size_t r, size_t v) {
-    return (Floats *)t.sums[v / PANEL_VECTORS][t.first + r] + v % PANEL_VECTORS;
+INLINE StoredFloats *sums_at(Tile t, size_t r, size_t v) {
+    return (StoredFloats *)t.sums[v / PANEL_VECTORS][t.first + r] + v % PANEL_VECTORS;
 }
 
 /* One quad's levels, for the outputs of the tile's vth vector. Only the lines that hold it are loaded. */
@@ -135,11 +138,11 @@ INLINE void add_plane(Tile t, size_t g, size_t plane, Ints exact[TILE_ROWS][TILE
     EACH(quad, PLANE_QUADS) {
         EACH(part, PARTS) {
             Words weights[TILE_VECTORS];
-            EACH(v, TILE_VECTORS) weights[v] = part_of(load_quad(t, g, plane, quad, v), t.bits, part);
+            EACH_VECTOR(v, t) weights[v] = part_of(load_quad(t, g, plane, quad, v), t.bits, part);
             EACH(r, t.count) {
                 const Level *levels = group_at(t, r, g)->levels + (plane * PLANE_QUADS + quad) * QUAD;
                 const Words inputs = (Words){0} + word_at(levels + part * QUAD / PARTS);
-                EACH(v, TILE_VECTORS) exact[r][v] = add_products(exact[r][v], weights[v], inputs);
+                EACH_VECTOR(v, t) exact[r][v] = add_products(exact[r][v], weights[v], inputs);
             }
         }
     }
@@ -152,25 +155,25 @@ typedef struct {
 } Prefetch;
 
 INLINE void prefetch_plane(Tile t, size_t plane, Prefetch ahead) {
-    EACH(p, TILE_PANELS) {
-        const Panel *next = &t.panels[TILE_PANELS + p];
+    EACH(p, t.panel_count) {
+        const Panel *next = &t.panels[t.panel_count + p];
         const uintptr_t start = (uintptr_t)next->levels + plane * t.panels->plane_bytes + ahead.fetched;
         EACH(line, t.bits / 2) __builtin_prefetch((const void *)(start + line * LINE_BYTES));
     }
 }
 
 INLINE void multiply_tile(Tile t, Prefetch *ahead) {
-    EACH(r, t.count) { EACH(v, TILE_VECTORS) *sums_at(t, r, v) = (Floats){0}; }
+    EACH(r, t.count) { EACH_VECTOR(v, t) *sums_at(t, r, v) = (Floats){0}; }
     for (size_t g = 0; g < t.panels->groups; g++, ahead->fetched += ahead->step) {
         const size_t header = g * PANEL * sizeof(uint16_t);
-        EACH(p, TILE_PANELS) __builtin_prefetch(t.panels[TILE_PANELS + p].headers + header);
+        EACH(p, t.panel_count) __builtin_prefetch(t.panels[t.panel_count + p].headers + header);
         Ints exact[TILE_ROWS][TILE_VECTORS];
-        EACH(r, t.count) { EACH(v, TILE_VECTORS) exact[r][v] = (Ints){0} + group_at(t, r, g)->offset; }
+        EACH(r, t.count) { EACH_VECTOR(v, t) exact[r][v] = (Ints){0} + group_at(t, r, g)->offset; }
         EACH(plane, PLANES) {
             prefetch_plane(t, plane, *ahead);
             add_plane(t, g, plane, exact);
         }
-        EACH(v, TILE_VECTORS) {
+        EACH_VECTOR(v, t) {
             const uint8_t *headers = t.panels[v / PANEL_VECTORS].headers + header;
             const Floats scales = load_scales(headers + v % PANEL_VECTORS * LANES * sizeof(uint16_t));
             EACH(r, t.count) {
@@ -180,26 +183,34 @@ INLINE void multiply_tile(Tile t, Prefetch *ahead) {
         }
         __asm__("" ::: "memory"); /* or these sums are kept in registers that the next group needs */
     }
-    EACH(r, t.count) { EACH(v, TILE_VECTORS) *sums_at(t, r, v) *= t.rows.scales[t.first + r]; }
+    EACH(r, t.count) { EACH_VECTOR(v, t) *sums_at(t, r, v) *= t.rows.scales[t.first + r]; }
 }
 
-INLINE void multiply_as(size_t bits, const Panel *given, Rows rows, Sums *sums) {
+INLINE void multiply_panels(size_t bits, size_t panel_count, const Panel *given, Rows rows, Sums *sums) {
     Panel panels[2 * TILE_PANELS]; /* copies, which no store to the sums can change */
-    EACH(p, 2 * TILE_PANELS) panels[p] = given[p];
+    EACH(p, 2 * panel_count) panels[p] = given[p];
     Prefetch ahead = {0, ceil_div(bits / 2 * LINE_BYTES, ceil_div(rows.count, TILE_ROWS))};
     for (size_t first = 0; first < rows.count; first += TILE_ROWS) {
         const size_t left = smaller(rows.count - first, TILE_ROWS);
 #define TILE_OF(count)                       \
     if (count <= TILE_ROWS && left == count) \
-        multiply_tile((Tile){panels, rows, first, count, bits, sums}, &ahead);
+        multiply_tile((Tile){panels, rows, first, count, panel_count, bits, sums}, &ahead);
         TILE_OF(1) TILE_OF(2) TILE_OF(3) TILE_OF(4) TILE_OF(5) TILE_OF(6) TILE_OF(7) TILE_OF(8)
     }
 }
 
-static TARGET void gemm(const Panel panels[4], Rows rows, Sums sums[2]) {
-    for (size_t p = 0; p < 2; p += TILE_PANELS) {
-        if (panels->format.bits == 8) multiply_as(8, panels + p, rows, sums + p);
-        else if (panels->format.bits == 6) multiply_as(6, panels + p, rows, sums + p);
-        else multiply_as(4, panels + p, rows, sums + p);
+/* A few rows wait for memory, which is read faster a panel at a time. */
+INLINE void multiply_as(size_t bits, const Panel panels[4], Rows rows, Sums sums[2]) {
+    if (TILE_PANELS == 2 && rows.count >= ROW_TILE) {
+        multiply_panels(bits, TILE_PANELS, panels, rows, sums);
+        return;
     }
+#pragma GCC unroll 1
+    for (size_t p = 0; p < 2; p++) multiply_panels(bits, 1, panels + p, rows, sums + p);
+}
+
+static TARGET void gemm(const Panel panels[4], Rows rows, Sums sums[2]) {
+    if (panels->format.bits == 8) multiply_as(8, panels, rows, sums);
+    else if (panels->format.bits == 6) multiply_as(6, panels, rows, sums);
+    else multiply_as(4, panels, rows, sums);
 }
