@@ -25,6 +25,7 @@ from tests.support.families import TINY
 from tests.support.invented import build_invented
 from tests.support.operators import installed_schema
 from tests.support.scripted import COSTS
+from tests.support.tiny import LLAMA, llama_tensors
 
 MODELS = [("llama", "fp16"), ("mistral", "int4"), ("qwen2", "fp32"), ("phi3", "fp16"), ("gemma3", "int8")]
 MODELS += [(name, "fp16") for name in ("smollm3", "gemma2", "ministral3", "gemma4 with shared caches")]
@@ -144,6 +145,17 @@ def test_fp16_weights_are_never_widened(tmp_path):
     assert [(node.op_type, node.inputs[0].dtype) for node in weights] == [
         ("Transpose", ir.DataType.FLOAT16)
     ] * 11
+
+
+def test_at_int8_massive_neurons_may_exceed_what_halves_hold(tmp_path):
+    tensors = llama_tensors(LLAMA)
+    for part in ("gate", "up"):
+        tensors[f"model.layers.0.mlp.{part}_proj.weight"][3] *= 2000
+    folder = build(tmp_path, "int8", tensors=tensors)
+    graph = lowered_for_cuda(folder).model.graph
+    # CPUs widen a matmul of halves, and so would not show the overflow.
+    operands = [value.producer() for node in graph if node.op_type == "MatMul" for value in node.inputs]
+    assert {node.attributes["to"].value for node in operands if node.op_type == "Cast"} == {ir.DataType.FLOAT}
 
 
 @pytest.mark.parametrize(("family", "precision"), MODELS)

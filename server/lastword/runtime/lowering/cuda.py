@@ -30,6 +30,8 @@ def use_halves(graph: ir.Graph) -> None:
             node.replace_input_with(index, halves[value])
 
     in_floats = set(filter(_has_float_caches, nodes_of(graph, "GroupQueryAttention")))
+    # A quantised graph keeps halves only for what is sensitive, such as massive neurons, which overflow them.
+    is_quantized = bool(nodes_of(graph, "MatMulNBits"))
     for node in list(graph):
         if node in in_floats:
             for index in _FLOAT_INPUTS:
@@ -37,7 +39,7 @@ def use_halves(graph: ir.Graph) -> None:
             for cache in filter(None, [*node.inputs[_CACHES], *node.outputs[1:3]]):
                 cache.type = ir.TensorType(_HALF)
             widen(node.outputs[0])
-        elif node.op_type == "MatMul" and (weights := _stored_halves(node.inputs[1])):
+        elif node.op_type == "MatMul" and not is_quantized and (weights := _stored_halves(node.inputs[1])):
             narrow(node, 0)
             node.replace_input_with(1, weights)
             widen(node.outputs[0])
