@@ -10,6 +10,7 @@ import trustme
 import yaml
 
 from lastword.cli.serve import serve
+from lastword.modelfiles.layout import PRECISIONS
 from lastword.v1 import inference_pb2 as pb
 from tests.interop.deployment import (
     CHART,
@@ -158,6 +159,11 @@ def test_bad_values_are_named(values, complaint):
 def test_the_schema_describes_every_value():
     schema = json.loads((CHART / "values.schema.json").read_text())
     assert set(schema["properties"]) == {"global", *yaml.safe_load((CHART / "values.yaml").read_text())}
+
+
+def test_the_schema_takes_every_precision():
+    models = json.loads((CHART / "values.schema.json").read_text())["properties"]["models"]
+    assert models["properties"]["pull"]["items"]["properties"]["precision"]["enum"] == list(PRECISIONS)
 
 
 def mount_volumes(pod, secrets, root):
