@@ -32,7 +32,7 @@ VARYING = re.compile(
     | (?<="tokens_per_second":)\ ?[\d.]+ | (?<="timings":)\{.*?\} | (?<="timings_ms":)\{.*?\}
     | (?<=seed)[":\ ]+\d{6,}                            # a seed that the server chose
     | \b[0-9a-f]{24,32}\b                               # ids and fingerprints
-    | \b(portable|avx2|avx512)\b
+    | \b(portable|neon|avx2|avxvnni|avx512)\b
     | "cached_token_count":\d+,                         # it depends on the pages that ran before
     | (^\{"delta":.*\n)+                                # how tokens are grouped
     """,

@@ -725,7 +725,7 @@ type Model struct {
 	Fingerprint string `protobuf:"bytes,10,opt,name=fingerprint,proto3" json:"fingerprint,omitempty"`
 	// ONNX Runtime's execution provider.
 	Provider string `protobuf:"bytes,11,opt,name=provider,proto3" json:"provider,omitempty"`
-	// "avx512", "avx2" or "portable" on our CPU operators, "cuda" for paged attention on a GPU, and
+	// An instruction set such as "avx2" on our CPU operators, "cuda" for paged attention on a GPU, and
 	// "plain" for a graph that runs as it is stored.
 	Kernels string `protobuf:"bytes,12,opt,name=kernels,proto3" json:"kernels,omitempty"`
 	// The size of its weights.

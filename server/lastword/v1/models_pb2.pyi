@@ -405,7 +405,7 @@ class Model(_message.Message):
     provider: _builtins.str
     """ONNX Runtime's execution provider."""
     kernels: _builtins.str
-    """"avx512", "avx2" or "portable" on our CPU operators, "cuda" for paged attention on a GPU, and
+    """An instruction set such as "avx2" on our CPU operators, "cuda" for paged attention on a GPU, and
     "plain" for a graph that runs as it is stored.
     """
     weight_bytes: _builtins.int

@@ -397,7 +397,7 @@ export type Model = Message<"lastword.v1.Model"> & {
   provider: string;
 
   /**
-   * "avx512", "avx2" or "portable" on our CPU operators, "cuda" for paged attention on a GPU, and
+   * An instruction set such as "avx2" on our CPU operators, "cuda" for paged attention on a GPU, and
    * "plain" for a graph that runs as it is stored.
    *
    * @generated from field: string kernels = 12;
