@@ -1,6 +1,6 @@
 """BERT: learned positions and token types, and post-norm layers of bidirectional attention and a GELU MLP."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import onnx_ir as ir
@@ -80,7 +80,7 @@ class Bert(Encoder):
         return dense(classifier, graph.op("pooled", "Tanh", dense(pooler, first, width)), 1)
 
     def _embed(self, name: str, positions: ir.Value, types: ir.Value) -> ir.Value:
-        config, exact = self.config, replace(self.builder, precision="fp32")
+        config, exact = self.config, self.builder.exact
 
         def look_up(builder: Builder, table: str, rows: int, ids: ir.Value) -> ir.Value:
             table = f"{name}.{table}_embeddings"
