@@ -17,7 +17,7 @@ import grpc
 from benchmarks import report
 from benchmarks.limits import machine_limits, our_rates
 from benchmarks.models import MODELS_OPTION, Model
-from benchmarks.peers import GGUF_TYPES, SIZES, Peers
+from benchmarks.peers import GGUF_TYPES, SIZES, USUAL_SIZES, Peers
 from benchmarks.results import LIMITS, MACHINE, Result
 from benchmarks.sides import SIDES, Setup, Side, can_run
 from lastword.bench.figures import number
@@ -81,7 +81,7 @@ def _several(flag: str, choices: Sequence[str], default: Sequence[str]) -> Any:
 
 @click.command(context_settings={"show_default": True})
 @click.argument("folder", metavar="PEERS", type=click.Path(resolve_path=True, path_type=Path))
-@_several("size", SIZES, SIZES[:2])
+@_several("size", SIZES, USUAL_SIZES)
 @_several("load", list(LOADS), USUAL_LOADS)
 @_several("side", list(SIDES), list(SIDES))
 @click.option("--precision", type=click.Choice(GGUF_TYPES), default="int8", help="Beside Q8_0 or Q4_0.")

@@ -17,15 +17,23 @@ from lastword.bench.loads import LOADS
 OURS = "lastword"
 TARGETS = {
     ("1-stream", RATE): 1.6,
-    ("8-streams", RATE): 2.2,
-    ("long-prompt", FIRST_TOKEN): 1.7,
-    ("shared-prefix", RATE): 5,
+    ("8-streams", RATE): 2.5,
+    ("long-prompt", FIRST_TOKEN): 1.6,
+    ("shared-prefix", RATE): 3.5,
     ("rewriting", RATE): 2,
     ("interruption", GAP): 2,
-    ("8-streams", MEMORY): 1,
+    ("8-streams", MEMORY): 0.95,
+    ("8-streams", START): 1,
 }
 _TARGETS_BEYOND_SMOLLM2 = {("1-stream", RATE): 1.3, ("8-streams", RATE): 1.8, ("long-prompt", FIRST_TOKEN): 1}
-_OWN_TARGETS = {name_of(size): _TARGETS_BEYOND_SMOLLM2 for size in ("1B-A400M", "3B")}
+# By a model's name or its precision.
+_OWN_TARGETS = {
+    "int6": {("1-stream", RATE): 2},
+    name_of("1.7B"): TARGETS
+    | {("8-streams", RATE): 2.2, ("long-prompt", FIRST_TOKEN): 1.8, ("8-streams", MEMORY): 1},
+    name_of("1B-A400M"): _TARGETS_BEYOND_SMOLLM2,
+    name_of("3B"): _TARGETS_BEYOND_SMOLLM2,
+}
 _FIGURES = (RATE, GAP, FIRST_TOKEN, MEMORY, START, COPIED, REPEATED)
 _LESS_IS_BETTER = (FIRST_TOKEN, GAP, MEMORY, START)
 
@@ -49,7 +57,8 @@ class Row:
 
     @property
     def target(self) -> float | None:
-        return _OWN_TARGETS.get(self.model.partition(",")[0], TARGETS).get((self.load, self.figure))
+        own = (targets for word, targets in _OWN_TARGETS.items() if word in self.model.split(", "))
+        return next(own, TARGETS).get((self.load, self.figure))
 
     def cell(self, side: str) -> str:
         return spread(list(self.values[side].values())) if side in self.values else ""

@@ -11,6 +11,7 @@ HUB_IDS = {
     "3B": "HuggingFaceTB/SmolLM3-3B",
 }
 SIZES = tuple(HUB_IDS)
+USUAL_SIZES = ("1.7B", "360M")
 GGUF_TYPES = {"int8": "Q8_0", "int6": "Q8_0", "int4": "Q4_0"}
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import click
 
-from benchmarks.peers import GGUF_TYPES, HUB_IDS, SIZES, Peers
+from benchmarks.peers import GGUF_TYPES, HUB_IDS, SIZES, USUAL_SIZES, Peers
 
 TOOLS = ("gguf", "huggingface_hub", "matplotlib", "ml_dtypes", "numpy", "safetensors", "tokenizers<1")
 # Installed without their dependencies, one of which is openvino-telemetry.
@@ -54,7 +54,7 @@ def install_packages(peers: Peers) -> None:
 
 @click.command(context_settings={"show_default": True})
 @click.argument("folder", type=click.Path(file_okay=False, resolve_path=True, path_type=Path))
-@click.option("--size", "sizes", type=click.Choice(SIZES), multiple=True, default=SIZES[:2])
+@click.option("--size", "sizes", type=click.Choice(SIZES), multiple=True, default=USUAL_SIZES)
 @click.option("--precision", "precisions", type=click.Choice(GGUF_TYPES), multiple=True, default=["int8"])
 def main(folder: Path, sizes: list[str], precisions: list[str]) -> None:
     """Install the peers in FOLDER. The options may be repeated; int4 is Q4_0, and the others Q8_0."""

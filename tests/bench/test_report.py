@@ -36,12 +36,14 @@ def test_the_ratio_is_to_the_best_peer_within_each_round_of_all_files(tmp_path):
 
 def test_for_a_time_less_is_better(tmp_path):
     path = save(tmp_path / "a", "long-prompt", FIRST_TOKEN, lastword=[2], slow=[9], fast=[3])
-    assert last_cells(path, count=2) == ["1.50", "1.7, missed"]
+    assert last_cells(path, count=2) == ["1.50", "1.6, missed"]
 
 
-def test_a_model_may_have_targets_of_its_own(tmp_path):
+def test_a_model_or_a_precision_may_have_targets_of_its_own(tmp_path):
     path = save(tmp_path / "a", "1-stream", RATE, "SmolLM3-3B, int8, 2 threads", lastword=[7], peer=[5])
     assert last_cells(path, count=2) == ["1.40", "1.3, met"]
+    path = save(tmp_path / "b", "1-stream", RATE, "SmolLM2-1.7B, int6, 2 threads", lastword=[7], peer=[5])
+    assert last_cells(path, count=2) == ["1.40", "2, missed"]
 
 
 def test_without_a_peer_there_is_no_verdict(tmp_path):
