@@ -166,7 +166,7 @@ def _lines_of_4_bits(stored: _Words) -> _Words:
 
 
 _LINES: dict[int, Callable[[_Words], _Words]] = {
-    8: lambda stored: stored,
+    8: lambda stored: stored ^ np.uint32(0x80008000),
     6: _lines_of_6_bits,
     4: _lines_of_4_bits,
 }

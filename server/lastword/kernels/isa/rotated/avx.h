@@ -3,7 +3,7 @@
 
 #include <immintrin.h>
 
-enum { LANES = 8, TILE_ROWS = 4, TILE_PANELS = 1, SIGNED_WEIGHTS = false };
+enum { LANES = 8, TILE_ROWS = 4, TILE_PANELS = 1 };
 #include "vectors.h"
 
 INLINE Floats fused(Floats a, Floats b, Floats c) { return _mm256_fmadd_ps(a, b, c); }

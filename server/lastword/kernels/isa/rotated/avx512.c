@@ -5,7 +5,7 @@
 #include <immintrin.h>
 
 #define TARGET __attribute__((target("avx2,fma,avx512f,avx512bw,avx512dq,avx512vl,avx512vnni")))
-enum { LANES = 16, TILE_ROWS = 8, TILE_PANELS = 2, SIGNED_WEIGHTS = false };
+enum { LANES = 16, TILE_ROWS = 8, TILE_PANELS = 2 };
 typedef int8_t Level;
 #include "vectors.h"
 
@@ -29,6 +29,8 @@ INLINE Floats load_scales(const uint8_t *bfloat16s) {
 }
 
 INLINE Words part_of(Words quads, size_t bits, size_t part) { return quads; }
+
+INLINE Ints uncentered(Ints levels, size_t bits) { return levels; }
 
 INLINE Ints add_products(Ints exact, Words weights, Words inputs) {
     exact = (Ints)_mm512_dpbusd_epi32((__m512i)exact, (__m512i)weights, (__m512i)inputs);

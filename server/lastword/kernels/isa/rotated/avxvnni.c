@@ -18,6 +18,8 @@ INLINE void store_levels(Ints levels, Level *to) {
 
 INLINE Words part_of(Words quads, size_t bits, size_t part) { return quads; }
 
+INLINE Ints uncentered(Ints levels, size_t bits) { return levels; }
+
 INLINE Ints add_products(Ints exact, Words weights, Words inputs) {
     exact = (Ints)_mm256_dpbusd_avx_epi32((__m256i)exact, (__m256i)weights, (__m256i)inputs);
     __asm__("" : "+x"(exact)); /* or the compiler copies the sums from register to register */

@@ -16,7 +16,7 @@ static bool has_sdot(void) { return true; }
 static bool has_sdot(void) { return getauxval(AT_HWCAP) & HWCAP_ASIMDDP; }
 #endif
 
-enum { LANES = 4, TILE_ROWS = 4, TILE_PANELS = 1, SIGNED_WEIGHTS = true };
+enum { LANES = 4, TILE_ROWS = 4, TILE_PANELS = 1 };
 typedef int8_t Level;
 #include "vectors.h"
 
@@ -41,6 +41,8 @@ INLINE Floats load_scales(const uint8_t *bfloat16s) {
 INLINE Words part_of(Words quads, size_t bits, size_t part) {
     return (Words)vsubq_u8((uint8x16_t)quads, vdupq_n_u8((uint8_t)middle_level(bits)));
 }
+
+INLINE Ints uncentered(Ints levels, size_t bits) { return (Ints){0}; }
 
 INLINE Ints add_products(Ints exact, Words weights, Words inputs) {
     return vdotq_s32(exact, (int8x16_t)weights, (int8x16_t)inputs);

@@ -11,7 +11,8 @@
  *
  * Each plane has a quarter of a group's inputs, which is four quads. At 8 bits a quad is a line. At 4, line
  * n has quad 2n in its low bits and 2n + 1 in its high ones. At 6, line n has quad n in its low bits, and
- * bits 2n and 2n + 1 of the last quad on top. A weight is (level - middle_level) * scale. */
+ * bits 2n and 2n + 1 of the last quad on top. A weight is (level - middle_level) * scale.
+ * At 8 bits the top bit of each odd input's level is flipped, which makes it signed, for avx2.c's sake. */
 #pragma once
 
 #include "../arithmetic.h"
@@ -63,9 +64,11 @@ static inline float group_scale_for(float largest) {
 
 static inline int middle_level(size_t bits) { return 1 << (bits - 1); }
 
+#define ODD_TOP_BITS 0x80008000u
+
 /* A quad's levels, from the same bytes of each of a plane's lines. It serves words and vectors alike. */
 #define UNPACK_QUAD(lines, bits, quad)                                                               \
-    ((bits) == 8   ? (lines)[quad]                                                                   \
+    ((bits) == 8   ? (lines)[quad] ^ ODD_TOP_BITS                                                    \
      : (bits) == 4 ? (lines)[(quad) / 2] >> (quad) % 2 * 4 & 0x0f0f0f0f                              \
      : (quad) < 3  ? (lines)[quad] & 0x3f3f3f3f                                                      \
                    : ((lines)[0] >> 6 & 0x03030303) | ((lines)[1] >> 4 & 0x0c0c0c0c) |               \

@@ -4,7 +4,6 @@
  *     LANES           32-bit numbers in a vector
  *     TILE_ROWS, TILE_PANELS    how many sums its registers hold
  *     Level           what it keeps a row's levels as: int8_t, or int16_t if it multiplies only those
- *     SIGNED_WEIGHTS  whether it needs the weights less their middle level
  *
  * It then defines the functions that are only declared here. */
 #pragma once
@@ -36,6 +35,8 @@ INLINE void store_levels(Ints levels, Level *to);
 INLINE Floats load_scales(const uint8_t *bfloat16s);
 /* What one multiplication takes from a quad of weights in each lane. */
 INLINE Words part_of(Words quads, size_t bits, size_t part);
+/* A row's levels, but for those whose weights part_of has already taken the middle level from. */
+INLINE Ints uncentered(Ints levels, size_t bits);
 /* exact + each lane's weights . the levels in `inputs` */
 INLINE Ints add_products(Ints exact, Words weights, Words inputs);
 
@@ -89,10 +90,10 @@ INLINE void round_group(const Floats values[GROUP_VECTORS], size_t bits, RowGrou
     EACH_LANE(v, GROUP_VECTORS) {
         const Ints levels = (Ints)(values[v] * inverse + rounder) - (int32_t)bits_of(rounder);
         store_levels(levels, group->levels + v * LANES);
-        total += levels;
+        total += uncentered(levels, bits);
     }
     EACH_DISTANCE(distance, LANES) total += exchange(total, distance);
-    group->scale = scale, group->offset = SIGNED_WEIGHTS ? 0 : -total[0] * middle_level(bits);
+    group->scale = scale, group->offset = -total[0] * middle_level(bits);
 }
 
 static TARGET void quantize_row(const float *row, const float *gain, size_t groups, size_t bits,
