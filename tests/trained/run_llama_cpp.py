@@ -8,7 +8,8 @@ from llama_cpp import Llama
 
 
 def main(gguf, texts, output):
-    model = Llama(gguf, n_ctx=max(map(len, texts.values())), logits_all=True, verbose=False)
+    # From 32 rows on, this build multiplies in float32 with BLAS, which no answer's tokens ever get.
+    model = Llama(gguf, n_ctx=max(map(len, texts.values())), n_batch=16, logits_all=True, verbose=False)
     logits = {}
     for name, ids in texts.items():
         model.reset()

@@ -65,7 +65,7 @@ def test_int8_is_as_close_to_transformers_as_q8_0(texts, reference, kernels):
     """Over all the texts, since on one the few tokens at which a router flips decide the mean."""
     theirs = divergences("Q8_0", kept.logits_of_q8_0(GRANITE, texts), reference)
     ours = divergences("int8", our_logits(GRANITE, "int8", texts, kernels), reference)
-    assert np.mean([*ours.values()]) <= np.mean([*theirs.values()]) < 0.004
+    assert np.mean([*ours.values()]) <= np.mean([*theirs.values()]) < 0.01
 
 
 @pytest.mark.parametrize(("precision", "most_kl"), [("fp32", 0.0005), ("int4", 0.13)])
