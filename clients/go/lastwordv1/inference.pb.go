@@ -316,8 +316,15 @@ type GenerateRequest struct {
 	SkipSpecialTokens bool `protobuf:"varint,34,opt,name=skip_special_tokens,json=skipSpecialTokens,proto3" json:"skip_special_tokens,omitempty"`
 	// When set, each token of the prompt but the first is scored, with this many alternatives, 0 to 20.
 	PromptLogprobs *int32 `protobuf:"varint,35,opt,name=prompt_logprobs,json=promptLogprobs,proto3,oneof" json:"prompt_logprobs,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// The last of `messages` is the assistant's, and the answer goes on from its end.
+	ContinueFinalMessage bool `protobuf:"varint,36,opt,name=continue_final_message,json=continueFinalMessage,proto3" json:"continue_final_message,omitempty"`
+	// Whether the template opens the assistant's turn after `messages`. Unset means that it does,
+	// unless `continue_final_message` is set.
+	AddGenerationPrompt *bool `protobuf:"varint,37,opt,name=add_generation_prompt,json=addGenerationPrompt,proto3,oneof" json:"add_generation_prompt,omitempty"`
+	// A thought that reaches this many tokens is closed, and the answer follows.
+	MaxReasoningTokens *int32 `protobuf:"varint,38,opt,name=max_reasoning_tokens,json=maxReasoningTokens,proto3,oneof" json:"max_reasoning_tokens,omitempty"`
+	unknownFields      protoimpl.UnknownFields
+	sizeCache          protoimpl.SizeCache
 }
 
 func (x *GenerateRequest) Reset() {
@@ -595,6 +602,27 @@ func (x *GenerateRequest) GetPromptLogprobs() int32 {
 	return 0
 }
 
+func (x *GenerateRequest) GetContinueFinalMessage() bool {
+	if x != nil {
+		return x.ContinueFinalMessage
+	}
+	return false
+}
+
+func (x *GenerateRequest) GetAddGenerationPrompt() bool {
+	if x != nil && x.AddGenerationPrompt != nil {
+		return *x.AddGenerationPrompt
+	}
+	return false
+}
+
+func (x *GenerateRequest) GetMaxReasoningTokens() int32 {
+	if x != nil && x.MaxReasoningTokens != nil {
+		return *x.MaxReasoningTokens
+	}
+	return 0
+}
+
 // The texts that an answer may be.
 type Choices struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -649,7 +677,10 @@ type Tool struct {
 	// Tells the model when to call it.
 	Description string `protobuf:"bytes,2,opt,name=description,proto3" json:"description,omitempty"`
 	// A JSON Schema for the object of arguments. Empty means that there are none.
-	Parameters    string `protobuf:"bytes,3,opt,name=parameters,proto3" json:"parameters,omitempty"`
+	Parameters string `protobuf:"bytes,3,opt,name=parameters,proto3" json:"parameters,omitempty"`
+	// Refuses `parameters` that cannot be enforced in full. Without it, what cannot be enforced is
+	// only shown to the model.
+	Strict        bool `protobuf:"varint,4,opt,name=strict,proto3" json:"strict,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -703,6 +734,13 @@ func (x *Tool) GetParameters() string {
 		return x.Parameters
 	}
 	return ""
+}
+
+func (x *Tool) GetStrict() bool {
+	if x != nil {
+		return x.Strict
+	}
+	return false
 }
 
 // The model's request to run a tool.
@@ -858,7 +896,9 @@ type Message struct {
 	ToolCallId string `protobuf:"bytes,4,opt,name=tool_call_id,json=toolCallId,proto3" json:"tool_call_id,omitempty"`
 	// Who speaks, for a template that shows it. A "tool" message with no `tool_call_id` answers the
 	// next call to the tool of this name.
-	Name          string `protobuf:"bytes,5,opt,name=name,proto3" json:"name,omitempty"`
+	Name string `protobuf:"bytes,5,opt,name=name,proto3" json:"name,omitempty"`
+	// What an "assistant" message thought first. The template decides whether to write it back.
+	Reasoning     string `protobuf:"bytes,6,opt,name=reasoning,proto3" json:"reasoning,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -924,6 +964,13 @@ func (x *Message) GetToolCallId() string {
 func (x *Message) GetName() string {
 	if x != nil {
 		return x.Name
+	}
+	return ""
+}
+
+func (x *Message) GetReasoning() string {
+	if x != nil {
+		return x.Reasoning
 	}
 	return ""
 }
@@ -1525,8 +1572,10 @@ type Delta struct {
 	// The next scores of the prompt, as `overflow` left it, if the request set `prompt_logprobs`.
 	// They all come before the answer, in deltas that hold nothing else.
 	PromptLogprobs []*TokenLogprob `protobuf:"bytes,5,rep,name=prompt_logprobs,json=promptLogprobs,proto3" json:"prompt_logprobs,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// The next piece of a call, as it is written.
+	ToolCall      *ToolCallDelta `protobuf:"bytes,6,opt,name=tool_call,json=toolCall,proto3" json:"tool_call,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Delta) Reset() {
@@ -1594,6 +1643,86 @@ func (x *Delta) GetPromptLogprobs() []*TokenLogprob {
 	return nil
 }
 
+func (x *Delta) GetToolCall() *ToolCallDelta {
+	if x != nil {
+		return x.ToolCall
+	}
+	return nil
+}
+
+// A piece of a tool call.
+type ToolCallDelta struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The call's place among the answer's calls, from 0.
+	Index int32 `protobuf:"varint,1,opt,name=index,proto3" json:"index,omitempty"`
+	// In a call's first piece, the id that it has in `done`.
+	Id string `protobuf:"bytes,2,opt,name=id,proto3" json:"id,omitempty"`
+	// In a call's first piece, the tool's name.
+	Name string `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
+	// More of the arguments. Joined, they are those in `done`: JSON, whatever the model's own format.
+	Arguments     string `protobuf:"bytes,4,opt,name=arguments,proto3" json:"arguments,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ToolCallDelta) Reset() {
+	*x = ToolCallDelta{}
+	mi := &file_lastword_v1_inference_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ToolCallDelta) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ToolCallDelta) ProtoMessage() {}
+
+func (x *ToolCallDelta) ProtoReflect() protoreflect.Message {
+	mi := &file_lastword_v1_inference_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ToolCallDelta.ProtoReflect.Descriptor instead.
+func (*ToolCallDelta) Descriptor() ([]byte, []int) {
+	return file_lastword_v1_inference_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *ToolCallDelta) GetIndex() int32 {
+	if x != nil {
+		return x.Index
+	}
+	return 0
+}
+
+func (x *ToolCallDelta) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *ToolCallDelta) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *ToolCallDelta) GetArguments() string {
+	if x != nil {
+		return x.Arguments
+	}
+	return ""
+}
+
 // A token's log-probability under the model, before any penalty, bias or filter.
 type TokenLogprob struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1614,7 +1743,7 @@ type TokenLogprob struct {
 
 func (x *TokenLogprob) Reset() {
 	*x = TokenLogprob{}
-	mi := &file_lastword_v1_inference_proto_msgTypes[13]
+	mi := &file_lastword_v1_inference_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1626,7 +1755,7 @@ func (x *TokenLogprob) String() string {
 func (*TokenLogprob) ProtoMessage() {}
 
 func (x *TokenLogprob) ProtoReflect() protoreflect.Message {
-	mi := &file_lastword_v1_inference_proto_msgTypes[13]
+	mi := &file_lastword_v1_inference_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1639,7 +1768,7 @@ func (x *TokenLogprob) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TokenLogprob.ProtoReflect.Descriptor instead.
 func (*TokenLogprob) Descriptor() ([]byte, []int) {
-	return file_lastword_v1_inference_proto_rawDescGZIP(), []int{13}
+	return file_lastword_v1_inference_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *TokenLogprob) GetTokenId() int32 {
@@ -1692,7 +1821,7 @@ type TopLogprob struct {
 
 func (x *TopLogprob) Reset() {
 	*x = TopLogprob{}
-	mi := &file_lastword_v1_inference_proto_msgTypes[14]
+	mi := &file_lastword_v1_inference_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1704,7 +1833,7 @@ func (x *TopLogprob) String() string {
 func (*TopLogprob) ProtoMessage() {}
 
 func (x *TopLogprob) ProtoReflect() protoreflect.Message {
-	mi := &file_lastword_v1_inference_proto_msgTypes[14]
+	mi := &file_lastword_v1_inference_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1717,7 +1846,7 @@ func (x *TopLogprob) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TopLogprob.ProtoReflect.Descriptor instead.
 func (*TopLogprob) Descriptor() ([]byte, []int) {
-	return file_lastword_v1_inference_proto_rawDescGZIP(), []int{14}
+	return file_lastword_v1_inference_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *TopLogprob) GetTokenId() int32 {
@@ -1779,7 +1908,7 @@ type Done struct {
 
 func (x *Done) Reset() {
 	*x = Done{}
-	mi := &file_lastword_v1_inference_proto_msgTypes[15]
+	mi := &file_lastword_v1_inference_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1791,7 +1920,7 @@ func (x *Done) String() string {
 func (*Done) ProtoMessage() {}
 
 func (x *Done) ProtoReflect() protoreflect.Message {
-	mi := &file_lastword_v1_inference_proto_msgTypes[15]
+	mi := &file_lastword_v1_inference_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1804,7 +1933,7 @@ func (x *Done) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Done.ProtoReflect.Descriptor instead.
 func (*Done) Descriptor() ([]byte, []int) {
-	return file_lastword_v1_inference_proto_rawDescGZIP(), []int{15}
+	return file_lastword_v1_inference_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Done) GetStopReason() StopReason {
@@ -1947,7 +2076,7 @@ type Usage struct {
 
 func (x *Usage) Reset() {
 	*x = Usage{}
-	mi := &file_lastword_v1_inference_proto_msgTypes[16]
+	mi := &file_lastword_v1_inference_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1959,7 +2088,7 @@ func (x *Usage) String() string {
 func (*Usage) ProtoMessage() {}
 
 func (x *Usage) ProtoReflect() protoreflect.Message {
-	mi := &file_lastword_v1_inference_proto_msgTypes[16]
+	mi := &file_lastword_v1_inference_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1972,7 +2101,7 @@ func (x *Usage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Usage.ProtoReflect.Descriptor instead.
 func (*Usage) Descriptor() ([]byte, []int) {
-	return file_lastword_v1_inference_proto_rawDescGZIP(), []int{16}
+	return file_lastword_v1_inference_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Usage) GetPromptTokenCount() int32 {
@@ -2027,7 +2156,7 @@ type Timings struct {
 
 func (x *Timings) Reset() {
 	*x = Timings{}
-	mi := &file_lastword_v1_inference_proto_msgTypes[17]
+	mi := &file_lastword_v1_inference_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2039,7 +2168,7 @@ func (x *Timings) String() string {
 func (*Timings) ProtoMessage() {}
 
 func (x *Timings) ProtoReflect() protoreflect.Message {
-	mi := &file_lastword_v1_inference_proto_msgTypes[17]
+	mi := &file_lastword_v1_inference_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2052,7 +2181,7 @@ func (x *Timings) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Timings.ProtoReflect.Descriptor instead.
 func (*Timings) Descriptor() ([]byte, []int) {
-	return file_lastword_v1_inference_proto_rawDescGZIP(), []int{17}
+	return file_lastword_v1_inference_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Timings) GetQueue() *durationpb.Duration {
@@ -2114,7 +2243,7 @@ type EmbedRequest struct {
 
 func (x *EmbedRequest) Reset() {
 	*x = EmbedRequest{}
-	mi := &file_lastword_v1_inference_proto_msgTypes[18]
+	mi := &file_lastword_v1_inference_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2126,7 +2255,7 @@ func (x *EmbedRequest) String() string {
 func (*EmbedRequest) ProtoMessage() {}
 
 func (x *EmbedRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lastword_v1_inference_proto_msgTypes[18]
+	mi := &file_lastword_v1_inference_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2139,7 +2268,7 @@ func (x *EmbedRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EmbedRequest.ProtoReflect.Descriptor instead.
 func (*EmbedRequest) Descriptor() ([]byte, []int) {
-	return file_lastword_v1_inference_proto_rawDescGZIP(), []int{18}
+	return file_lastword_v1_inference_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *EmbedRequest) GetModel() string {
@@ -2235,7 +2364,7 @@ type EmbedResponse struct {
 
 func (x *EmbedResponse) Reset() {
 	*x = EmbedResponse{}
-	mi := &file_lastword_v1_inference_proto_msgTypes[19]
+	mi := &file_lastword_v1_inference_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2247,7 +2376,7 @@ func (x *EmbedResponse) String() string {
 func (*EmbedResponse) ProtoMessage() {}
 
 func (x *EmbedResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lastword_v1_inference_proto_msgTypes[19]
+	mi := &file_lastword_v1_inference_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2260,7 +2389,7 @@ func (x *EmbedResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EmbedResponse.ProtoReflect.Descriptor instead.
 func (*EmbedResponse) Descriptor() ([]byte, []int) {
-	return file_lastword_v1_inference_proto_rawDescGZIP(), []int{19}
+	return file_lastword_v1_inference_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *EmbedResponse) GetEvent() isEmbedResponse_Event {
@@ -2317,7 +2446,7 @@ type EmbeddingBatch struct {
 
 func (x *EmbeddingBatch) Reset() {
 	*x = EmbeddingBatch{}
-	mi := &file_lastword_v1_inference_proto_msgTypes[20]
+	mi := &file_lastword_v1_inference_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2329,7 +2458,7 @@ func (x *EmbeddingBatch) String() string {
 func (*EmbeddingBatch) ProtoMessage() {}
 
 func (x *EmbeddingBatch) ProtoReflect() protoreflect.Message {
-	mi := &file_lastword_v1_inference_proto_msgTypes[20]
+	mi := &file_lastword_v1_inference_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2342,7 +2471,7 @@ func (x *EmbeddingBatch) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EmbeddingBatch.ProtoReflect.Descriptor instead.
 func (*EmbeddingBatch) Descriptor() ([]byte, []int) {
-	return file_lastword_v1_inference_proto_rawDescGZIP(), []int{20}
+	return file_lastword_v1_inference_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *EmbeddingBatch) GetEmbeddings() []*Embedding {
@@ -2369,7 +2498,7 @@ type Embedding struct {
 
 func (x *Embedding) Reset() {
 	*x = Embedding{}
-	mi := &file_lastword_v1_inference_proto_msgTypes[21]
+	mi := &file_lastword_v1_inference_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2381,7 +2510,7 @@ func (x *Embedding) String() string {
 func (*Embedding) ProtoMessage() {}
 
 func (x *Embedding) ProtoReflect() protoreflect.Message {
-	mi := &file_lastword_v1_inference_proto_msgTypes[21]
+	mi := &file_lastword_v1_inference_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2394,7 +2523,7 @@ func (x *Embedding) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Embedding.ProtoReflect.Descriptor instead.
 func (*Embedding) Descriptor() ([]byte, []int) {
-	return file_lastword_v1_inference_proto_rawDescGZIP(), []int{21}
+	return file_lastword_v1_inference_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Embedding) GetIndex() int32 {
@@ -2448,7 +2577,7 @@ type EmbedDone struct {
 
 func (x *EmbedDone) Reset() {
 	*x = EmbedDone{}
-	mi := &file_lastword_v1_inference_proto_msgTypes[22]
+	mi := &file_lastword_v1_inference_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2460,7 +2589,7 @@ func (x *EmbedDone) String() string {
 func (*EmbedDone) ProtoMessage() {}
 
 func (x *EmbedDone) ProtoReflect() protoreflect.Message {
-	mi := &file_lastword_v1_inference_proto_msgTypes[22]
+	mi := &file_lastword_v1_inference_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2473,7 +2602,7 @@ func (x *EmbedDone) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EmbedDone.ProtoReflect.Descriptor instead.
 func (*EmbedDone) Descriptor() ([]byte, []int) {
-	return file_lastword_v1_inference_proto_rawDescGZIP(), []int{22}
+	return file_lastword_v1_inference_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *EmbedDone) GetStopReason() StopReason {
@@ -2554,7 +2683,7 @@ type RerankRequest struct {
 
 func (x *RerankRequest) Reset() {
 	*x = RerankRequest{}
-	mi := &file_lastword_v1_inference_proto_msgTypes[23]
+	mi := &file_lastword_v1_inference_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2566,7 +2695,7 @@ func (x *RerankRequest) String() string {
 func (*RerankRequest) ProtoMessage() {}
 
 func (x *RerankRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lastword_v1_inference_proto_msgTypes[23]
+	mi := &file_lastword_v1_inference_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2579,7 +2708,7 @@ func (x *RerankRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RerankRequest.ProtoReflect.Descriptor instead.
 func (*RerankRequest) Descriptor() ([]byte, []int) {
-	return file_lastword_v1_inference_proto_rawDescGZIP(), []int{23}
+	return file_lastword_v1_inference_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *RerankRequest) GetModel() string {
@@ -2669,7 +2798,7 @@ type RerankResponse struct {
 
 func (x *RerankResponse) Reset() {
 	*x = RerankResponse{}
-	mi := &file_lastword_v1_inference_proto_msgTypes[24]
+	mi := &file_lastword_v1_inference_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2681,7 +2810,7 @@ func (x *RerankResponse) String() string {
 func (*RerankResponse) ProtoMessage() {}
 
 func (x *RerankResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lastword_v1_inference_proto_msgTypes[24]
+	mi := &file_lastword_v1_inference_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2694,7 +2823,7 @@ func (x *RerankResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RerankResponse.ProtoReflect.Descriptor instead.
 func (*RerankResponse) Descriptor() ([]byte, []int) {
-	return file_lastword_v1_inference_proto_rawDescGZIP(), []int{24}
+	return file_lastword_v1_inference_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *RerankResponse) GetResults() []*RerankResult {
@@ -2738,7 +2867,7 @@ type RerankResult struct {
 
 func (x *RerankResult) Reset() {
 	*x = RerankResult{}
-	mi := &file_lastword_v1_inference_proto_msgTypes[25]
+	mi := &file_lastword_v1_inference_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2750,7 +2879,7 @@ func (x *RerankResult) String() string {
 func (*RerankResult) ProtoMessage() {}
 
 func (x *RerankResult) ProtoReflect() protoreflect.Message {
-	mi := &file_lastword_v1_inference_proto_msgTypes[25]
+	mi := &file_lastword_v1_inference_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2763,7 +2892,7 @@ func (x *RerankResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RerankResult.ProtoReflect.Descriptor instead.
 func (*RerankResult) Descriptor() ([]byte, []int) {
-	return file_lastword_v1_inference_proto_rawDescGZIP(), []int{25}
+	return file_lastword_v1_inference_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *RerankResult) GetIndex() int32 {
@@ -2801,13 +2930,17 @@ type TokenizeRequest struct {
 	ChatTemplateKwargsJson string `protobuf:"bytes,8,opt,name=chat_template_kwargs_json,json=chatTemplateKwargsJson,proto3" json:"chat_template_kwargs_json,omitempty"`
 	// As in Generate.
 	ReasoningEffort string `protobuf:"bytes,9,opt,name=reasoning_effort,json=reasoningEffort,proto3" json:"reasoning_effort,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// As in Generate.
+	ContinueFinalMessage bool `protobuf:"varint,10,opt,name=continue_final_message,json=continueFinalMessage,proto3" json:"continue_final_message,omitempty"`
+	// As in Generate.
+	AddGenerationPrompt *bool `protobuf:"varint,11,opt,name=add_generation_prompt,json=addGenerationPrompt,proto3,oneof" json:"add_generation_prompt,omitempty"`
+	unknownFields       protoimpl.UnknownFields
+	sizeCache           protoimpl.SizeCache
 }
 
 func (x *TokenizeRequest) Reset() {
 	*x = TokenizeRequest{}
-	mi := &file_lastword_v1_inference_proto_msgTypes[26]
+	mi := &file_lastword_v1_inference_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2819,7 +2952,7 @@ func (x *TokenizeRequest) String() string {
 func (*TokenizeRequest) ProtoMessage() {}
 
 func (x *TokenizeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lastword_v1_inference_proto_msgTypes[26]
+	mi := &file_lastword_v1_inference_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2832,7 +2965,7 @@ func (x *TokenizeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TokenizeRequest.ProtoReflect.Descriptor instead.
 func (*TokenizeRequest) Descriptor() ([]byte, []int) {
-	return file_lastword_v1_inference_proto_rawDescGZIP(), []int{26}
+	return file_lastword_v1_inference_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *TokenizeRequest) GetModel() string {
@@ -2898,6 +3031,20 @@ func (x *TokenizeRequest) GetReasoningEffort() string {
 	return ""
 }
 
+func (x *TokenizeRequest) GetContinueFinalMessage() bool {
+	if x != nil {
+		return x.ContinueFinalMessage
+	}
+	return false
+}
+
+func (x *TokenizeRequest) GetAddGenerationPrompt() bool {
+	if x != nil && x.AddGenerationPrompt != nil {
+		return *x.AddGenerationPrompt
+	}
+	return false
+}
+
 // The tokens of a text or a conversation.
 type TokenizeResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -2911,7 +3058,7 @@ type TokenizeResponse struct {
 
 func (x *TokenizeResponse) Reset() {
 	*x = TokenizeResponse{}
-	mi := &file_lastword_v1_inference_proto_msgTypes[27]
+	mi := &file_lastword_v1_inference_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2923,7 +3070,7 @@ func (x *TokenizeResponse) String() string {
 func (*TokenizeResponse) ProtoMessage() {}
 
 func (x *TokenizeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lastword_v1_inference_proto_msgTypes[27]
+	mi := &file_lastword_v1_inference_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2936,7 +3083,7 @@ func (x *TokenizeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TokenizeResponse.ProtoReflect.Descriptor instead.
 func (*TokenizeResponse) Descriptor() ([]byte, []int) {
-	return file_lastword_v1_inference_proto_rawDescGZIP(), []int{27}
+	return file_lastword_v1_inference_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *TokenizeResponse) GetTokenIds() []int32 {
@@ -2966,7 +3113,7 @@ type ByteRange struct {
 
 func (x *ByteRange) Reset() {
 	*x = ByteRange{}
-	mi := &file_lastword_v1_inference_proto_msgTypes[28]
+	mi := &file_lastword_v1_inference_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2978,7 +3125,7 @@ func (x *ByteRange) String() string {
 func (*ByteRange) ProtoMessage() {}
 
 func (x *ByteRange) ProtoReflect() protoreflect.Message {
-	mi := &file_lastword_v1_inference_proto_msgTypes[28]
+	mi := &file_lastword_v1_inference_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2991,7 +3138,7 @@ func (x *ByteRange) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ByteRange.ProtoReflect.Descriptor instead.
 func (*ByteRange) Descriptor() ([]byte, []int) {
-	return file_lastword_v1_inference_proto_rawDescGZIP(), []int{28}
+	return file_lastword_v1_inference_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *ByteRange) GetStart() int32 {
@@ -3025,7 +3172,7 @@ type DetokenizeRequest struct {
 
 func (x *DetokenizeRequest) Reset() {
 	*x = DetokenizeRequest{}
-	mi := &file_lastword_v1_inference_proto_msgTypes[29]
+	mi := &file_lastword_v1_inference_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3037,7 +3184,7 @@ func (x *DetokenizeRequest) String() string {
 func (*DetokenizeRequest) ProtoMessage() {}
 
 func (x *DetokenizeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lastword_v1_inference_proto_msgTypes[29]
+	mi := &file_lastword_v1_inference_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3050,7 +3197,7 @@ func (x *DetokenizeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DetokenizeRequest.ProtoReflect.Descriptor instead.
 func (*DetokenizeRequest) Descriptor() ([]byte, []int) {
-	return file_lastword_v1_inference_proto_rawDescGZIP(), []int{29}
+	return file_lastword_v1_inference_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *DetokenizeRequest) GetModel() string {
@@ -3092,7 +3239,7 @@ type DetokenizeResponse struct {
 
 func (x *DetokenizeResponse) Reset() {
 	*x = DetokenizeResponse{}
-	mi := &file_lastword_v1_inference_proto_msgTypes[30]
+	mi := &file_lastword_v1_inference_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3104,7 +3251,7 @@ func (x *DetokenizeResponse) String() string {
 func (*DetokenizeResponse) ProtoMessage() {}
 
 func (x *DetokenizeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lastword_v1_inference_proto_msgTypes[30]
+	mi := &file_lastword_v1_inference_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3117,7 +3264,7 @@ func (x *DetokenizeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DetokenizeResponse.ProtoReflect.Descriptor instead.
 func (*DetokenizeResponse) Descriptor() ([]byte, []int) {
-	return file_lastword_v1_inference_proto_rawDescGZIP(), []int{30}
+	return file_lastword_v1_inference_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *DetokenizeResponse) GetText() string {
@@ -3131,7 +3278,7 @@ var File_lastword_v1_inference_proto protoreflect.FileDescriptor
 
 const file_lastword_v1_inference_proto_rawDesc = "" +
 	"\n" +
-	"\x1blastword/v1/inference.proto\x12\vlastword.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1cgoogle/protobuf/struct.proto\"\x80\f\n" +
+	"\x1blastword/v1/inference.proto\x12\vlastword.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1cgoogle/protobuf/struct.proto\"\xd9\r\n" +
 	"\x0fGenerateRequest\x12\x14\n" +
 	"\x05model\x18\x01 \x01(\tR\x05model\x12(\n" +
 	"\rmodel_version\x18\x02 \x01(\x03H\x00R\fmodelVersion\x88\x01\x01\x12\x1d\n" +
@@ -3177,7 +3324,10 @@ const file_lastword_v1_inference_proto_rawDesc = "" +
 	"\x10reasoning_effort\x18  \x01(\tR\x0freasoningEffort\x12!\n" +
 	"\fsuppress_eos\x18! \x01(\bR\vsuppressEos\x12.\n" +
 	"\x13skip_special_tokens\x18\" \x01(\bR\x11skipSpecialTokens\x12,\n" +
-	"\x0fprompt_logprobs\x18# \x01(\x05H\aR\x0epromptLogprobs\x88\x01\x01B\x10\n" +
+	"\x0fprompt_logprobs\x18# \x01(\x05H\aR\x0epromptLogprobs\x88\x01\x01\x124\n" +
+	"\x16continue_final_message\x18$ \x01(\bR\x14continueFinalMessage\x127\n" +
+	"\x15add_generation_prompt\x18% \x01(\bH\bR\x13addGenerationPrompt\x88\x01\x01\x125\n" +
+	"\x14max_reasoning_tokens\x18& \x01(\x05H\tR\x12maxReasoningTokens\x88\x01\x01B\x10\n" +
 	"\x0e_model_versionB\r\n" +
 	"\v_max_tokensB\v\n" +
 	"\t_logprobsB\x16\n" +
@@ -3185,15 +3335,18 @@ const file_lastword_v1_inference_proto_rawDesc = "" +
 	"\f_keep_tokensB\t\n" +
 	"\a_suffixB\x13\n" +
 	"\x11_max_input_tokensB\x12\n" +
-	"\x10_prompt_logprobs\"!\n" +
+	"\x10_prompt_logprobsB\x18\n" +
+	"\x16_add_generation_promptB\x17\n" +
+	"\x15_max_reasoning_tokens\"!\n" +
 	"\aChoices\x12\x16\n" +
-	"\x06values\x18\x01 \x03(\tR\x06values\"\\\n" +
+	"\x06values\x18\x01 \x03(\tR\x06values\"t\n" +
 	"\x04Tool\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12 \n" +
 	"\vdescription\x18\x02 \x01(\tR\vdescription\x12\x1e\n" +
 	"\n" +
 	"parameters\x18\x03 \x01(\tR\n" +
-	"parameters\"L\n" +
+	"parameters\x12\x16\n" +
+	"\x06strict\x18\x04 \x01(\bR\x06strict\"L\n" +
 	"\bToolCall\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x1c\n" +
@@ -3202,7 +3355,7 @@ const file_lastword_v1_inference_proto_rawDesc = "" +
 	"\ttoken_ids\x18\x01 \x03(\x05R\btokenIds\x12&\n" +
 	"\x0ftext_byte_count\x18\x02 \x01(\x05R\rtextByteCount\x12 \n" +
 	"\vfingerprint\x18\x03 \x01(\tR\vfingerprint\x120\n" +
-	"\x14prompt_logprob_count\x18\x04 \x01(\x05R\x12promptLogprobCount\"\xa3\x01\n" +
+	"\x14prompt_logprob_count\x18\x04 \x01(\x05R\x12promptLogprobCount\"\xc1\x01\n" +
 	"\aMessage\x12\x12\n" +
 	"\x04role\x18\x01 \x01(\tR\x04role\x12\x18\n" +
 	"\acontent\x18\x02 \x01(\tR\acontent\x124\n" +
@@ -3210,7 +3363,8 @@ const file_lastword_v1_inference_proto_rawDesc = "" +
 	"tool_calls\x18\x03 \x03(\v2\x15.lastword.v1.ToolCallR\ttoolCalls\x12 \n" +
 	"\ftool_call_id\x18\x04 \x01(\tR\n" +
 	"toolCallId\x12\x12\n" +
-	"\x04name\x18\x05 \x01(\tR\x04name\"A\n" +
+	"\x04name\x18\x05 \x01(\tR\x04name\x12\x1c\n" +
+	"\treasoning\x18\x06 \x01(\tR\treasoning\"A\n" +
 	"\x04Part\x12\x14\n" +
 	"\x04text\x18\x01 \x01(\tH\x00R\x04text\x12\x1b\n" +
 	"\btoken_id\x18\x02 \x01(\x05H\x00R\atokenIdB\x06\n" +
@@ -3262,13 +3416,19 @@ const file_lastword_v1_inference_proto_rawDesc = "" +
 	"\rUnscoredToken\x12\x19\n" +
 	"\btoken_id\x18\x01 \x01(\x05R\atokenId\x12\x1f\n" +
 	"\vtoken_bytes\x18\x02 \x01(\fR\n" +
-	"tokenBytes\"\xde\x01\n" +
+	"tokenBytes\"\x97\x02\n" +
 	"\x05Delta\x12\x12\n" +
 	"\x04text\x18\x01 \x01(\tR\x04text\x12\x1b\n" +
 	"\ttoken_ids\x18\x02 \x03(\x05R\btokenIds\x125\n" +
 	"\blogprobs\x18\x03 \x03(\v2\x19.lastword.v1.TokenLogprobR\blogprobs\x12)\n" +
 	"\x04kind\x18\x04 \x01(\x0e2\x15.lastword.v1.TextKindR\x04kind\x12B\n" +
-	"\x0fprompt_logprobs\x18\x05 \x03(\v2\x19.lastword.v1.TokenLogprobR\x0epromptLogprobs\"\xa3\x01\n" +
+	"\x0fprompt_logprobs\x18\x05 \x03(\v2\x19.lastword.v1.TokenLogprobR\x0epromptLogprobs\x127\n" +
+	"\ttool_call\x18\x06 \x01(\v2\x1a.lastword.v1.ToolCallDeltaR\btoolCall\"g\n" +
+	"\rToolCallDelta\x12\x14\n" +
+	"\x05index\x18\x01 \x01(\x05R\x05index\x12\x0e\n" +
+	"\x02id\x18\x02 \x01(\tR\x02id\x12\x12\n" +
+	"\x04name\x18\x03 \x01(\tR\x04name\x12\x1c\n" +
+	"\targuments\x18\x04 \x01(\tR\targuments\"\xa3\x01\n" +
 	"\fTokenLogprob\x12\x19\n" +
 	"\btoken_id\x18\x01 \x01(\x05R\atokenId\x12\x1f\n" +
 	"\vtoken_bytes\x18\x02 \x01(\fR\n" +
@@ -3381,7 +3541,7 @@ const file_lastword_v1_inference_proto_rawDesc = "" +
 	"\rmodel_version\x18\x04 \x01(\x03R\fmodelVersion\":\n" +
 	"\fRerankResult\x12\x14\n" +
 	"\x05index\x18\x01 \x01(\x05R\x05index\x12\x14\n" +
-	"\x05score\x18\x02 \x01(\x02R\x05score\"\xa2\x03\n" +
+	"\x05score\x18\x02 \x01(\x02R\x05score\"\xab\x04\n" +
 	"\x0fTokenizeRequest\x12\x14\n" +
 	"\x05model\x18\x01 \x01(\tR\x05model\x12(\n" +
 	"\rmodel_version\x18\x02 \x01(\x03H\x00R\fmodelVersion\x88\x01\x01\x12\x1d\n" +
@@ -3392,8 +3552,12 @@ const file_lastword_v1_inference_proto_rawDesc = "" +
 	"\x14chat_template_kwargs\x18\x06 \x01(\v2\x17.google.protobuf.StructR\x12chatTemplateKwargs\x12'\n" +
 	"\x05tools\x18\a \x03(\v2\x11.lastword.v1.ToolR\x05tools\x129\n" +
 	"\x19chat_template_kwargs_json\x18\b \x01(\tR\x16chatTemplateKwargsJson\x12)\n" +
-	"\x10reasoning_effort\x18\t \x01(\tR\x0freasoningEffortB\x10\n" +
-	"\x0e_model_version\"a\n" +
+	"\x10reasoning_effort\x18\t \x01(\tR\x0freasoningEffort\x124\n" +
+	"\x16continue_final_message\x18\n" +
+	" \x01(\bR\x14continueFinalMessage\x127\n" +
+	"\x15add_generation_prompt\x18\v \x01(\bH\x01R\x13addGenerationPrompt\x88\x01\x01B\x10\n" +
+	"\x0e_model_versionB\x18\n" +
+	"\x16_add_generation_prompt\"a\n" +
 	"\x10TokenizeResponse\x12\x1b\n" +
 	"\ttoken_ids\x18\x01 \x03(\x05R\btokenIds\x120\n" +
 	"\aoffsets\x18\x02 \x03(\v2\x16.lastword.v1.ByteRangeR\aoffsets\"3\n" +
@@ -3457,7 +3621,7 @@ func file_lastword_v1_inference_proto_rawDescGZIP() []byte {
 }
 
 var file_lastword_v1_inference_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_lastword_v1_inference_proto_msgTypes = make([]protoimpl.MessageInfo, 31)
+var file_lastword_v1_inference_proto_msgTypes = make([]protoimpl.MessageInfo, 32)
 var file_lastword_v1_inference_proto_goTypes = []any{
 	(Overflow)(0),               // 0: lastword.v1.Overflow
 	(TextKind)(0),               // 1: lastword.v1.TextKind
@@ -3475,32 +3639,33 @@ var file_lastword_v1_inference_proto_goTypes = []any{
 	(*Started)(nil),             // 13: lastword.v1.Started
 	(*UnscoredToken)(nil),       // 14: lastword.v1.UnscoredToken
 	(*Delta)(nil),               // 15: lastword.v1.Delta
-	(*TokenLogprob)(nil),        // 16: lastword.v1.TokenLogprob
-	(*TopLogprob)(nil),          // 17: lastword.v1.TopLogprob
-	(*Done)(nil),                // 18: lastword.v1.Done
-	(*Usage)(nil),               // 19: lastword.v1.Usage
-	(*Timings)(nil),             // 20: lastword.v1.Timings
-	(*EmbedRequest)(nil),        // 21: lastword.v1.EmbedRequest
-	(*EmbedResponse)(nil),       // 22: lastword.v1.EmbedResponse
-	(*EmbeddingBatch)(nil),      // 23: lastword.v1.EmbeddingBatch
-	(*Embedding)(nil),           // 24: lastword.v1.Embedding
-	(*EmbedDone)(nil),           // 25: lastword.v1.EmbedDone
-	(*RerankRequest)(nil),       // 26: lastword.v1.RerankRequest
-	(*RerankResponse)(nil),      // 27: lastword.v1.RerankResponse
-	(*RerankResult)(nil),        // 28: lastword.v1.RerankResult
-	(*TokenizeRequest)(nil),     // 29: lastword.v1.TokenizeRequest
-	(*TokenizeResponse)(nil),    // 30: lastword.v1.TokenizeResponse
-	(*ByteRange)(nil),           // 31: lastword.v1.ByteRange
-	(*DetokenizeRequest)(nil),   // 32: lastword.v1.DetokenizeRequest
-	(*DetokenizeResponse)(nil),  // 33: lastword.v1.DetokenizeResponse
-	(*structpb.Struct)(nil),     // 34: google.protobuf.Struct
-	(*durationpb.Duration)(nil), // 35: google.protobuf.Duration
+	(*ToolCallDelta)(nil),       // 16: lastword.v1.ToolCallDelta
+	(*TokenLogprob)(nil),        // 17: lastword.v1.TokenLogprob
+	(*TopLogprob)(nil),          // 18: lastword.v1.TopLogprob
+	(*Done)(nil),                // 19: lastword.v1.Done
+	(*Usage)(nil),               // 20: lastword.v1.Usage
+	(*Timings)(nil),             // 21: lastword.v1.Timings
+	(*EmbedRequest)(nil),        // 22: lastword.v1.EmbedRequest
+	(*EmbedResponse)(nil),       // 23: lastword.v1.EmbedResponse
+	(*EmbeddingBatch)(nil),      // 24: lastword.v1.EmbeddingBatch
+	(*Embedding)(nil),           // 25: lastword.v1.Embedding
+	(*EmbedDone)(nil),           // 26: lastword.v1.EmbedDone
+	(*RerankRequest)(nil),       // 27: lastword.v1.RerankRequest
+	(*RerankResponse)(nil),      // 28: lastword.v1.RerankResponse
+	(*RerankResult)(nil),        // 29: lastword.v1.RerankResult
+	(*TokenizeRequest)(nil),     // 30: lastword.v1.TokenizeRequest
+	(*TokenizeResponse)(nil),    // 31: lastword.v1.TokenizeResponse
+	(*ByteRange)(nil),           // 32: lastword.v1.ByteRange
+	(*DetokenizeRequest)(nil),   // 33: lastword.v1.DetokenizeRequest
+	(*DetokenizeResponse)(nil),  // 34: lastword.v1.DetokenizeResponse
+	(*structpb.Struct)(nil),     // 35: google.protobuf.Struct
+	(*durationpb.Duration)(nil), // 36: google.protobuf.Duration
 }
 var file_lastword_v1_inference_proto_depIdxs = []int32{
 	8,  // 0: lastword.v1.GenerateRequest.messages:type_name -> lastword.v1.Message
 	9,  // 1: lastword.v1.GenerateRequest.parts:type_name -> lastword.v1.Part
-	34, // 2: lastword.v1.GenerateRequest.chat_template_kwargs:type_name -> google.protobuf.Struct
-	35, // 3: lastword.v1.GenerateRequest.time_limit:type_name -> google.protobuf.Duration
+	35, // 2: lastword.v1.GenerateRequest.chat_template_kwargs:type_name -> google.protobuf.Struct
+	36, // 3: lastword.v1.GenerateRequest.time_limit:type_name -> google.protobuf.Duration
 	10, // 4: lastword.v1.GenerateRequest.sampling:type_name -> lastword.v1.Sampling
 	7,  // 5: lastword.v1.GenerateRequest.resume:type_name -> lastword.v1.Resume
 	4,  // 6: lastword.v1.GenerateRequest.choices:type_name -> lastword.v1.Choices
@@ -3510,48 +3675,49 @@ var file_lastword_v1_inference_proto_depIdxs = []int32{
 	11, // 10: lastword.v1.Sampling.logit_bias:type_name -> lastword.v1.LogitBias
 	13, // 11: lastword.v1.GenerateResponse.started:type_name -> lastword.v1.Started
 	15, // 12: lastword.v1.GenerateResponse.delta:type_name -> lastword.v1.Delta
-	18, // 13: lastword.v1.GenerateResponse.done:type_name -> lastword.v1.Done
+	19, // 13: lastword.v1.GenerateResponse.done:type_name -> lastword.v1.Done
 	14, // 14: lastword.v1.Started.first_prompt_token:type_name -> lastword.v1.UnscoredToken
-	16, // 15: lastword.v1.Delta.logprobs:type_name -> lastword.v1.TokenLogprob
+	17, // 15: lastword.v1.Delta.logprobs:type_name -> lastword.v1.TokenLogprob
 	1,  // 16: lastword.v1.Delta.kind:type_name -> lastword.v1.TextKind
-	16, // 17: lastword.v1.Delta.prompt_logprobs:type_name -> lastword.v1.TokenLogprob
-	17, // 18: lastword.v1.TokenLogprob.top:type_name -> lastword.v1.TopLogprob
-	2,  // 19: lastword.v1.Done.stop_reason:type_name -> lastword.v1.StopReason
-	19, // 20: lastword.v1.Done.usage:type_name -> lastword.v1.Usage
-	20, // 21: lastword.v1.Done.timings:type_name -> lastword.v1.Timings
-	6,  // 22: lastword.v1.Done.tool_calls:type_name -> lastword.v1.ToolCall
-	16, // 23: lastword.v1.Done.stop_token_logprob:type_name -> lastword.v1.TokenLogprob
-	35, // 24: lastword.v1.Timings.queue:type_name -> google.protobuf.Duration
-	35, // 25: lastword.v1.Timings.prefill:type_name -> google.protobuf.Duration
-	35, // 26: lastword.v1.Timings.decode:type_name -> google.protobuf.Duration
-	35, // 27: lastword.v1.Timings.total:type_name -> google.protobuf.Duration
-	23, // 28: lastword.v1.EmbedResponse.batch:type_name -> lastword.v1.EmbeddingBatch
-	25, // 29: lastword.v1.EmbedResponse.done:type_name -> lastword.v1.EmbedDone
-	24, // 30: lastword.v1.EmbeddingBatch.embeddings:type_name -> lastword.v1.Embedding
-	2,  // 31: lastword.v1.EmbedDone.stop_reason:type_name -> lastword.v1.StopReason
-	19, // 32: lastword.v1.EmbedDone.usage:type_name -> lastword.v1.Usage
-	20, // 33: lastword.v1.EmbedDone.timings:type_name -> lastword.v1.Timings
-	28, // 34: lastword.v1.RerankResponse.results:type_name -> lastword.v1.RerankResult
-	19, // 35: lastword.v1.RerankResponse.usage:type_name -> lastword.v1.Usage
-	8,  // 36: lastword.v1.TokenizeRequest.messages:type_name -> lastword.v1.Message
-	34, // 37: lastword.v1.TokenizeRequest.chat_template_kwargs:type_name -> google.protobuf.Struct
-	5,  // 38: lastword.v1.TokenizeRequest.tools:type_name -> lastword.v1.Tool
-	31, // 39: lastword.v1.TokenizeResponse.offsets:type_name -> lastword.v1.ByteRange
-	3,  // 40: lastword.v1.InferenceService.Generate:input_type -> lastword.v1.GenerateRequest
-	21, // 41: lastword.v1.InferenceService.Embed:input_type -> lastword.v1.EmbedRequest
-	26, // 42: lastword.v1.InferenceService.Rerank:input_type -> lastword.v1.RerankRequest
-	29, // 43: lastword.v1.InferenceService.Tokenize:input_type -> lastword.v1.TokenizeRequest
-	32, // 44: lastword.v1.InferenceService.Detokenize:input_type -> lastword.v1.DetokenizeRequest
-	12, // 45: lastword.v1.InferenceService.Generate:output_type -> lastword.v1.GenerateResponse
-	22, // 46: lastword.v1.InferenceService.Embed:output_type -> lastword.v1.EmbedResponse
-	27, // 47: lastword.v1.InferenceService.Rerank:output_type -> lastword.v1.RerankResponse
-	30, // 48: lastword.v1.InferenceService.Tokenize:output_type -> lastword.v1.TokenizeResponse
-	33, // 49: lastword.v1.InferenceService.Detokenize:output_type -> lastword.v1.DetokenizeResponse
-	45, // [45:50] is the sub-list for method output_type
-	40, // [40:45] is the sub-list for method input_type
-	40, // [40:40] is the sub-list for extension type_name
-	40, // [40:40] is the sub-list for extension extendee
-	0,  // [0:40] is the sub-list for field type_name
+	17, // 17: lastword.v1.Delta.prompt_logprobs:type_name -> lastword.v1.TokenLogprob
+	16, // 18: lastword.v1.Delta.tool_call:type_name -> lastword.v1.ToolCallDelta
+	18, // 19: lastword.v1.TokenLogprob.top:type_name -> lastword.v1.TopLogprob
+	2,  // 20: lastword.v1.Done.stop_reason:type_name -> lastword.v1.StopReason
+	20, // 21: lastword.v1.Done.usage:type_name -> lastword.v1.Usage
+	21, // 22: lastword.v1.Done.timings:type_name -> lastword.v1.Timings
+	6,  // 23: lastword.v1.Done.tool_calls:type_name -> lastword.v1.ToolCall
+	17, // 24: lastword.v1.Done.stop_token_logprob:type_name -> lastword.v1.TokenLogprob
+	36, // 25: lastword.v1.Timings.queue:type_name -> google.protobuf.Duration
+	36, // 26: lastword.v1.Timings.prefill:type_name -> google.protobuf.Duration
+	36, // 27: lastword.v1.Timings.decode:type_name -> google.protobuf.Duration
+	36, // 28: lastword.v1.Timings.total:type_name -> google.protobuf.Duration
+	24, // 29: lastword.v1.EmbedResponse.batch:type_name -> lastword.v1.EmbeddingBatch
+	26, // 30: lastword.v1.EmbedResponse.done:type_name -> lastword.v1.EmbedDone
+	25, // 31: lastword.v1.EmbeddingBatch.embeddings:type_name -> lastword.v1.Embedding
+	2,  // 32: lastword.v1.EmbedDone.stop_reason:type_name -> lastword.v1.StopReason
+	20, // 33: lastword.v1.EmbedDone.usage:type_name -> lastword.v1.Usage
+	21, // 34: lastword.v1.EmbedDone.timings:type_name -> lastword.v1.Timings
+	29, // 35: lastword.v1.RerankResponse.results:type_name -> lastword.v1.RerankResult
+	20, // 36: lastword.v1.RerankResponse.usage:type_name -> lastword.v1.Usage
+	8,  // 37: lastword.v1.TokenizeRequest.messages:type_name -> lastword.v1.Message
+	35, // 38: lastword.v1.TokenizeRequest.chat_template_kwargs:type_name -> google.protobuf.Struct
+	5,  // 39: lastword.v1.TokenizeRequest.tools:type_name -> lastword.v1.Tool
+	32, // 40: lastword.v1.TokenizeResponse.offsets:type_name -> lastword.v1.ByteRange
+	3,  // 41: lastword.v1.InferenceService.Generate:input_type -> lastword.v1.GenerateRequest
+	22, // 42: lastword.v1.InferenceService.Embed:input_type -> lastword.v1.EmbedRequest
+	27, // 43: lastword.v1.InferenceService.Rerank:input_type -> lastword.v1.RerankRequest
+	30, // 44: lastword.v1.InferenceService.Tokenize:input_type -> lastword.v1.TokenizeRequest
+	33, // 45: lastword.v1.InferenceService.Detokenize:input_type -> lastword.v1.DetokenizeRequest
+	12, // 46: lastword.v1.InferenceService.Generate:output_type -> lastword.v1.GenerateResponse
+	23, // 47: lastword.v1.InferenceService.Embed:output_type -> lastword.v1.EmbedResponse
+	28, // 48: lastword.v1.InferenceService.Rerank:output_type -> lastword.v1.RerankResponse
+	31, // 49: lastword.v1.InferenceService.Tokenize:output_type -> lastword.v1.TokenizeResponse
+	34, // 50: lastword.v1.InferenceService.Detokenize:output_type -> lastword.v1.DetokenizeResponse
+	46, // [46:51] is the sub-list for method output_type
+	41, // [41:46] is the sub-list for method input_type
+	41, // [41:41] is the sub-list for extension type_name
+	41, // [41:41] is the sub-list for extension extendee
+	0,  // [0:41] is the sub-list for field type_name
 }
 
 func init() { file_lastword_v1_inference_proto_init() }
@@ -3574,25 +3740,25 @@ func file_lastword_v1_inference_proto_init() {
 		(*GenerateResponse_Delta)(nil),
 		(*GenerateResponse_Done)(nil),
 	}
-	file_lastword_v1_inference_proto_msgTypes[15].OneofWrappers = []any{
+	file_lastword_v1_inference_proto_msgTypes[16].OneofWrappers = []any{
 		(*Done_StopString)(nil),
 		(*Done_StopTokenId)(nil),
 	}
-	file_lastword_v1_inference_proto_msgTypes[18].OneofWrappers = []any{}
-	file_lastword_v1_inference_proto_msgTypes[19].OneofWrappers = []any{
+	file_lastword_v1_inference_proto_msgTypes[19].OneofWrappers = []any{}
+	file_lastword_v1_inference_proto_msgTypes[20].OneofWrappers = []any{
 		(*EmbedResponse_Batch)(nil),
 		(*EmbedResponse_Done)(nil),
 	}
-	file_lastword_v1_inference_proto_msgTypes[23].OneofWrappers = []any{}
-	file_lastword_v1_inference_proto_msgTypes[26].OneofWrappers = []any{}
-	file_lastword_v1_inference_proto_msgTypes[29].OneofWrappers = []any{}
+	file_lastword_v1_inference_proto_msgTypes[24].OneofWrappers = []any{}
+	file_lastword_v1_inference_proto_msgTypes[27].OneofWrappers = []any{}
+	file_lastword_v1_inference_proto_msgTypes[30].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_lastword_v1_inference_proto_rawDesc), len(file_lastword_v1_inference_proto_rawDesc)),
 			NumEnums:      3,
-			NumMessages:   31,
+			NumMessages:   32,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

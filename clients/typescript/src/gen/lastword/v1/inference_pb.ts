@@ -12,7 +12,7 @@ import type { JsonObject, Message as Message$1 } from "@bufbuild/protobuf";
  * Describes the file lastword/v1/inference.proto.
  */
 export const file_lastword_v1_inference: GenFile = /*@__PURE__*/
-  fileDesc("ChtsYXN0d29yZC92MS9pbmZlcmVuY2UucHJvdG8SC2xhc3R3b3JkLnYxIuAICg9HZW5lcmF0ZVJlcXVlc3QSDQoFbW9kZWwYASABKAkSGgoNbW9kZWxfdmVyc2lvbhgCIAEoA0gAiAEBEhIKCnJlcXVlc3RfaWQYAyABKAkSEAoIcHJpb3JpdHkYBCABKAUSDgoGcHJvbXB0GAUgASgJEhgKEHByb21wdF90b2tlbl9pZHMYBiADKAUSJgoIbWVzc2FnZXMYByADKAsyFC5sYXN0d29yZC52MS5NZXNzYWdlEiAKBXBhcnRzGAggAygLMhEubGFzdHdvcmQudjEuUGFydBI1ChRjaGF0X3RlbXBsYXRlX2t3YXJncxgJIAEoCzIXLmdvb2dsZS5wcm90b2J1Zi5TdHJ1Y3QSFwoKbWF4X3Rva2VucxgKIAEoBUgBiAEBEhIKCm1pbl90b2tlbnMYCyABKAUSDAoEc3RvcBgMIAMoCRIWCg5zdG9wX3Rva2VuX2lkcxgNIAMoBRISCgppZ25vcmVfZW9zGA4gASgIEi0KCnRpbWVfbGltaXQYDyABKAsyGS5nb29nbGUucHJvdG9idWYuRHVyYXRpb24SJwoIc2FtcGxpbmcYECABKAsyFS5sYXN0d29yZC52MS5TYW1wbGluZxIVCghsb2dwcm9icxgRIAEoBUgCiAEBEhIKCmNhY2hlX3NhbHQYEiABKAkSIwoGcmVzdW1lGBMgASgLMhMubGFzdHdvcmQudjEuUmVzdW1lEhMKC2pzb25fc2NoZW1hGBQgASgJEg0KBXJlZ2V4GBUgASgJEg8KB2dyYW1tYXIYFiABKAkSJQoHY2hvaWNlcxgXIAEoCzIULmxhc3R3b3JkLnYxLkNob2ljZXMSIAoFdG9vbHMYGCADKAsyES5sYXN0d29yZC52MS5Ub29sEhMKC3Rvb2xfY2hvaWNlGBkgASgJEiAKE3BhcmFsbGVsX3Rvb2xfY2FsbHMYGiABKAhIA4gBARInCghvdmVyZmxvdxgbIAEoDjIVLmxhc3R3b3JkLnYxLk92ZXJmbG93EhgKC2tlZXBfdG9rZW5zGBwgASgFSASIAQESEwoGc3VmZml4GB0gASgJSAWIAQESHQoQbWF4X2lucHV0X3Rva2VucxgeIAEoBUgGiAEBEiEKGWNoYXRfdGVtcGxhdGVfa3dhcmdzX2pzb24YHyABKAkSGAoQcmVhc29uaW5nX2VmZm9ydBggIAEoCRIUCgxzdXBwcmVzc19lb3MYISABKAgSGwoTc2tpcF9zcGVjaWFsX3Rva2VucxgiIAEoCBIcCg9wcm9tcHRfbG9ncHJvYnMYIyABKAVIB4gBAUIQCg5fbW9kZWxfdmVyc2lvbkINCgtfbWF4X3Rva2Vuc0ILCglfbG9ncHJvYnNCFgoUX3BhcmFsbGVsX3Rvb2xfY2FsbHNCDgoMX2tlZXBfdG9rZW5zQgkKB19zdWZmaXhCEwoRX21heF9pbnB1dF90b2tlbnNCEgoQX3Byb21wdF9sb2dwcm9icyIZCgdDaG9pY2VzEg4KBnZhbHVlcxgBIAMoCSI9CgRUb29sEgwKBG5hbWUYASABKAkSEwoLZGVzY3JpcHRpb24YAiABKAkSEgoKcGFyYW1ldGVycxgDIAEoCSI3CghUb29sQ2FsbBIKCgJpZBgBIAEoCRIMCgRuYW1lGAIgASgJEhEKCWFyZ3VtZW50cxgDIAEoCSJnCgZSZXN1bWUSEQoJdG9rZW5faWRzGAEgAygFEhcKD3RleHRfYnl0ZV9jb3VudBgCIAEoBRITCgtmaW5nZXJwcmludBgDIAEoCRIcChRwcm9tcHRfbG9ncHJvYl9jb3VudBgEIAEoBSJ3CgdNZXNzYWdlEgwKBHJvbGUYASABKAkSDwoHY29udGVudBgCIAEoCRIpCgp0b29sX2NhbGxzGAMgAygLMhUubGFzdHdvcmQudjEuVG9vbENhbGwSFAoMdG9vbF9jYWxsX2lkGAQgASgJEgwKBG5hbWUYBSABKAkiMgoEUGFydBIOCgR0ZXh0GAEgASgJSAASEgoIdG9rZW5faWQYAiABKAVIAEIGCgRraW5kItQDCghTYW1wbGluZxIYCgt0ZW1wZXJhdHVyZRgBIAEoAUgAiAEBEhIKBXRvcF9rGAIgASgFSAGIAQESEgoFdG9wX3AYAyABKAFIAogBARISCgVtaW5fcBgEIAEoAUgDiAEBEhYKCXR5cGljYWxfcBgFIAEoAUgEiAEBEh8KEnJlcGV0aXRpb25fcGVuYWx0eRgGIAEoAUgFiAEBEh4KEXJlcGV0aXRpb25fd2luZG93GAcgASgFSAaIAQESHQoQcHJlc2VuY2VfcGVuYWx0eRgIIAEoAUgHiAEBEh4KEWZyZXF1ZW5jeV9wZW5hbHR5GAkgASgBSAiIAQESEQoEc2VlZBgKIAEoBEgJiAEBEioKCmxvZ2l0X2JpYXMYCyADKAsyFi5sYXN0d29yZC52MS5Mb2dpdEJpYXNCDgoMX3RlbXBlcmF0dXJlQggKBl90b3Bfa0IICgZfdG9wX3BCCAoGX21pbl9wQgwKCl90eXBpY2FsX3BCFQoTX3JlcGV0aXRpb25fcGVuYWx0eUIUChJfcmVwZXRpdGlvbl93aW5kb3dCEwoRX3ByZXNlbmNlX3BlbmFsdHlCFAoSX2ZyZXF1ZW5jeV9wZW5hbHR5QgcKBV9zZWVkIkcKCUxvZ2l0QmlhcxISCgh0b2tlbl9pZBgBIAEoBUgAEg4KBHRleHQYAiABKAlIABIMCgRiaWFzGAMgASgBQggKBnRhcmdldCKMAQoQR2VuZXJhdGVSZXNwb25zZRInCgdzdGFydGVkGAEgASgLMhQubGFzdHdvcmQudjEuU3RhcnRlZEgAEiMKBWRlbHRhGAIgASgLMhIubGFzdHdvcmQudjEuRGVsdGFIABIhCgRkb25lGAMgASgLMhEubGFzdHdvcmQudjEuRG9uZUgAQgcKBWV2ZW50IrQBCgdTdGFydGVkEhIKCnJlcXVlc3RfaWQYASABKAkSDQoFbW9kZWwYAiABKAkSFQoNbW9kZWxfdmVyc2lvbhgDIAEoAxIMCgRzZWVkGAQgASgEEhQKDHJlcHJvZHVjaWJsZRgFIAEoCBITCgtmaW5nZXJwcmludBgGIAEoCRI2ChJmaXJzdF9wcm9tcHRfdG9rZW4YByABKAsyGi5sYXN0d29yZC52MS5VbnNjb3JlZFRva2VuIjYKDVVuc2NvcmVkVG9rZW4SEAoIdG9rZW5faWQYASABKAUSEwoLdG9rZW5fYnl0ZXMYAiABKAwirgEKBURlbHRhEgwKBHRleHQYASABKAkSEQoJdG9rZW5faWRzGAIgAygFEisKCGxvZ3Byb2JzGAMgAygLMhkubGFzdHdvcmQudjEuVG9rZW5Mb2dwcm9iEiMKBGtpbmQYBCABKA4yFS5sYXN0d29yZC52MS5UZXh0S2luZBIyCg9wcm9tcHRfbG9ncHJvYnMYBSADKAsyGS5sYXN0d29yZC52MS5Ub2tlbkxvZ3Byb2IiegoMVG9rZW5Mb2dwcm9iEhAKCHRva2VuX2lkGAEgASgFEhMKC3Rva2VuX2J5dGVzGAIgASgMEg8KB2xvZ3Byb2IYAyABKAISJAoDdG9wGAQgAygLMhcubGFzdHdvcmQudjEuVG9wTG9ncHJvYhIMCgRyYW5rGAUgASgFIkQKClRvcExvZ3Byb2ISEAoIdG9rZW5faWQYASABKAUSEwoLdG9rZW5fYnl0ZXMYAiABKAwSDwoHbG9ncHJvYhgDIAEoAiL8AgoERG9uZRIsCgtzdG9wX3JlYXNvbhgBIAEoDjIXLmxhc3R3b3JkLnYxLlN0b3BSZWFzb24SFQoLc3RvcF9zdHJpbmcYAiABKAlIABIXCg1zdG9wX3Rva2VuX2lkGAMgASgFSAASDAoEdGV4dBgEIAEoCRIRCgl0b2tlbl9pZHMYBSADKAUSIQoFdXNhZ2UYBiABKAsyEi5sYXN0d29yZC52MS5Vc2FnZRIlCgd0aW1pbmdzGAcgASgLMhQubGFzdHdvcmQudjEuVGltaW5ncxIMCgRzZWVkGAggASgEEg0KBW1vZGVsGAkgASgJEhUKDW1vZGVsX3ZlcnNpb24YCiABKAMSDQoFZXJyb3IYCyABKAkSKQoKdG9vbF9jYWxscxgMIAMoCzIVLmxhc3R3b3JkLnYxLlRvb2xDYWxsEjUKEnN0b3BfdG9rZW5fbG9ncHJvYhgNIAEoCzIZLmxhc3R3b3JkLnYxLlRva2VuTG9ncHJvYkIGCgRzdG9wIp0BCgVVc2FnZRIaChJwcm9tcHRfdG9rZW5fY291bnQYASABKAUSGgoSY2FjaGVkX3Rva2VuX2NvdW50GAIgASgFEh4KFmNvbXBsZXRpb25fdG9rZW5fY291bnQYAyABKAUSHQoVdHJ1bmNhdGVkX3Rva2VuX2NvdW50GAQgASgFEh0KFWRyb3BwZWRfbWVzc2FnZV9jb3VudBgFIAEoBSK0AQoHVGltaW5ncxIoCgVxdWV1ZRgBIAEoCzIZLmdvb2dsZS5wcm90b2J1Zi5EdXJhdGlvbhIqCgdwcmVmaWxsGAIgASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uEikKBmRlY29kZRgDIAEoCzIZLmdvb2dsZS5wcm90b2J1Zi5EdXJhdGlvbhIoCgV0b3RhbBgEIAEoCzIZLmdvb2dsZS5wcm90b2J1Zi5EdXJhdGlvbiK+AgoMRW1iZWRSZXF1ZXN0Eg0KBW1vZGVsGAEgASgJEhoKDW1vZGVsX3ZlcnNpb24YAiABKANIAIgBARISCgpyZXF1ZXN0X2lkGAMgASgJEhAKCHByaW9yaXR5GAQgASgFEg0KBXRleHRzGAUgAygJEhYKCW5vcm1hbGl6ZRgGIAEoCEgBiAEBEhcKCmRpbWVuc2lvbnMYByABKAVIAogBARIQCgh0cnVuY2F0ZRgIIAEoCBITCgtwcm9tcHRfbmFtZRgJIAEoCRITCgtmaW5nZXJwcmludBgKIAEoCRIdChBtYXhfaW5wdXRfdG9rZW5zGAsgASgFSAOIAQFCEAoOX21vZGVsX3ZlcnNpb25CDAoKX25vcm1hbGl6ZUINCgtfZGltZW5zaW9uc0ITChFfbWF4X2lucHV0X3Rva2VucyJuCg1FbWJlZFJlc3BvbnNlEiwKBWJhdGNoGAEgASgLMhsubGFzdHdvcmQudjEuRW1iZWRkaW5nQmF0Y2hIABImCgRkb25lGAIgASgLMhYubGFzdHdvcmQudjEuRW1iZWREb25lSABCBwoFZXZlbnQiPAoORW1iZWRkaW5nQmF0Y2gSKgoKZW1iZWRkaW5ncxgBIAMoCzIWLmxhc3R3b3JkLnYxLkVtYmVkZGluZyJSCglFbWJlZGRpbmcSDQoFaW5kZXgYASABKAUSDgoGdmFsdWVzGAIgAygCEhMKC3Rva2VuX2NvdW50GAMgASgFEhEKCXRydW5jYXRlZBgEIAEoCCLNAQoJRW1iZWREb25lEiwKC3N0b3BfcmVhc29uGAEgASgOMhcubGFzdHdvcmQudjEuU3RvcFJlYXNvbhINCgVlcnJvchgCIAEoCRIhCgV1c2FnZRgDIAEoCzISLmxhc3R3b3JkLnYxLlVzYWdlEiUKB3RpbWluZ3MYBCABKAsyFC5sYXN0d29yZC52MS5UaW1pbmdzEg0KBW1vZGVsGAUgASgJEhUKDW1vZGVsX3ZlcnNpb24YBiABKAMSEwoLZmluZ2VycHJpbnQYByABKAkijAIKDVJlcmFua1JlcXVlc3QSDQoFbW9kZWwYASABKAkSGgoNbW9kZWxfdmVyc2lvbhgCIAEoA0gAiAEBEhIKCnJlcXVlc3RfaWQYAyABKAkSEAoIcHJpb3JpdHkYBCABKAUSDQoFcXVlcnkYBSABKAkSEQoJZG9jdW1lbnRzGAYgAygJEhIKBXRvcF9uGAcgASgFSAGIAQESEAoIdHJ1bmNhdGUYCCABKAgSHQoQbWF4X2lucHV0X3Rva2VucxgJIAEoBUgCiAEBEhIKCnJhd19zY29yZXMYCiABKAhCEAoOX21vZGVsX3ZlcnNpb25CCAoGX3RvcF9uQhMKEV9tYXhfaW5wdXRfdG9rZW5zIoUBCg5SZXJhbmtSZXNwb25zZRIqCgdyZXN1bHRzGAEgAygLMhkubGFzdHdvcmQudjEuUmVyYW5rUmVzdWx0EiEKBXVzYWdlGAIgASgLMhIubGFzdHdvcmQudjEuVXNhZ2USDQoFbW9kZWwYAyABKAkSFQoNbW9kZWxfdmVyc2lvbhgEIAEoAyIsCgxSZXJhbmtSZXN1bHQSDQoFaW5kZXgYASABKAUSDQoFc2NvcmUYAiABKAIirgIKD1Rva2VuaXplUmVxdWVzdBINCgVtb2RlbBgBIAEoCRIaCg1tb2RlbF92ZXJzaW9uGAIgASgDSACIAQESEgoKcmVxdWVzdF9pZBgDIAEoCRIMCgR0ZXh0GAQgASgJEiYKCG1lc3NhZ2VzGAUgAygLMhQubGFzdHdvcmQudjEuTWVzc2FnZRI1ChRjaGF0X3RlbXBsYXRlX2t3YXJncxgGIAEoCzIXLmdvb2dsZS5wcm90b2J1Zi5TdHJ1Y3QSIAoFdG9vbHMYByADKAsyES5sYXN0d29yZC52MS5Ub29sEiEKGWNoYXRfdGVtcGxhdGVfa3dhcmdzX2pzb24YCCABKAkSGAoQcmVhc29uaW5nX2VmZm9ydBgJIAEoCUIQCg5fbW9kZWxfdmVyc2lvbiJOChBUb2tlbml6ZVJlc3BvbnNlEhEKCXRva2VuX2lkcxgBIAMoBRInCgdvZmZzZXRzGAIgAygLMhYubGFzdHdvcmQudjEuQnl0ZVJhbmdlIicKCUJ5dGVSYW5nZRINCgVzdGFydBgBIAEoBRILCgNlbmQYAiABKAUidwoRRGV0b2tlbml6ZVJlcXVlc3QSDQoFbW9kZWwYASABKAkSGgoNbW9kZWxfdmVyc2lvbhgCIAEoA0gAiAEBEhIKCnJlcXVlc3RfaWQYAyABKAkSEQoJdG9rZW5faWRzGAQgAygFQhAKDl9tb2RlbF92ZXJzaW9uIiIKEkRldG9rZW5pemVSZXNwb25zZRIMCgR0ZXh0GAEgASgJKmsKCE92ZXJmbG93EhgKFE9WRVJGTE9XX1VOU1BFQ0lGSUVEEAASGgoWT1ZFUkZMT1dfRFJPUF9NRVNTQUdFUxABEhUKEU9WRVJGTE9XX1RSVU5DQVRFEAISEgoOT1ZFUkZMT1dfU0hJRlQQAyqCAQoIVGV4dEtpbmQSGQoVVEVYVF9LSU5EX1VOU1BFQ0lGSUVEEAASEwoPVEVYVF9LSU5EX1BST1NFEAESFwoTVEVYVF9LSU5EX1JFQVNPTklORxACEhcKE1RFWFRfS0lORF9UT09MX0NBTEwQAxIUChBURVhUX0tJTkRfTUFSS1VQEAQq2QIKClN0b3BSZWFzb24SGwoXU1RPUF9SRUFTT05fVU5TUEVDSUZJRUQQABITCg9TVE9QX1JFQVNPTl9FT1MQARIbChdTVE9QX1JFQVNPTl9TVE9QX1NUUklORxACEhoKFlNUT1BfUkVBU09OX1NUT1BfVE9LRU4QAxIaChZTVE9QX1JFQVNPTl9NQVhfVE9LRU5TEAQSHAoYU1RPUF9SRUFTT05fQ09OVEVYVF9GVUxMEAUSGgoWU1RPUF9SRUFTT05fVElNRV9MSU1JVBAGEhgKFFNUT1BfUkVBU09OX1NIVVRET1dOEAcSFQoRU1RPUF9SRUFTT05fRVJST1IQCBIYChRTVE9QX1JFQVNPTl9DT01QTEVURRAJEiMKH1NUT1BfUkVBU09OX0NPTlNUUkFJTlRfQ09NUExFVEUQChIaChZTVE9QX1JFQVNPTl9UT09MX0NBTExTEAsy+gIKEEluZmVyZW5jZVNlcnZpY2USSQoIR2VuZXJhdGUSHC5sYXN0d29yZC52MS5HZW5lcmF0ZVJlcXVlc3QaHS5sYXN0d29yZC52MS5HZW5lcmF0ZVJlc3BvbnNlMAESQAoFRW1iZWQSGS5sYXN0d29yZC52MS5FbWJlZFJlcXVlc3QaGi5sYXN0d29yZC52MS5FbWJlZFJlc3BvbnNlMAESQQoGUmVyYW5rEhoubGFzdHdvcmQudjEuUmVyYW5rUmVxdWVzdBobLmxhc3R3b3JkLnYxLlJlcmFua1Jlc3BvbnNlEkcKCFRva2VuaXplEhwubGFzdHdvcmQudjEuVG9rZW5pemVSZXF1ZXN0Gh0ubGFzdHdvcmQudjEuVG9rZW5pemVSZXNwb25zZRJNCgpEZXRva2VuaXplEh4ubGFzdHdvcmQudjEuRGV0b2tlbml6ZVJlcXVlc3QaHy5sYXN0d29yZC52MS5EZXRva2VuaXplUmVzcG9uc2ViBnByb3RvMw", [file_google_protobuf_duration, file_google_protobuf_struct]);
+  fileDesc("ChtsYXN0d29yZC92MS9pbmZlcmVuY2UucHJvdG8SC2xhc3R3b3JkLnYxIvoJCg9HZW5lcmF0ZVJlcXVlc3QSDQoFbW9kZWwYASABKAkSGgoNbW9kZWxfdmVyc2lvbhgCIAEoA0gAiAEBEhIKCnJlcXVlc3RfaWQYAyABKAkSEAoIcHJpb3JpdHkYBCABKAUSDgoGcHJvbXB0GAUgASgJEhgKEHByb21wdF90b2tlbl9pZHMYBiADKAUSJgoIbWVzc2FnZXMYByADKAsyFC5sYXN0d29yZC52MS5NZXNzYWdlEiAKBXBhcnRzGAggAygLMhEubGFzdHdvcmQudjEuUGFydBI1ChRjaGF0X3RlbXBsYXRlX2t3YXJncxgJIAEoCzIXLmdvb2dsZS5wcm90b2J1Zi5TdHJ1Y3QSFwoKbWF4X3Rva2VucxgKIAEoBUgBiAEBEhIKCm1pbl90b2tlbnMYCyABKAUSDAoEc3RvcBgMIAMoCRIWCg5zdG9wX3Rva2VuX2lkcxgNIAMoBRISCgppZ25vcmVfZW9zGA4gASgIEi0KCnRpbWVfbGltaXQYDyABKAsyGS5nb29nbGUucHJvdG9idWYuRHVyYXRpb24SJwoIc2FtcGxpbmcYECABKAsyFS5sYXN0d29yZC52MS5TYW1wbGluZxIVCghsb2dwcm9icxgRIAEoBUgCiAEBEhIKCmNhY2hlX3NhbHQYEiABKAkSIwoGcmVzdW1lGBMgASgLMhMubGFzdHdvcmQudjEuUmVzdW1lEhMKC2pzb25fc2NoZW1hGBQgASgJEg0KBXJlZ2V4GBUgASgJEg8KB2dyYW1tYXIYFiABKAkSJQoHY2hvaWNlcxgXIAEoCzIULmxhc3R3b3JkLnYxLkNob2ljZXMSIAoFdG9vbHMYGCADKAsyES5sYXN0d29yZC52MS5Ub29sEhMKC3Rvb2xfY2hvaWNlGBkgASgJEiAKE3BhcmFsbGVsX3Rvb2xfY2FsbHMYGiABKAhIA4gBARInCghvdmVyZmxvdxgbIAEoDjIVLmxhc3R3b3JkLnYxLk92ZXJmbG93EhgKC2tlZXBfdG9rZW5zGBwgASgFSASIAQESEwoGc3VmZml4GB0gASgJSAWIAQESHQoQbWF4X2lucHV0X3Rva2VucxgeIAEoBUgGiAEBEiEKGWNoYXRfdGVtcGxhdGVfa3dhcmdzX2pzb24YHyABKAkSGAoQcmVhc29uaW5nX2VmZm9ydBggIAEoCRIUCgxzdXBwcmVzc19lb3MYISABKAgSGwoTc2tpcF9zcGVjaWFsX3Rva2VucxgiIAEoCBIcCg9wcm9tcHRfbG9ncHJvYnMYIyABKAVIB4gBARIeChZjb250aW51ZV9maW5hbF9tZXNzYWdlGCQgASgIEiIKFWFkZF9nZW5lcmF0aW9uX3Byb21wdBglIAEoCEgIiAEBEiEKFG1heF9yZWFzb25pbmdfdG9rZW5zGCYgASgFSAmIAQFCEAoOX21vZGVsX3ZlcnNpb25CDQoLX21heF90b2tlbnNCCwoJX2xvZ3Byb2JzQhYKFF9wYXJhbGxlbF90b29sX2NhbGxzQg4KDF9rZWVwX3Rva2Vuc0IJCgdfc3VmZml4QhMKEV9tYXhfaW5wdXRfdG9rZW5zQhIKEF9wcm9tcHRfbG9ncHJvYnNCGAoWX2FkZF9nZW5lcmF0aW9uX3Byb21wdEIXChVfbWF4X3JlYXNvbmluZ190b2tlbnMiGQoHQ2hvaWNlcxIOCgZ2YWx1ZXMYASADKAkiTQoEVG9vbBIMCgRuYW1lGAEgASgJEhMKC2Rlc2NyaXB0aW9uGAIgASgJEhIKCnBhcmFtZXRlcnMYAyABKAkSDgoGc3RyaWN0GAQgASgIIjcKCFRvb2xDYWxsEgoKAmlkGAEgASgJEgwKBG5hbWUYAiABKAkSEQoJYXJndW1lbnRzGAMgASgJImcKBlJlc3VtZRIRCgl0b2tlbl9pZHMYASADKAUSFwoPdGV4dF9ieXRlX2NvdW50GAIgASgFEhMKC2ZpbmdlcnByaW50GAMgASgJEhwKFHByb21wdF9sb2dwcm9iX2NvdW50GAQgASgFIooBCgdNZXNzYWdlEgwKBHJvbGUYASABKAkSDwoHY29udGVudBgCIAEoCRIpCgp0b29sX2NhbGxzGAMgAygLMhUubGFzdHdvcmQudjEuVG9vbENhbGwSFAoMdG9vbF9jYWxsX2lkGAQgASgJEgwKBG5hbWUYBSABKAkSEQoJcmVhc29uaW5nGAYgASgJIjIKBFBhcnQSDgoEdGV4dBgBIAEoCUgAEhIKCHRva2VuX2lkGAIgASgFSABCBgoEa2luZCLUAwoIU2FtcGxpbmcSGAoLdGVtcGVyYXR1cmUYASABKAFIAIgBARISCgV0b3BfaxgCIAEoBUgBiAEBEhIKBXRvcF9wGAMgASgBSAKIAQESEgoFbWluX3AYBCABKAFIA4gBARIWCgl0eXBpY2FsX3AYBSABKAFIBIgBARIfChJyZXBldGl0aW9uX3BlbmFsdHkYBiABKAFIBYgBARIeChFyZXBldGl0aW9uX3dpbmRvdxgHIAEoBUgGiAEBEh0KEHByZXNlbmNlX3BlbmFsdHkYCCABKAFIB4gBARIeChFmcmVxdWVuY3lfcGVuYWx0eRgJIAEoAUgIiAEBEhEKBHNlZWQYCiABKARICYgBARIqCgpsb2dpdF9iaWFzGAsgAygLMhYubGFzdHdvcmQudjEuTG9naXRCaWFzQg4KDF90ZW1wZXJhdHVyZUIICgZfdG9wX2tCCAoGX3RvcF9wQggKBl9taW5fcEIMCgpfdHlwaWNhbF9wQhUKE19yZXBldGl0aW9uX3BlbmFsdHlCFAoSX3JlcGV0aXRpb25fd2luZG93QhMKEV9wcmVzZW5jZV9wZW5hbHR5QhQKEl9mcmVxdWVuY3lfcGVuYWx0eUIHCgVfc2VlZCJHCglMb2dpdEJpYXMSEgoIdG9rZW5faWQYASABKAVIABIOCgR0ZXh0GAIgASgJSAASDAoEYmlhcxgDIAEoAUIICgZ0YXJnZXQijAEKEEdlbmVyYXRlUmVzcG9uc2USJwoHc3RhcnRlZBgBIAEoCzIULmxhc3R3b3JkLnYxLlN0YXJ0ZWRIABIjCgVkZWx0YRgCIAEoCzISLmxhc3R3b3JkLnYxLkRlbHRhSAASIQoEZG9uZRgDIAEoCzIRLmxhc3R3b3JkLnYxLkRvbmVIAEIHCgVldmVudCK0AQoHU3RhcnRlZBISCgpyZXF1ZXN0X2lkGAEgASgJEg0KBW1vZGVsGAIgASgJEhUKDW1vZGVsX3ZlcnNpb24YAyABKAMSDAoEc2VlZBgEIAEoBBIUCgxyZXByb2R1Y2libGUYBSABKAgSEwoLZmluZ2VycHJpbnQYBiABKAkSNgoSZmlyc3RfcHJvbXB0X3Rva2VuGAcgASgLMhoubGFzdHdvcmQudjEuVW5zY29yZWRUb2tlbiI2Cg1VbnNjb3JlZFRva2VuEhAKCHRva2VuX2lkGAEgASgFEhMKC3Rva2VuX2J5dGVzGAIgASgMIt0BCgVEZWx0YRIMCgR0ZXh0GAEgASgJEhEKCXRva2VuX2lkcxgCIAMoBRIrCghsb2dwcm9icxgDIAMoCzIZLmxhc3R3b3JkLnYxLlRva2VuTG9ncHJvYhIjCgRraW5kGAQgASgOMhUubGFzdHdvcmQudjEuVGV4dEtpbmQSMgoPcHJvbXB0X2xvZ3Byb2JzGAUgAygLMhkubGFzdHdvcmQudjEuVG9rZW5Mb2dwcm9iEi0KCXRvb2xfY2FsbBgGIAEoCzIaLmxhc3R3b3JkLnYxLlRvb2xDYWxsRGVsdGEiSwoNVG9vbENhbGxEZWx0YRINCgVpbmRleBgBIAEoBRIKCgJpZBgCIAEoCRIMCgRuYW1lGAMgASgJEhEKCWFyZ3VtZW50cxgEIAEoCSJ6CgxUb2tlbkxvZ3Byb2ISEAoIdG9rZW5faWQYASABKAUSEwoLdG9rZW5fYnl0ZXMYAiABKAwSDwoHbG9ncHJvYhgDIAEoAhIkCgN0b3AYBCADKAsyFy5sYXN0d29yZC52MS5Ub3BMb2dwcm9iEgwKBHJhbmsYBSABKAUiRAoKVG9wTG9ncHJvYhIQCgh0b2tlbl9pZBgBIAEoBRITCgt0b2tlbl9ieXRlcxgCIAEoDBIPCgdsb2dwcm9iGAMgASgCIvwCCgREb25lEiwKC3N0b3BfcmVhc29uGAEgASgOMhcubGFzdHdvcmQudjEuU3RvcFJlYXNvbhIVCgtzdG9wX3N0cmluZxgCIAEoCUgAEhcKDXN0b3BfdG9rZW5faWQYAyABKAVIABIMCgR0ZXh0GAQgASgJEhEKCXRva2VuX2lkcxgFIAMoBRIhCgV1c2FnZRgGIAEoCzISLmxhc3R3b3JkLnYxLlVzYWdlEiUKB3RpbWluZ3MYByABKAsyFC5sYXN0d29yZC52MS5UaW1pbmdzEgwKBHNlZWQYCCABKAQSDQoFbW9kZWwYCSABKAkSFQoNbW9kZWxfdmVyc2lvbhgKIAEoAxINCgVlcnJvchgLIAEoCRIpCgp0b29sX2NhbGxzGAwgAygLMhUubGFzdHdvcmQudjEuVG9vbENhbGwSNQoSc3RvcF90b2tlbl9sb2dwcm9iGA0gASgLMhkubGFzdHdvcmQudjEuVG9rZW5Mb2dwcm9iQgYKBHN0b3AinQEKBVVzYWdlEhoKEnByb21wdF90b2tlbl9jb3VudBgBIAEoBRIaChJjYWNoZWRfdG9rZW5fY291bnQYAiABKAUSHgoWY29tcGxldGlvbl90b2tlbl9jb3VudBgDIAEoBRIdChV0cnVuY2F0ZWRfdG9rZW5fY291bnQYBCABKAUSHQoVZHJvcHBlZF9tZXNzYWdlX2NvdW50GAUgASgFIrQBCgdUaW1pbmdzEigKBXF1ZXVlGAEgASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uEioKB3ByZWZpbGwYAiABKAsyGS5nb29nbGUucHJvdG9idWYuRHVyYXRpb24SKQoGZGVjb2RlGAMgASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uEigKBXRvdGFsGAQgASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uIr4CCgxFbWJlZFJlcXVlc3QSDQoFbW9kZWwYASABKAkSGgoNbW9kZWxfdmVyc2lvbhgCIAEoA0gAiAEBEhIKCnJlcXVlc3RfaWQYAyABKAkSEAoIcHJpb3JpdHkYBCABKAUSDQoFdGV4dHMYBSADKAkSFgoJbm9ybWFsaXplGAYgASgISAGIAQESFwoKZGltZW5zaW9ucxgHIAEoBUgCiAEBEhAKCHRydW5jYXRlGAggASgIEhMKC3Byb21wdF9uYW1lGAkgASgJEhMKC2ZpbmdlcnByaW50GAogASgJEh0KEG1heF9pbnB1dF90b2tlbnMYCyABKAVIA4gBAUIQCg5fbW9kZWxfdmVyc2lvbkIMCgpfbm9ybWFsaXplQg0KC19kaW1lbnNpb25zQhMKEV9tYXhfaW5wdXRfdG9rZW5zIm4KDUVtYmVkUmVzcG9uc2USLAoFYmF0Y2gYASABKAsyGy5sYXN0d29yZC52MS5FbWJlZGRpbmdCYXRjaEgAEiYKBGRvbmUYAiABKAsyFi5sYXN0d29yZC52MS5FbWJlZERvbmVIAEIHCgVldmVudCI8Cg5FbWJlZGRpbmdCYXRjaBIqCgplbWJlZGRpbmdzGAEgAygLMhYubGFzdHdvcmQudjEuRW1iZWRkaW5nIlIKCUVtYmVkZGluZxINCgVpbmRleBgBIAEoBRIOCgZ2YWx1ZXMYAiADKAISEwoLdG9rZW5fY291bnQYAyABKAUSEQoJdHJ1bmNhdGVkGAQgASgIIs0BCglFbWJlZERvbmUSLAoLc3RvcF9yZWFzb24YASABKA4yFy5sYXN0d29yZC52MS5TdG9wUmVhc29uEg0KBWVycm9yGAIgASgJEiEKBXVzYWdlGAMgASgLMhIubGFzdHdvcmQudjEuVXNhZ2USJQoHdGltaW5ncxgEIAEoCzIULmxhc3R3b3JkLnYxLlRpbWluZ3MSDQoFbW9kZWwYBSABKAkSFQoNbW9kZWxfdmVyc2lvbhgGIAEoAxITCgtmaW5nZXJwcmludBgHIAEoCSKMAgoNUmVyYW5rUmVxdWVzdBINCgVtb2RlbBgBIAEoCRIaCg1tb2RlbF92ZXJzaW9uGAIgASgDSACIAQESEgoKcmVxdWVzdF9pZBgDIAEoCRIQCghwcmlvcml0eRgEIAEoBRINCgVxdWVyeRgFIAEoCRIRCglkb2N1bWVudHMYBiADKAkSEgoFdG9wX24YByABKAVIAYgBARIQCgh0cnVuY2F0ZRgIIAEoCBIdChBtYXhfaW5wdXRfdG9rZW5zGAkgASgFSAKIAQESEgoKcmF3X3Njb3JlcxgKIAEoCEIQCg5fbW9kZWxfdmVyc2lvbkIICgZfdG9wX25CEwoRX21heF9pbnB1dF90b2tlbnMihQEKDlJlcmFua1Jlc3BvbnNlEioKB3Jlc3VsdHMYASADKAsyGS5sYXN0d29yZC52MS5SZXJhbmtSZXN1bHQSIQoFdXNhZ2UYAiABKAsyEi5sYXN0d29yZC52MS5Vc2FnZRINCgVtb2RlbBgDIAEoCRIVCg1tb2RlbF92ZXJzaW9uGAQgASgDIiwKDFJlcmFua1Jlc3VsdBINCgVpbmRleBgBIAEoBRINCgVzY29yZRgCIAEoAiKMAwoPVG9rZW5pemVSZXF1ZXN0Eg0KBW1vZGVsGAEgASgJEhoKDW1vZGVsX3ZlcnNpb24YAiABKANIAIgBARISCgpyZXF1ZXN0X2lkGAMgASgJEgwKBHRleHQYBCABKAkSJgoIbWVzc2FnZXMYBSADKAsyFC5sYXN0d29yZC52MS5NZXNzYWdlEjUKFGNoYXRfdGVtcGxhdGVfa3dhcmdzGAYgASgLMhcuZ29vZ2xlLnByb3RvYnVmLlN0cnVjdBIgCgV0b29scxgHIAMoCzIRLmxhc3R3b3JkLnYxLlRvb2wSIQoZY2hhdF90ZW1wbGF0ZV9rd2FyZ3NfanNvbhgIIAEoCRIYChByZWFzb25pbmdfZWZmb3J0GAkgASgJEh4KFmNvbnRpbnVlX2ZpbmFsX21lc3NhZ2UYCiABKAgSIgoVYWRkX2dlbmVyYXRpb25fcHJvbXB0GAsgASgISAGIAQFCEAoOX21vZGVsX3ZlcnNpb25CGAoWX2FkZF9nZW5lcmF0aW9uX3Byb21wdCJOChBUb2tlbml6ZVJlc3BvbnNlEhEKCXRva2VuX2lkcxgBIAMoBRInCgdvZmZzZXRzGAIgAygLMhYubGFzdHdvcmQudjEuQnl0ZVJhbmdlIicKCUJ5dGVSYW5nZRINCgVzdGFydBgBIAEoBRILCgNlbmQYAiABKAUidwoRRGV0b2tlbml6ZVJlcXVlc3QSDQoFbW9kZWwYASABKAkSGgoNbW9kZWxfdmVyc2lvbhgCIAEoA0gAiAEBEhIKCnJlcXVlc3RfaWQYAyABKAkSEQoJdG9rZW5faWRzGAQgAygFQhAKDl9tb2RlbF92ZXJzaW9uIiIKEkRldG9rZW5pemVSZXNwb25zZRIMCgR0ZXh0GAEgASgJKmsKCE92ZXJmbG93EhgKFE9WRVJGTE9XX1VOU1BFQ0lGSUVEEAASGgoWT1ZFUkZMT1dfRFJPUF9NRVNTQUdFUxABEhUKEU9WRVJGTE9XX1RSVU5DQVRFEAISEgoOT1ZFUkZMT1dfU0hJRlQQAyqCAQoIVGV4dEtpbmQSGQoVVEVYVF9LSU5EX1VOU1BFQ0lGSUVEEAASEwoPVEVYVF9LSU5EX1BST1NFEAESFwoTVEVYVF9LSU5EX1JFQVNPTklORxACEhcKE1RFWFRfS0lORF9UT09MX0NBTEwQAxIUChBURVhUX0tJTkRfTUFSS1VQEAQq2QIKClN0b3BSZWFzb24SGwoXU1RPUF9SRUFTT05fVU5TUEVDSUZJRUQQABITCg9TVE9QX1JFQVNPTl9FT1MQARIbChdTVE9QX1JFQVNPTl9TVE9QX1NUUklORxACEhoKFlNUT1BfUkVBU09OX1NUT1BfVE9LRU4QAxIaChZTVE9QX1JFQVNPTl9NQVhfVE9LRU5TEAQSHAoYU1RPUF9SRUFTT05fQ09OVEVYVF9GVUxMEAUSGgoWU1RPUF9SRUFTT05fVElNRV9MSU1JVBAGEhgKFFNUT1BfUkVBU09OX1NIVVRET1dOEAcSFQoRU1RPUF9SRUFTT05fRVJST1IQCBIYChRTVE9QX1JFQVNPTl9DT01QTEVURRAJEiMKH1NUT1BfUkVBU09OX0NPTlNUUkFJTlRfQ09NUExFVEUQChIaChZTVE9QX1JFQVNPTl9UT09MX0NBTExTEAsy+gIKEEluZmVyZW5jZVNlcnZpY2USSQoIR2VuZXJhdGUSHC5sYXN0d29yZC52MS5HZW5lcmF0ZVJlcXVlc3QaHS5sYXN0d29yZC52MS5HZW5lcmF0ZVJlc3BvbnNlMAESQAoFRW1iZWQSGS5sYXN0d29yZC52MS5FbWJlZFJlcXVlc3QaGi5sYXN0d29yZC52MS5FbWJlZFJlc3BvbnNlMAESQQoGUmVyYW5rEhoubGFzdHdvcmQudjEuUmVyYW5rUmVxdWVzdBobLmxhc3R3b3JkLnYxLlJlcmFua1Jlc3BvbnNlEkcKCFRva2VuaXplEhwubGFzdHdvcmQudjEuVG9rZW5pemVSZXF1ZXN0Gh0ubGFzdHdvcmQudjEuVG9rZW5pemVSZXNwb25zZRJNCgpEZXRva2VuaXplEh4ubGFzdHdvcmQudjEuRGV0b2tlbml6ZVJlcXVlc3QaHy5sYXN0d29yZC52MS5EZXRva2VuaXplUmVzcG9uc2ViBnByb3RvMw", [file_google_protobuf_duration, file_google_protobuf_struct]);
 
 /**
  * Asks for one answer. Set exactly one of `prompt`, `prompt_token_ids`, `messages` and `parts`.
@@ -276,6 +276,28 @@ export type GenerateRequest = Message$1<"lastword.v1.GenerateRequest"> & {
    * @generated from field: optional int32 prompt_logprobs = 35;
    */
   promptLogprobs?: number | undefined;
+
+  /**
+   * The last of `messages` is the assistant's, and the answer goes on from its end.
+   *
+   * @generated from field: bool continue_final_message = 36;
+   */
+  continueFinalMessage: boolean;
+
+  /**
+   * Whether the template opens the assistant's turn after `messages`. Unset means that it does,
+   * unless `continue_final_message` is set.
+   *
+   * @generated from field: optional bool add_generation_prompt = 37;
+   */
+  addGenerationPrompt?: boolean | undefined;
+
+  /**
+   * A thought that reaches this many tokens is closed, and the answer follows.
+   *
+   * @generated from field: optional int32 max_reasoning_tokens = 38;
+   */
+  maxReasoningTokens?: number | undefined;
 };
 
 /**
@@ -332,6 +354,14 @@ export type Tool = Message$1<"lastword.v1.Tool"> & {
    * @generated from field: string parameters = 3;
    */
   parameters: string;
+
+  /**
+   * Refuses `parameters` that cannot be enforced in full. Without it, what cannot be enforced is
+   * only shown to the model.
+   *
+   * @generated from field: bool strict = 4;
+   */
+  strict: boolean;
 };
 
 /**
@@ -462,6 +492,13 @@ export type Message = Message$1<"lastword.v1.Message"> & {
    * @generated from field: string name = 5;
    */
   name: string;
+
+  /**
+   * What an "assistant" message thought first. The template decides whether to write it back.
+   *
+   * @generated from field: string reasoning = 6;
+   */
+  reasoning: string;
 };
 
 /**
@@ -825,6 +862,13 @@ export type Delta = Message$1<"lastword.v1.Delta"> & {
    * @generated from field: repeated lastword.v1.TokenLogprob prompt_logprobs = 5;
    */
   promptLogprobs: TokenLogprob[];
+
+  /**
+   * The next piece of a call, as it is written.
+   *
+   * @generated from field: lastword.v1.ToolCallDelta tool_call = 6;
+   */
+  toolCall?: ToolCallDelta | undefined;
 };
 
 /**
@@ -833,6 +877,48 @@ export type Delta = Message$1<"lastword.v1.Delta"> & {
  */
 export const DeltaSchema: GenMessage<Delta> = /*@__PURE__*/
   messageDesc(file_lastword_v1_inference, 12);
+
+/**
+ * A piece of a tool call.
+ *
+ * @generated from message lastword.v1.ToolCallDelta
+ */
+export type ToolCallDelta = Message$1<"lastword.v1.ToolCallDelta"> & {
+  /**
+   * The call's place among the answer's calls, from 0.
+   *
+   * @generated from field: int32 index = 1;
+   */
+  index: number;
+
+  /**
+   * In a call's first piece, the id that it has in `done`.
+   *
+   * @generated from field: string id = 2;
+   */
+  id: string;
+
+  /**
+   * In a call's first piece, the tool's name.
+   *
+   * @generated from field: string name = 3;
+   */
+  name: string;
+
+  /**
+   * More of the arguments. Joined, they are those in `done`: JSON, whatever the model's own format.
+   *
+   * @generated from field: string arguments = 4;
+   */
+  arguments: string;
+};
+
+/**
+ * Describes the message lastword.v1.ToolCallDelta.
+ * Use `create(ToolCallDeltaSchema)` to create a new message.
+ */
+export const ToolCallDeltaSchema: GenMessage<ToolCallDelta> = /*@__PURE__*/
+  messageDesc(file_lastword_v1_inference, 13);
 
 /**
  * A token's log-probability under the model, before any penalty, bias or filter.
@@ -882,7 +968,7 @@ export type TokenLogprob = Message$1<"lastword.v1.TokenLogprob"> & {
  * Use `create(TokenLogprobSchema)` to create a new message.
  */
 export const TokenLogprobSchema: GenMessage<TokenLogprob> = /*@__PURE__*/
-  messageDesc(file_lastword_v1_inference, 13);
+  messageDesc(file_lastword_v1_inference, 14);
 
 /**
  * A token that the model found likely.
@@ -917,7 +1003,7 @@ export type TopLogprob = Message$1<"lastword.v1.TopLogprob"> & {
  * Use `create(TopLogprobSchema)` to create a new message.
  */
 export const TopLogprobSchema: GenMessage<TopLogprob> = /*@__PURE__*/
-  messageDesc(file_lastword_v1_inference, 14);
+  messageDesc(file_lastword_v1_inference, 15);
 
 /**
  * The whole answer, and why it ended.
@@ -1031,7 +1117,7 @@ export type Done = Message$1<"lastword.v1.Done"> & {
  * Use `create(DoneSchema)` to create a new message.
  */
 export const DoneSchema: GenMessage<Done> = /*@__PURE__*/
-  messageDesc(file_lastword_v1_inference, 15);
+  messageDesc(file_lastword_v1_inference, 16);
 
 /**
  * Token counts of one request.
@@ -1081,7 +1167,7 @@ export type Usage = Message$1<"lastword.v1.Usage"> & {
  * Use `create(UsageSchema)` to create a new message.
  */
 export const UsageSchema: GenMessage<Usage> = /*@__PURE__*/
-  messageDesc(file_lastword_v1_inference, 16);
+  messageDesc(file_lastword_v1_inference, 17);
 
 /**
  * The phases of one request. `total` is the sum of the others.
@@ -1123,7 +1209,7 @@ export type Timings = Message$1<"lastword.v1.Timings"> & {
  * Use `create(TimingsSchema)` to create a new message.
  */
 export const TimingsSchema: GenMessage<Timings> = /*@__PURE__*/
-  messageDesc(file_lastword_v1_inference, 17);
+  messageDesc(file_lastword_v1_inference, 18);
 
 /**
  * Asks for the vectors of some texts.
@@ -1214,7 +1300,7 @@ export type EmbedRequest = Message$1<"lastword.v1.EmbedRequest"> & {
  * Use `create(EmbedRequestSchema)` to create a new message.
  */
 export const EmbedRequestSchema: GenMessage<EmbedRequest> = /*@__PURE__*/
-  messageDesc(file_lastword_v1_inference, 18);
+  messageDesc(file_lastword_v1_inference, 19);
 
 /**
  * One event of an Embed call.
@@ -1251,7 +1337,7 @@ export type EmbedResponse = Message$1<"lastword.v1.EmbedResponse"> & {
  * Use `create(EmbedResponseSchema)` to create a new message.
  */
 export const EmbedResponseSchema: GenMessage<EmbedResponse> = /*@__PURE__*/
-  messageDesc(file_lastword_v1_inference, 19);
+  messageDesc(file_lastword_v1_inference, 20);
 
 /**
  * The next vectors in input order, always under 1 MiB.
@@ -1272,7 +1358,7 @@ export type EmbeddingBatch = Message$1<"lastword.v1.EmbeddingBatch"> & {
  * Use `create(EmbeddingBatchSchema)` to create a new message.
  */
 export const EmbeddingBatchSchema: GenMessage<EmbeddingBatch> = /*@__PURE__*/
-  messageDesc(file_lastword_v1_inference, 20);
+  messageDesc(file_lastword_v1_inference, 21);
 
 /**
  * The vector of one text.
@@ -1314,7 +1400,7 @@ export type Embedding = Message$1<"lastword.v1.Embedding"> & {
  * Use `create(EmbeddingSchema)` to create a new message.
  */
 export const EmbeddingSchema: GenMessage<Embedding> = /*@__PURE__*/
-  messageDesc(file_lastword_v1_inference, 21);
+  messageDesc(file_lastword_v1_inference, 22);
 
 /**
  * How an Embed call ended. The vectors that came before it are good, whatever it says.
@@ -1377,7 +1463,7 @@ export type EmbedDone = Message$1<"lastword.v1.EmbedDone"> & {
  * Use `create(EmbedDoneSchema)` to create a new message.
  */
 export const EmbedDoneSchema: GenMessage<EmbedDone> = /*@__PURE__*/
-  messageDesc(file_lastword_v1_inference, 22);
+  messageDesc(file_lastword_v1_inference, 23);
 
 /**
  * Asks how well each document answers a query.
@@ -1461,7 +1547,7 @@ export type RerankRequest = Message$1<"lastword.v1.RerankRequest"> & {
  * Use `create(RerankRequestSchema)` to create a new message.
  */
 export const RerankRequestSchema: GenMessage<RerankRequest> = /*@__PURE__*/
-  messageDesc(file_lastword_v1_inference, 23);
+  messageDesc(file_lastword_v1_inference, 24);
 
 /**
  * The documents' scores.
@@ -1503,7 +1589,7 @@ export type RerankResponse = Message$1<"lastword.v1.RerankResponse"> & {
  * Use `create(RerankResponseSchema)` to create a new message.
  */
 export const RerankResponseSchema: GenMessage<RerankResponse> = /*@__PURE__*/
-  messageDesc(file_lastword_v1_inference, 24);
+  messageDesc(file_lastword_v1_inference, 25);
 
 /**
  * The score of one document.
@@ -1531,7 +1617,7 @@ export type RerankResult = Message$1<"lastword.v1.RerankResult"> & {
  * Use `create(RerankResultSchema)` to create a new message.
  */
 export const RerankResultSchema: GenMessage<RerankResult> = /*@__PURE__*/
-  messageDesc(file_lastword_v1_inference, 25);
+  messageDesc(file_lastword_v1_inference, 26);
 
 /**
  * Asks for the ids of `text` or of `messages`.
@@ -1601,6 +1687,20 @@ export type TokenizeRequest = Message$1<"lastword.v1.TokenizeRequest"> & {
    * @generated from field: string reasoning_effort = 9;
    */
   reasoningEffort: string;
+
+  /**
+   * As in Generate.
+   *
+   * @generated from field: bool continue_final_message = 10;
+   */
+  continueFinalMessage: boolean;
+
+  /**
+   * As in Generate.
+   *
+   * @generated from field: optional bool add_generation_prompt = 11;
+   */
+  addGenerationPrompt?: boolean | undefined;
 };
 
 /**
@@ -1608,7 +1708,7 @@ export type TokenizeRequest = Message$1<"lastword.v1.TokenizeRequest"> & {
  * Use `create(TokenizeRequestSchema)` to create a new message.
  */
 export const TokenizeRequestSchema: GenMessage<TokenizeRequest> = /*@__PURE__*/
-  messageDesc(file_lastword_v1_inference, 26);
+  messageDesc(file_lastword_v1_inference, 27);
 
 /**
  * The tokens of a text or a conversation.
@@ -1636,7 +1736,7 @@ export type TokenizeResponse = Message$1<"lastword.v1.TokenizeResponse"> & {
  * Use `create(TokenizeResponseSchema)` to create a new message.
  */
 export const TokenizeResponseSchema: GenMessage<TokenizeResponse> = /*@__PURE__*/
-  messageDesc(file_lastword_v1_inference, 27);
+  messageDesc(file_lastword_v1_inference, 28);
 
 /**
  * A range of bytes in a text's UTF-8.
@@ -1664,7 +1764,7 @@ export type ByteRange = Message$1<"lastword.v1.ByteRange"> & {
  * Use `create(ByteRangeSchema)` to create a new message.
  */
 export const ByteRangeSchema: GenMessage<ByteRange> = /*@__PURE__*/
-  messageDesc(file_lastword_v1_inference, 28);
+  messageDesc(file_lastword_v1_inference, 29);
 
 /**
  * Asks for the text of some ids.
@@ -1706,7 +1806,7 @@ export type DetokenizeRequest = Message$1<"lastword.v1.DetokenizeRequest"> & {
  * Use `create(DetokenizeRequestSchema)` to create a new message.
  */
 export const DetokenizeRequestSchema: GenMessage<DetokenizeRequest> = /*@__PURE__*/
-  messageDesc(file_lastword_v1_inference, 29);
+  messageDesc(file_lastword_v1_inference, 30);
 
 /**
  * The text of some ids.
@@ -1727,7 +1827,7 @@ export type DetokenizeResponse = Message$1<"lastword.v1.DetokenizeResponse"> & {
  * Use `create(DetokenizeResponseSchema)` to create a new message.
  */
 export const DetokenizeResponseSchema: GenMessage<DetokenizeResponse> = /*@__PURE__*/
-  messageDesc(file_lastword_v1_inference, 30);
+  messageDesc(file_lastword_v1_inference, 31);
 
 /**
  * Ways to make room in the context. `usage` always says what was left out.
