@@ -166,7 +166,7 @@ const (
 	StopReason_STOP_REASON_ERROR StopReason = 8
 	// Every text has been embedded.
 	StopReason_STOP_REASON_COMPLETE StopReason = 9
-	// The answer is a whole match of the request's constraint.
+	// The answer is a whole match of the request's constraint, less what `lenient_json_schema` passed over.
 	StopReason_STOP_REASON_CONSTRAINT_COMPLETE StopReason = 10
 	// The model has made its calls, and waits for their results.
 	StopReason_STOP_REASON_TOOL_CALLS StopReason = 11
@@ -307,7 +307,7 @@ type GenerateRequest struct {
 	// large integers, and 1.0 apart from 1.
 	ChatTemplateKwargsJson string `protobuf:"bytes,31,opt,name=chat_template_kwargs_json,json=chatTemplateKwargsJson,proto3" json:"chat_template_kwargs_json,omitempty"`
 	// "none" turns thinking off. Another level, such as "low", "medium" or "high", turns it on and goes
-	// to a template that knows levels. It needs `messages`.
+	// to a template that knows levels, or else the nearest that it takes does. It needs `messages`.
 	ReasoningEffort string `protobuf:"bytes,32,opt,name=reasoning_effort,json=reasoningEffort,proto3" json:"reasoning_effort,omitempty"`
 	// The model's EOS ids are never drawn.
 	SuppressEos bool `protobuf:"varint,33,opt,name=suppress_eos,json=suppressEos,proto3" json:"suppress_eos,omitempty"`
@@ -316,15 +316,19 @@ type GenerateRequest struct {
 	SkipSpecialTokens bool `protobuf:"varint,34,opt,name=skip_special_tokens,json=skipSpecialTokens,proto3" json:"skip_special_tokens,omitempty"`
 	// When set, each token of the prompt but the first is scored, with this many alternatives, 0 to 20.
 	PromptLogprobs *int32 `protobuf:"varint,35,opt,name=prompt_logprobs,json=promptLogprobs,proto3,oneof" json:"prompt_logprobs,omitempty"`
-	// The last of `messages` is the assistant's, and the answer goes on from its end.
+	// The last of `messages` is the assistant's, and the answer goes on from its end: from that of its
+	// `reasoning`, if it has no `content`. The answer holds only the new text.
 	ContinueFinalMessage bool `protobuf:"varint,36,opt,name=continue_final_message,json=continueFinalMessage,proto3" json:"continue_final_message,omitempty"`
 	// Whether the template opens the assistant's turn after `messages`. Unset means that it does,
 	// unless `continue_final_message` is set.
 	AddGenerationPrompt *bool `protobuf:"varint,37,opt,name=add_generation_prompt,json=addGenerationPrompt,proto3,oneof" json:"add_generation_prompt,omitempty"`
 	// A thought that reaches this many tokens is closed, and the answer follows.
 	MaxReasoningTokens *int32 `protobuf:"varint,38,opt,name=max_reasoning_tokens,json=maxReasoningTokens,proto3,oneof" json:"max_reasoning_tokens,omitempty"`
-	unknownFields      protoimpl.UnknownFields
-	sizeCache          protoimpl.SizeCache
+	// Passes over the parts of `json_schema` that cannot be enforced, where they would be refused.
+	// STOP_REASON_CONSTRAINT_COMPLETE then says that the answer is JSON that matches the other parts.
+	LenientJsonSchema bool `protobuf:"varint,39,opt,name=lenient_json_schema,json=lenientJsonSchema,proto3" json:"lenient_json_schema,omitempty"`
+	unknownFields     protoimpl.UnknownFields
+	sizeCache         protoimpl.SizeCache
 }
 
 func (x *GenerateRequest) Reset() {
@@ -623,6 +627,13 @@ func (x *GenerateRequest) GetMaxReasoningTokens() int32 {
 	return 0
 }
 
+func (x *GenerateRequest) GetLenientJsonSchema() bool {
+	if x != nil {
+		return x.LenientJsonSchema
+	}
+	return false
+}
+
 // The texts that an answer may be.
 type Choices struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -750,7 +761,8 @@ type ToolCall struct {
 	Id string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
 	// The tool's name.
 	Name string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
-	// A JSON object. In `done` it matches the tool's `parameters`.
+	// In `done`, a JSON object. It matches all the `parameters` of a `strict` tool, and of another tool
+	// the parts that can be enforced. In `messages`, any other text is shown to the model as it is.
 	Arguments     string `protobuf:"bytes,3,opt,name=arguments,proto3" json:"arguments,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -3278,7 +3290,7 @@ var File_lastword_v1_inference_proto protoreflect.FileDescriptor
 
 const file_lastword_v1_inference_proto_rawDesc = "" +
 	"\n" +
-	"\x1blastword/v1/inference.proto\x12\vlastword.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1cgoogle/protobuf/struct.proto\"\xd9\r\n" +
+	"\x1blastword/v1/inference.proto\x12\vlastword.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1cgoogle/protobuf/struct.proto\"\x89\x0e\n" +
 	"\x0fGenerateRequest\x12\x14\n" +
 	"\x05model\x18\x01 \x01(\tR\x05model\x12(\n" +
 	"\rmodel_version\x18\x02 \x01(\x03H\x00R\fmodelVersion\x88\x01\x01\x12\x1d\n" +
@@ -3327,7 +3339,8 @@ const file_lastword_v1_inference_proto_rawDesc = "" +
 	"\x0fprompt_logprobs\x18# \x01(\x05H\aR\x0epromptLogprobs\x88\x01\x01\x124\n" +
 	"\x16continue_final_message\x18$ \x01(\bR\x14continueFinalMessage\x127\n" +
 	"\x15add_generation_prompt\x18% \x01(\bH\bR\x13addGenerationPrompt\x88\x01\x01\x125\n" +
-	"\x14max_reasoning_tokens\x18& \x01(\x05H\tR\x12maxReasoningTokens\x88\x01\x01B\x10\n" +
+	"\x14max_reasoning_tokens\x18& \x01(\x05H\tR\x12maxReasoningTokens\x88\x01\x01\x12.\n" +
+	"\x13lenient_json_schema\x18' \x01(\bR\x11lenientJsonSchemaB\x10\n" +
 	"\x0e_model_versionB\r\n" +
 	"\v_max_tokensB\v\n" +
 	"\t_logprobsB\x16\n" +

@@ -112,7 +112,7 @@ class _StopReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_StopReason
     STOP_REASON_COMPLETE: _StopReason.ValueType  # 9
     """Every text has been embedded."""
     STOP_REASON_CONSTRAINT_COMPLETE: _StopReason.ValueType  # 10
-    """The answer is a whole match of the request's constraint."""
+    """The answer is a whole match of the request's constraint, less what `lenient_json_schema` passed over."""
     STOP_REASON_TOOL_CALLS: _StopReason.ValueType  # 11
     """The model has made its calls, and waits for their results."""
 
@@ -140,7 +140,7 @@ STOP_REASON_ERROR: StopReason.ValueType  # 8
 STOP_REASON_COMPLETE: StopReason.ValueType  # 9
 """Every text has been embedded."""
 STOP_REASON_CONSTRAINT_COMPLETE: StopReason.ValueType  # 10
-"""The answer is a whole match of the request's constraint."""
+"""The answer is a whole match of the request's constraint, less what `lenient_json_schema` passed over."""
 STOP_REASON_TOOL_CALLS: StopReason.ValueType  # 11
 """The model has made its calls, and waits for their results."""
 Global___StopReason: _TypeAlias = StopReason  # noqa: Y015
@@ -189,6 +189,7 @@ class GenerateRequest(_message.Message):
     CONTINUE_FINAL_MESSAGE_FIELD_NUMBER: _builtins.int
     ADD_GENERATION_PROMPT_FIELD_NUMBER: _builtins.int
     MAX_REASONING_TOKENS_FIELD_NUMBER: _builtins.int
+    LENIENT_JSON_SCHEMA_FIELD_NUMBER: _builtins.int
     model: _builtins.str
     """A name, an alias, `name:VERSION` or `name:latest`. Empty means the only model that generates."""
     model_version: _builtins.int
@@ -245,7 +246,7 @@ class GenerateRequest(_message.Message):
     """
     reasoning_effort: _builtins.str
     """"none" turns thinking off. Another level, such as "low", "medium" or "high", turns it on and goes
-    to a template that knows levels. It needs `messages`.
+    to a template that knows levels, or else the nearest that it takes does. It needs `messages`.
     """
     suppress_eos: _builtins.bool
     """The model's EOS ids are never drawn."""
@@ -256,13 +257,19 @@ class GenerateRequest(_message.Message):
     prompt_logprobs: _builtins.int
     """When set, each token of the prompt but the first is scored, with this many alternatives, 0 to 20."""
     continue_final_message: _builtins.bool
-    """The last of `messages` is the assistant's, and the answer goes on from its end."""
+    """The last of `messages` is the assistant's, and the answer goes on from its end: from that of its
+    `reasoning`, if it has no `content`. The answer holds only the new text.
+    """
     add_generation_prompt: _builtins.bool
     """Whether the template opens the assistant's turn after `messages`. Unset means that it does,
     unless `continue_final_message` is set.
     """
     max_reasoning_tokens: _builtins.int
     """A thought that reaches this many tokens is closed, and the answer follows."""
+    lenient_json_schema: _builtins.bool
+    """Passes over the parts of `json_schema` that cannot be enforced, where they would be refused.
+    STOP_REASON_CONSTRAINT_COMPLETE then says that the answer is JSON that matches the other parts.
+    """
     @_builtins.property
     def prompt_token_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """Ids to continue, used exactly as given."""
@@ -354,10 +361,11 @@ class GenerateRequest(_message.Message):
         continue_final_message: _builtins.bool = ...,
         add_generation_prompt: _builtins.bool | None = ...,
         max_reasoning_tokens: _builtins.int | None = ...,
+        lenient_json_schema: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_add_generation_prompt", b"_add_generation_prompt", "_keep_tokens", b"_keep_tokens", "_logprobs", b"_logprobs", "_max_input_tokens", b"_max_input_tokens", "_max_reasoning_tokens", b"_max_reasoning_tokens", "_max_tokens", b"_max_tokens", "_model_version", b"_model_version", "_parallel_tool_calls", b"_parallel_tool_calls", "_prompt_logprobs", b"_prompt_logprobs", "_suffix", b"_suffix", "add_generation_prompt", b"add_generation_prompt", "chat_template_kwargs", b"chat_template_kwargs", "choices", b"choices", "keep_tokens", b"keep_tokens", "logprobs", b"logprobs", "max_input_tokens", b"max_input_tokens", "max_reasoning_tokens", b"max_reasoning_tokens", "max_tokens", b"max_tokens", "model_version", b"model_version", "parallel_tool_calls", b"parallel_tool_calls", "prompt_logprobs", b"prompt_logprobs", "resume", b"resume", "sampling", b"sampling", "suffix", b"suffix", "time_limit", b"time_limit"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_add_generation_prompt", b"_add_generation_prompt", "_keep_tokens", b"_keep_tokens", "_logprobs", b"_logprobs", "_max_input_tokens", b"_max_input_tokens", "_max_reasoning_tokens", b"_max_reasoning_tokens", "_max_tokens", b"_max_tokens", "_model_version", b"_model_version", "_parallel_tool_calls", b"_parallel_tool_calls", "_prompt_logprobs", b"_prompt_logprobs", "_suffix", b"_suffix", "add_generation_prompt", b"add_generation_prompt", "cache_salt", b"cache_salt", "chat_template_kwargs", b"chat_template_kwargs", "chat_template_kwargs_json", b"chat_template_kwargs_json", "choices", b"choices", "continue_final_message", b"continue_final_message", "grammar", b"grammar", "ignore_eos", b"ignore_eos", "json_schema", b"json_schema", "keep_tokens", b"keep_tokens", "logprobs", b"logprobs", "max_input_tokens", b"max_input_tokens", "max_reasoning_tokens", b"max_reasoning_tokens", "max_tokens", b"max_tokens", "messages", b"messages", "min_tokens", b"min_tokens", "model", b"model", "model_version", b"model_version", "overflow", b"overflow", "parallel_tool_calls", b"parallel_tool_calls", "parts", b"parts", "priority", b"priority", "prompt", b"prompt", "prompt_logprobs", b"prompt_logprobs", "prompt_token_ids", b"prompt_token_ids", "reasoning_effort", b"reasoning_effort", "regex", b"regex", "request_id", b"request_id", "resume", b"resume", "sampling", b"sampling", "skip_special_tokens", b"skip_special_tokens", "stop", b"stop", "stop_token_ids", b"stop_token_ids", "suffix", b"suffix", "suppress_eos", b"suppress_eos", "time_limit", b"time_limit", "tool_choice", b"tool_choice", "tools", b"tools"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_add_generation_prompt", b"_add_generation_prompt", "_keep_tokens", b"_keep_tokens", "_logprobs", b"_logprobs", "_max_input_tokens", b"_max_input_tokens", "_max_reasoning_tokens", b"_max_reasoning_tokens", "_max_tokens", b"_max_tokens", "_model_version", b"_model_version", "_parallel_tool_calls", b"_parallel_tool_calls", "_prompt_logprobs", b"_prompt_logprobs", "_suffix", b"_suffix", "add_generation_prompt", b"add_generation_prompt", "cache_salt", b"cache_salt", "chat_template_kwargs", b"chat_template_kwargs", "chat_template_kwargs_json", b"chat_template_kwargs_json", "choices", b"choices", "continue_final_message", b"continue_final_message", "grammar", b"grammar", "ignore_eos", b"ignore_eos", "json_schema", b"json_schema", "keep_tokens", b"keep_tokens", "lenient_json_schema", b"lenient_json_schema", "logprobs", b"logprobs", "max_input_tokens", b"max_input_tokens", "max_reasoning_tokens", b"max_reasoning_tokens", "max_tokens", b"max_tokens", "messages", b"messages", "min_tokens", b"min_tokens", "model", b"model", "model_version", b"model_version", "overflow", b"overflow", "parallel_tool_calls", b"parallel_tool_calls", "parts", b"parts", "priority", b"priority", "prompt", b"prompt", "prompt_logprobs", b"prompt_logprobs", "prompt_token_ids", b"prompt_token_ids", "reasoning_effort", b"reasoning_effort", "regex", b"regex", "request_id", b"request_id", "resume", b"resume", "sampling", b"sampling", "skip_special_tokens", b"skip_special_tokens", "stop", b"stop", "stop_token_ids", b"stop_token_ids", "suffix", b"suffix", "suppress_eos", b"suppress_eos", "time_limit", b"time_limit", "tool_choice", b"tool_choice", "tools", b"tools"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__add_generation_prompt: _TypeAlias = _typing.Literal["add_generation_prompt"]  # noqa: Y015
     _WhichOneofArgType__add_generation_prompt: _TypeAlias = _typing.Literal["_add_generation_prompt", b"_add_generation_prompt"]  # noqa: Y015
@@ -476,7 +484,9 @@ class ToolCall(_message.Message):
     name: _builtins.str
     """The tool's name."""
     arguments: _builtins.str
-    """A JSON object. In `done` it matches the tool's `parameters`."""
+    """In `done`, a JSON object. It matches all the `parameters` of a `strict` tool, and of another tool
+    the parts that can be enforced. In `messages`, any other text is shown to the model as it is.
+    """
     def __init__(
         self,
         *,
