@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from lastword.v1.load_report_pb2 import LoadReport
-from tests.support.scripted import held, script
+from tests.support.scripted import FAIL, held, script
 from tests.support.scripted_server import scripted_server
 from tests.support.server import Client, finish, wait_for
 from tests.support.smollm import EOS
@@ -18,7 +18,9 @@ from tests.support.smollm import EOS
 @pytest.fixture(scope="module")
 def replicas(tmp_path_factory):
     """A busy one and an idle one, which differ in their fingerprints."""
-    busy = scripted_server(tmp_path_factory.mktemp("busy"), step_seconds=0.003)
+    busy = scripted_server(
+        tmp_path_factory.mktemp("busy"), parameters={"aliases": "only-on-busy"}, step_seconds=0.003
+    )
     with (
         busy,
         scripted_server(
@@ -30,16 +32,12 @@ def replicas(tmp_path_factory):
         yield busy, idle
 
 
-def test_a_report_counts_the_open_requests(replicas):
-    """gRPC keeps the trailer from its callers, so that one shows only in what a balancer does."""
-    busy, _ = replicas
-    reports = busy.channel.unary_stream("/xds.service.orca.v3.OpenRcaService/StreamCoreMetrics")(b"")
-    report = LoadReport.FromString(next(reports))
-    assert (report.application_utilization, report.named_metrics["running"]) == (9 / 32, 8)
+def report_of(server):
+    reports = server.channel.unary_stream("/xds.service.orca.v3.OpenRcaService/StreamCoreMetrics")(b"")
+    return LoadReport.FromString(next(reports))
 
 
-@pytest.mark.parametrize("out_of_band", [False, True])
-def test_a_stock_weighted_round_robin_client_favours_the_idler_replica(replicas, out_of_band):
+def weighted_client(*replicas, out_of_band=False):
     policy = {
         "blackoutPeriod": "0s",
         "weightUpdatePeriod": "0.1s",
@@ -48,8 +46,20 @@ def test_a_stock_weighted_round_robin_client_favours_the_idler_replica(replicas,
     }
     config = json.dumps({"loadBalancingConfig": [{"weighted_round_robin": policy}]})
     target = "ipv4:" + ",".join(replica.address for replica in replicas)
+    return Client(grpc.insecure_channel(target, [("grpc.service_config", config)]))
+
+
+def test_a_report_counts_the_open_requests(replicas):
+    """gRPC keeps the trailer from its callers, so that one shows only in what a balancer does."""
+    busy, _ = replicas
+    report = report_of(busy)
+    assert (report.application_utilization, report.named_metrics["running"]) == (9 / 32, 8)
+
+
+@pytest.mark.parametrize("out_of_band", [False, True])
+def test_a_stock_weighted_round_robin_client_favours_the_idler_replica(replicas, out_of_band):
     busy, idle = (replica.models()["model"].fingerprint for replica in replicas)
-    with Client(grpc.insecure_channel(target, [("grpc.service_config", config)])) as client:
+    with weighted_client(*replicas, out_of_band=out_of_band) as client:
 
         def favours_idle():
             counts = Counter(
@@ -58,6 +68,29 @@ def test_a_stock_weighted_round_robin_client_favours_the_idler_replica(replicas,
             return 0 < counts[busy] * 4 < counts[idle]
 
         wait_for(favours_idle)
+
+
+@pytest.mark.parametrize("out_of_band", [False, True])
+def test_a_replica_that_fails_fast_gets_fewer_calls_than_a_busy_one(replicas, out_of_band):
+    with weighted_client(*replicas, out_of_band=out_of_band) as client:
+
+        def is_served():
+            try:
+                return bool(client.generate(model="only-on-busy", prompt_token_ids=script(EOS)))
+            except grpc.RpcError:
+                return False
+
+        wait_for(lambda: sum(is_served() for _ in range(40)) > 32)
+
+
+def test_a_report_counts_errors_unless_every_replica_would_refuse_the_call(tmp_path):
+    with scripted_server(tmp_path, "--api-key", "word") as stranger:
+        server = stranger.with_headers(authorization="Bearer word")
+        stranger.refusal(prompt="Hi")
+        server.refusal(prompt="Hi", max_tokens=-1)
+        server.generate(prompt_token_ids=script(EOS))
+        assert report_of(server).eps == 0
+        wait_for(lambda: server.generate(prompt_token_ids=script(FAIL)) and report_of(server).eps)
 
 
 def test_an_aged_connection_is_replaced_and_its_stream_finishes(replicas):

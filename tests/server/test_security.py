@@ -201,7 +201,7 @@ def test_nobody_is_served_while_the_client_authority_is_gone(tmp_path):
         assert client.models()
         ca.unlink()
         server.wait_for_log("every call is refused")
-        assert refusal_of(client.models).code == "UNAUTHENTICATED"
+        assert (refusal_of(client.models).code, client.status()) == ("UNAUTHENTICATED", "NOT_SERVING")
         authority.cert_pem.write_to_path(ca)
         server.wait_for_log("ca.pem again")
         assert client.models()

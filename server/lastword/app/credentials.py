@@ -13,6 +13,7 @@ from pathlib import Path
 from lastword.app.https import HttpsContext
 from lastword.app.key_lines import read_key_file, read_key_flags
 from lastword.app.options import Options, StartupError
+from lastword.repository.catalog import Catalog
 from lastword.rpc.tls import Certificates
 from lastword.service.keys import Keys
 from lastword.system.files import decode_text
@@ -48,12 +49,15 @@ class Credentials:
             meanwhile = "the old stays in force"
             self._watched.append(_WatchedFiles(self.certificates.paths, self._replace_tls, meanwhile))
 
-    async def keep_fresh(self) -> None:
+    async def keep_fresh(self, catalog: Catalog) -> None:
         reader = ThreadPoolExecutor(1, "credentials")  # its own, so that no caller can delay a removal
         while self._watched:
             await asyncio.sleep(_LOOK_SECONDS)
             for files in self._watched:
                 files.consider(await asyncio.get_running_loop().run_in_executor(reader, files.read))
+            if catalog.admits_nobody != self.keys.admit_nobody:
+                catalog.admits_nobody = self.keys.admit_nobody
+                catalog.announce()
 
     def _replace_tls(self, contents: _Contents) -> None:
         try:

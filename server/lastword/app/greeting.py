@@ -20,7 +20,7 @@ def greet(catalog: Catalog, options: Options, address: str, url: str | None) -> 
     if catalog.is_ready:
         log.info("start-up is over: ready")
     else:
-        log.warning("start-up is over: no model is ready")
+        log.warning("start-up is over: not ready, since %s", catalog.why_unready)
 
     # The commands would not work as they stand on a guarded server, and would spoil a JSON log.
     is_guarded = options.api_key or options.api_key_file or options.tls_cert

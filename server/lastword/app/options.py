@@ -18,6 +18,7 @@ class Options:
     load_on_demand: bool
     idle_unload_seconds: float | None
     repository_poll_secs: float
+    strict_readiness: bool
 
     host: str
     grpc_port: int

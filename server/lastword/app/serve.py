@@ -23,6 +23,7 @@ from lastword.observe.metrics import Metrics
 from lastword.repository.assembly import Hardware, load_version
 from lastword.repository.catalog import Catalog
 from lastword.repository.repository import BUILT_IN, Loader, Policy, Repository
+from lastword.rpc.load_reports import LoadReports
 from lastword.rpc.server import create_server
 from lastword.rpc.triton.statistics import Statistics
 from lastword.runtime.devices import choose_device
@@ -46,17 +47,17 @@ async def serve(
     signals = Signals()
 
     credentials = Credentials(options)
-    catalog = Catalog(loads_on_demand=options.load_on_demand)
+    catalog = Catalog(loads_on_demand=options.load_on_demand, strict_readiness=options.strict_readiness)
     load = functools.partial(
         load_version, hardware=_hardware(options), open_graph=open_graph, head_start=head_start
     )
     repository = _repository(options, catalog, load)
-    metrics, statistics = Metrics(catalog, stderr), Statistics()
+    metrics, statistics, reports = Metrics(catalog, stderr), Statistics(), LoadReports(catalog)
     tracers, flush_spans = _tracing()
-    tracker = CallTracker(catalog, credentials.keys, [metrics, statistics], [RequestLog(), *tracers])
+    tracker = CallTracker(catalog, credentials.keys, [metrics, statistics, reports], [RequestLog(), *tracers])
     inference = Inference(catalog, repository, tracker, metrics.gaps_of)
     models = Models(catalog, repository, tracker)
-    server = create_server(catalog, tracker, inference, models, statistics, _connection_age(options))
+    server = create_server(catalog, tracker, inference, models, statistics, reports, _connection_age(options))
 
     address = listen_for_grpc(server, options, credentials)
     probes = listen_for_probes(options, catalog, metrics)
@@ -75,7 +76,7 @@ async def serve(
         greet(catalog, options, address, url)
         await repository.maintain()
 
-    chores = [_in_background(look_after_models()), _in_background(credentials.keep_fresh())]
+    chores = [_in_background(look_after_models()), _in_background(credentials.keep_fresh(catalog))]
     await signals.stop.wait()
     await drain(options, catalog, tracker, signals.hurry)
     for chore in chores:

@@ -88,6 +88,12 @@ def _default_cache_dir() -> Path:
     help="Unload a model that was loaded on demand after this long unused.",
 )
 @_flag("--repository-poll-secs", type=_PERIOD, default=15, help="The time between looks at the repository.")
+@_flag(
+    "--strict-readiness",
+    type=bool,
+    default=True,
+    help="Be ready only if every model of start-up can serve. With false, one model is enough.",
+)
 @_flag("--host", default="127.0.0.1", help="The address to listen on.")
 @_flag("--grpc-port", type=_PORT, default=8001, help="0 picks a free port.")
 @_flag("--metrics-port", type=_PORT, default=8002, help="For /metrics, /livez and /readyz.")

@@ -47,10 +47,17 @@ class ProbeServer(socketserver.ThreadingTCPServer):
     async def _answer(self, path: str) -> tuple[HTTPStatus, bytes]:
         if path == "/metrics":
             return HTTPStatus.OK, prometheus.generate_latest(self._metrics.registry)
-        probes = {"/livez": self._catalog.is_alive, "/readyz": self._catalog.is_ready}
-        if path not in probes:
-            return HTTPStatus.NOT_FOUND, b"this port has /metrics, /livez and /readyz\n"
-        return (HTTPStatus.OK, b"ok\n") if probes[path] else (HTTPStatus.SERVICE_UNAVAILABLE, b"no\n")
+        if path == "/livez":
+            return _verdict(None if self._catalog.is_alive else "an engine is dead or hung")
+        if path == "/readyz":
+            return _verdict(self._catalog.why_unready)
+        return HTTPStatus.NOT_FOUND, b"this port has /metrics, /livez and /readyz\n"
+
+
+def _verdict(trouble: str | None) -> tuple[HTTPStatus, bytes]:
+    if trouble:
+        return HTTPStatus.SERVICE_UNAVAILABLE, f"no: {trouble}\n".encode()
+    return HTTPStatus.OK, b"ok\n"
 
 
 class _Handler(BaseHTTPRequestHandler):

@@ -2,6 +2,7 @@
 
 import asyncio
 import enum
+import logging
 import math
 from collections.abc import Iterable
 from contextlib import suppress
@@ -12,6 +13,8 @@ from lastword.core.requests import Task
 from lastword.hosting.runner import Runner
 from lastword.hosting.version import Version
 from lastword.modelfiles.layout import parse_version
+
+log = logging.getLogger(__name__)
 
 _LISTED_CHARACTERS = 400
 
@@ -33,6 +36,8 @@ class Entry:
     """What it may turn out to do, while it is not loaded."""
     stored_bytes: int = 0
     updated_at_ns: int = 0
+    is_required: bool = False
+    """It was to load at start-up, and nobody has unloaded it since."""
     is_loading: bool = False
     load_error: str | None = None
     idle_limit: float | None = None
@@ -90,14 +95,18 @@ class Entry:
 class Catalog:
     """Whoever changes anything here calls `announce`, which wakes the health watchers."""
 
-    def __init__(self, *, loads_on_demand: bool = False) -> None:
+    def __init__(self, *, loads_on_demand: bool = False, strict_readiness: bool = True) -> None:
         self.entries: dict[str, Entry] = {}
         self.retiring: set[Version] = set()
         """No new request can find these, but their streams go on."""
         self.loads_on_demand = loads_on_demand
         self.has_started_up = False
         self.is_draining = False
+        self.admits_nobody = False
+        """A broken file of keys or authorities has every caller refused."""
         self.next_change = asyncio.Event()
+        self._strict_readiness = strict_readiness
+        self._was_ready: bool | None = None
 
     @property
     def runners(self) -> list[Runner]:
@@ -111,15 +120,37 @@ class Catalog:
 
     @property
     def is_ready(self) -> bool:
-        return self.has_started_up and self.is_alive and any(map(self.can_serve, self.entries.values()))
+        return self.why_unready is None
+
+    @property
+    def why_unready(self) -> str | None:
+        if self.is_draining:
+            return "it is draining"
+        if not self.has_started_up:
+            return "it is starting up"
+        if not self.is_alive:
+            return "an engine is dead or hung"
+        if self.admits_nobody:
+            return "it can let no caller in"
+        entries = self.entries.values()
+        missing = [entry.name for entry in entries if entry.is_required and not self.can_serve(entry)]
+        if missing and self._strict_readiness:
+            return f"it cannot serve {_listed(missing)}"
+        return None if any(map(self.can_serve, entries)) else "no model can serve"
 
     def can_serve(self, entry: Entry) -> bool:
         on_demand = self.loads_on_demand and self.has_started_up and not entry.failure
-        return (entry.state is State.READY or on_demand) and not self.is_draining
+        return (entry.state is State.READY or on_demand) and not (self.is_draining or self.admits_nobody)
 
     def announce(self) -> None:
         self.next_change.set()
         self.next_change = asyncio.Event()
+        if self.has_started_up and not self.is_draining:  # the start and the drain have their own lines
+            was_ready, self._was_ready = self._was_ready, self.is_ready
+            if was_ready is False and self._was_ready:
+                log.info("the server is ready")
+            elif was_ready and not self._was_ready:
+                log.warning("the server is not ready, since %s", self.why_unready)
 
     def find(self, model: str, number: int | None, task: Task | None) -> tuple[Entry, int | str | None]:
         """Gives the entry, and the tag of its version. `task` decides what an empty name means."""

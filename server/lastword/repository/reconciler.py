@@ -76,6 +76,7 @@ class Reconciler:
             for number in list(self.entry.versions):
                 self._retire(self.entry.versions.pop(number))
             self._applied = self.entry.load_error = None
+            self.entry.is_required = False  # or taking a model out of a fleet would take the fleet down
             self._catalog.announce()
         await asyncio.gather(*self._retirements)
 

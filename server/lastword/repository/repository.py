@@ -70,7 +70,7 @@ class Repository:
         self._list(self._scans)
         self._check_startup_models()
         for name, reconciler in self._reconcilers.items():
-            reconciler.entry.is_loading = self._is_startup_model(name)
+            reconciler.entry.is_required = reconciler.entry.is_loading = self._is_startup_model(name)
 
     async def start_up(self) -> None:
         for name in filter(self._is_startup_model, list(self._reconcilers)):

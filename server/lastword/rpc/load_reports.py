@@ -1,19 +1,39 @@
-"""ORCA load reports, which let a client's `weighted_round_robin` favour the idler replicas."""
+"""ORCA load reports, which turn a client's `weighted_round_robin` away from busy and failing replicas."""
 
 import asyncio
+import time
+from collections import Counter
 
 import grpc
 
+from lastword.core.errors import Reason
 from lastword.rpc.status import Context
-from lastword.service import Catalog, Load
+from lastword.service import Call, Catalog, Load
 from lastword.v1.load_report_pb2 import LoadReport, LoadReportRequest
 
 _SHORTEST_INTERVAL = 0.1
+_ERROR_SECONDS = 10  # for which an error is remembered
+
+# Every replica would refuse these. To count them would let any caller, even with no key, steer the others.
+_CALLERS_FAULTS = {
+    Reason.INVALID_FIELD,
+    Reason.PROMPT_TOO_LONG,
+    Reason.UNSUPPORTED_BY_MODEL,
+    Reason.CONTROL_DISABLED,
+    Reason.KEY_INVALID,
+    Reason.ADMIN_KEY_NEEDED,
+}
 
 
 class LoadReports:
     def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog
+        self._errors_by_second = Counter[int]()
+
+    def call_ended(self, call: Call) -> None:
+        is_refused = call.refusal and call.refusal.reason not in _CALLERS_FAULTS
+        if is_refused or (call.ending and call.ending.reason.is_interruption):
+            self._recent_errors()[int(time.monotonic())] += 1
 
     def trailer(self) -> tuple[str, bytes]:
         return "endpoint-load-metrics-bin", self._report().SerializeToString()
@@ -37,4 +57,13 @@ class LoadReports:
     def _report(self) -> LoadReport:
         load = Load.of(self._catalog.runners)
         named = {"running": len(load.running), "queued": load.queued, "kv_cache_usage": load.cache_usage}
-        return LoadReport(rps_fractional=1, application_utilization=load.utilization, named_metrics=named)
+        eps = self._recent_errors().total() / _ERROR_SECONDS
+        return LoadReport(
+            rps_fractional=1, eps=eps, application_utilization=load.utilization, named_metrics=named
+        )
+
+    def _recent_errors(self) -> Counter[int]:
+        horizon = time.monotonic() - _ERROR_SECONDS
+        for second in [second for second in self._errors_by_second if second < horizon]:
+            del self._errors_by_second[second]
+        return self._errors_by_second

@@ -44,13 +44,14 @@ def create_server(
     inference: Inference,
     models: Models,
     statistics: Statistics,
+    reports: LoadReports,
     max_connection_age: float | None,
 ) -> grpc.aio.Server:
     """An aged connection takes no new calls, and stays open for as long as its streams last."""
     age = [("grpc.max_connection_age_ms", math.ceil(max_connection_age * 1000))] if max_connection_age else []
     server = grpc.aio.server(options=[*_OPTIONS, *age])
     logging.getLogger("grpc._cython.cygrpc").addFilter(_is_worth_logging)
-    reports, replies = LoadReports(catalog), tracker.replies
+    replies = tracker.replies
     inference_pb2_grpc.add_InferenceServiceServicer_to_server(
         InferenceService(inference, reports, replies), server
     )

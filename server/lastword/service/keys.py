@@ -26,6 +26,11 @@ class Keys:
         """Why nobody may call for now, whatever their key."""
         self._by_source: dict[str, Sequence[Key]] = {}
 
+    @property
+    def admit_nobody(self) -> bool:
+        """Admins aside."""
+        return bool(self.lockout) or (self.guard_every_call and all(key.is_admin for key in self._all()))
+
     def replace(self, source: str, keys: Sequence[Key]) -> None:
         self._by_source[source] = keys
 

@@ -50,11 +50,16 @@ class LoadReport(_message.Message):
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
     RPS_FRACTIONAL_FIELD_NUMBER: _builtins.int
+    EPS_FIELD_NUMBER: _builtins.int
     NAMED_METRICS_FIELD_NUMBER: _builtins.int
     APPLICATION_UTILIZATION_FIELD_NUMBER: _builtins.int
     rps_fractional: _builtins.float
     """Always 1. Balancers weigh a replica by this rate over its utilization, but calls differ so much
-    in cost that their rate says nothing, so we leave the weight to the utilization alone.
+    in cost that their rate says nothing, so we leave the weight to the utilization and `eps`.
+    """
+    eps: _builtins.float
+    """Calls a second, over the last ten, that were cut, or refused where another replica might have
+    served them. Balancers add it to the utilization, so a replica that fails fast does not look idle.
     """
     application_utilization: _builtins.float
     """Open requests as a share of the places to run them, summed over the models. Above 1 there is a
@@ -68,12 +73,13 @@ class LoadReport(_message.Message):
         self,
         *,
         rps_fractional: _builtins.float = ...,
+        eps: _builtins.float = ...,
         named_metrics: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
         application_utilization: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["application_utilization", b"application_utilization", "named_metrics", b"named_metrics", "rps_fractional", b"rps_fractional"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["application_utilization", b"application_utilization", "eps", b"eps", "named_metrics", b"named_metrics", "rps_fractional", b"rps_fractional"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

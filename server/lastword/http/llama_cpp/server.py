@@ -51,7 +51,7 @@ async def health(exchange: Exchange) -> web.Response:
     if not catalog.has_started_up:
         raise Refusal(Reason.MODEL_LOADING, "Loading model")  # clients compare these words
     if not catalog.is_ready:
-        raise Refusal(Reason.MODEL_FAILED, "no model can serve, or an engine is dead or hung")
+        raise Refusal(Reason.MODEL_FAILED, "this server is not ready: its log says why")
     runners = [runner for runner in catalog.runners if runner.model.task is Task.GENERATE]
     has_room = any(len(runner.streams) < runner.model.capacity.max_running for runner in runners)
     _check_for_slot(exchange, has_one=has_room or not runners)
