@@ -2451,7 +2451,13 @@ func (*EmbedResponse_Done) isEmbedResponse_Event() {}
 type EmbeddingBatch struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// At least one.
-	Embeddings    []*Embedding `protobuf:"bytes,1,rep,name=embeddings,proto3" json:"embeddings,omitempty"`
+	Embeddings []*Embedding `protobuf:"bytes,1,rep,name=embeddings,proto3" json:"embeddings,omitempty"`
+	// As in `done`. With the next two, it lets a caller whose stream breaks ask any replica for the rest.
+	Model string `protobuf:"bytes,2,opt,name=model,proto3" json:"model,omitempty"`
+	// As in `done`.
+	ModelVersion int64 `protobuf:"varint,3,opt,name=model_version,json=modelVersion,proto3" json:"model_version,omitempty"`
+	// As in `done`.
+	Fingerprint   string `protobuf:"bytes,4,opt,name=fingerprint,proto3" json:"fingerprint,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2493,6 +2499,27 @@ func (x *EmbeddingBatch) GetEmbeddings() []*Embedding {
 	return nil
 }
 
+func (x *EmbeddingBatch) GetModel() string {
+	if x != nil {
+		return x.Model
+	}
+	return ""
+}
+
+func (x *EmbeddingBatch) GetModelVersion() int64 {
+	if x != nil {
+		return x.ModelVersion
+	}
+	return 0
+}
+
+func (x *EmbeddingBatch) GetFingerprint() string {
+	if x != nil {
+		return x.Fingerprint
+	}
+	return ""
+}
+
 // The vector of one text.
 type Embedding struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -2503,9 +2530,11 @@ type Embedding struct {
 	// The tokens that the model read, with its prompt and special tokens.
 	TokenCount int32 `protobuf:"varint,3,opt,name=token_count,json=tokenCount,proto3" json:"token_count,omitempty"`
 	// Whether the text was cut.
-	Truncated     bool `protobuf:"varint,4,opt,name=truncated,proto3" json:"truncated,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Truncated bool `protobuf:"varint,4,opt,name=truncated,proto3" json:"truncated,omitempty"`
+	// The tokens that were cut from it.
+	TruncatedTokenCount int32 `protobuf:"varint,5,opt,name=truncated_token_count,json=truncatedTokenCount,proto3" json:"truncated_token_count,omitempty"`
+	unknownFields       protoimpl.UnknownFields
+	sizeCache           protoimpl.SizeCache
 }
 
 func (x *Embedding) Reset() {
@@ -2564,6 +2593,13 @@ func (x *Embedding) GetTruncated() bool {
 		return x.Truncated
 	}
 	return false
+}
+
+func (x *Embedding) GetTruncatedTokenCount() int32 {
+	if x != nil {
+		return x.TruncatedTokenCount
+	}
+	return 0
 }
 
 // How an Embed call ended. The vectors that came before it are good, whatever it says.
@@ -3510,17 +3546,21 @@ const file_lastword_v1_inference_proto_rawDesc = "" +
 	"\rEmbedResponse\x123\n" +
 	"\x05batch\x18\x01 \x01(\v2\x1b.lastword.v1.EmbeddingBatchH\x00R\x05batch\x12,\n" +
 	"\x04done\x18\x02 \x01(\v2\x16.lastword.v1.EmbedDoneH\x00R\x04doneB\a\n" +
-	"\x05event\"H\n" +
+	"\x05event\"\xa5\x01\n" +
 	"\x0eEmbeddingBatch\x126\n" +
 	"\n" +
 	"embeddings\x18\x01 \x03(\v2\x16.lastword.v1.EmbeddingR\n" +
-	"embeddings\"x\n" +
+	"embeddings\x12\x14\n" +
+	"\x05model\x18\x02 \x01(\tR\x05model\x12#\n" +
+	"\rmodel_version\x18\x03 \x01(\x03R\fmodelVersion\x12 \n" +
+	"\vfingerprint\x18\x04 \x01(\tR\vfingerprint\"\xac\x01\n" +
 	"\tEmbedding\x12\x14\n" +
 	"\x05index\x18\x01 \x01(\x05R\x05index\x12\x16\n" +
 	"\x06values\x18\x02 \x03(\x02R\x06values\x12\x1f\n" +
 	"\vtoken_count\x18\x03 \x01(\x05R\n" +
 	"tokenCount\x12\x1c\n" +
-	"\ttruncated\x18\x04 \x01(\bR\ttruncated\"\x92\x02\n" +
+	"\ttruncated\x18\x04 \x01(\bR\ttruncated\x122\n" +
+	"\x15truncated_token_count\x18\x05 \x01(\x05R\x13truncatedTokenCount\"\x92\x02\n" +
 	"\tEmbedDone\x128\n" +
 	"\vstop_reason\x18\x01 \x01(\x0e2\x17.lastword.v1.StopReasonR\n" +
 	"stopReason\x12\x14\n" +

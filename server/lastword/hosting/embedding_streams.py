@@ -42,12 +42,19 @@ class VectorStream(_EmbeddingStream[pb.EmbedResponse]):
         return bool(self._vectors)
 
     def _take(self) -> pb.EmbedResponse:
-        response, size = pb.EmbedResponse(), 0
+        batch = pb.EmbeddingBatch(
+            model=self.call.model, model_version=self.call.model_version, fingerprint=self._fingerprint
+        )
+        response, size = pb.EmbedResponse(batch=batch), 0
         while self._vectors and size < _BATCH_BYTES:
             index, vector = self._vectors.popleft()
             text = self._texts[index]
             response.batch.embeddings.add(
-                index=index, values=vector.tolist(), token_count=len(text), truncated=text.truncated_count > 0
+                index=index,
+                values=vector.tolist(),
+                token_count=len(text),
+                truncated=text.truncated_count > 0,
+                truncated_token_count=text.truncated_count,
             )
             size += vector.nbytes + _BYTES_PER_RECORD
         return response

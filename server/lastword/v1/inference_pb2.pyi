@@ -1311,6 +1311,15 @@ class EmbeddingBatch(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     EMBEDDINGS_FIELD_NUMBER: _builtins.int
+    MODEL_FIELD_NUMBER: _builtins.int
+    MODEL_VERSION_FIELD_NUMBER: _builtins.int
+    FINGERPRINT_FIELD_NUMBER: _builtins.int
+    model: _builtins.str
+    """As in `done`. With the next two, it lets a caller whose stream breaks ask any replica for the rest."""
+    model_version: _builtins.int
+    """As in `done`."""
+    fingerprint: _builtins.str
+    """As in `done`."""
     @_builtins.property
     def embeddings(self) -> _containers.RepeatedCompositeFieldContainer[Global___Embedding]:
         """At least one."""
@@ -1319,10 +1328,13 @@ class EmbeddingBatch(_message.Message):
         self,
         *,
         embeddings: _abc.Iterable[Global___Embedding] | None = ...,
+        model: _builtins.str = ...,
+        model_version: _builtins.int = ...,
+        fingerprint: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["embeddings", b"embeddings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["embeddings", b"embeddings", "fingerprint", b"fingerprint", "model", b"model", "model_version", b"model_version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1338,12 +1350,15 @@ class Embedding(_message.Message):
     VALUES_FIELD_NUMBER: _builtins.int
     TOKEN_COUNT_FIELD_NUMBER: _builtins.int
     TRUNCATED_FIELD_NUMBER: _builtins.int
+    TRUNCATED_TOKEN_COUNT_FIELD_NUMBER: _builtins.int
     index: _builtins.int
     """The text's place in the request."""
     token_count: _builtins.int
     """The tokens that the model read, with its prompt and special tokens."""
     truncated: _builtins.bool
     """Whether the text was cut."""
+    truncated_token_count: _builtins.int
+    """The tokens that were cut from it."""
     @_builtins.property
     def values(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
         """The vector."""
@@ -1355,10 +1370,11 @@ class Embedding(_message.Message):
         values: _abc.Iterable[_builtins.float] | None = ...,
         token_count: _builtins.int = ...,
         truncated: _builtins.bool = ...,
+        truncated_token_count: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["index", b"index", "token_count", b"token_count", "truncated", b"truncated", "values", b"values"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["index", b"index", "token_count", b"token_count", "truncated", b"truncated", "truncated_token_count", b"truncated_token_count", "values", b"values"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
