@@ -2,7 +2,7 @@
 
 from lastword.core.events import Logprobs
 from lastword.core.requests import Request
-from lastword.hosting.answer_stream import DeltaBuffer
+from lastword.hosting.deltas import DeltaBuffer
 
 
 def test_a_backlog_of_scores_goes_first_in_deltas_under_a_mebibyte():

@@ -54,19 +54,28 @@ class Reading:
         return "".join(character for each, character in self.kinds if each == kind)
 
 
+def by_character(pieces):
+    return [piece.part(at, at + 1) for piece in pieces for at in range(len(piece.text))]
+
+
 def read(request, text):
     """Checks on the way that nothing is lost, and that no way of cutting the text makes a difference."""
 
     def cut_as(texts):
         splitter = request.splitter()
         pieces = [piece for each in texts for piece in splitter.add(each)] + splitter.finish()
-        calls = [(name, strictly_parsed(arguments)) for name, arguments in splitter.calls]
-        return Reading([(kind.name, character) for kind, each in pieces for character in each], calls)
+        return by_character(pieces), splitter.calls
 
-    whole, size = cut_as([text]), random.Random(text).randint(2, 9)
-    assert "".join(character for _, character in whole.kinds) == text
-    assert cut_as(text) == cut_as(text[at : at + size] for at in range(0, len(text), size)) == whole
-    return whole
+    (pieces, calls), size = cut_as([text]), random.Random(text).randint(2, 9)
+    assert "".join(piece.text for piece in pieces) == text
+    assert cut_as(text) == cut_as(text[at : at + size] for at in range(0, len(text), size)) == (pieces, calls)
+    for place, call in enumerate(calls):
+        own = [piece.call for piece in pieces if piece.call and piece.call.place == place]
+        assert ("".join(each.name for each in own), "".join(each.arguments for each in own)) == call
+    return Reading(
+        [(piece.kind.name, piece.text) for piece in pieces],
+        [(name, strictly_parsed(arguments)) for name, arguments in calls],
+    )
 
 
 def outcome_of(model, request, text):

@@ -53,6 +53,17 @@ def completes(constraint, text):
     return constraint.outcome is StopReason.CONSTRAINT_COMPLETE
 
 
+def spelling_ids(text, rng):
+    """One of the many ways to write `text` in tokens."""
+    rest, ids, written = text.encode(), _model()[2], []
+    while rest:
+        heads = [rest[:length] for length in range(1, min(len(rest), 12) + 1) if rest[:length] in ids]
+        head = heads[-1] if rng.random() < 0.7 else rng.choice(heads)
+        written.append(ids[head][0])
+        rest = rest[len(head) :]
+    return written
+
+
 def babble(constraint, rng, favourites, most_tokens=150):
     """The whole match that a model with few ideas writes, or None if it runs on."""
     (tokenizer, _, ids), constraint, written = _model(), constraint.copy(), []

@@ -87,6 +87,18 @@ class Answer:
         return [record for delta in self.deltas for record in delta.prompt_logprobs]
 
 
+def streamed_calls(deltas):
+    """Joins their pieces. Only a call's first has its id and name."""
+    calls = []
+    for piece in (delta.tool_call for delta in deltas if delta.HasField("tool_call")):
+        assert bool(piece.id) == bool(piece.name) == (piece.index == len(calls))
+        if piece.id:
+            calls.append(pb.ToolCall(id=piece.id, name=piece.name))
+        assert piece.index == len(calls) - 1
+        calls[-1].arguments += piece.arguments
+    return calls
+
+
 def _read_to_end(call, already_read):
     responses = list(already_read)
     try:
@@ -124,6 +136,10 @@ def finish(call, *already_read, ids=(), text=""):
     of_the_answer = itertools.dropwhile(lambda delta: not (delta.token_ids or delta.text), answer.deltas)
     assert not any(delta.prompt_logprobs for delta in of_the_answer)
     assert answer.done.usage.completion_token_count == len(answer.ids)
+    if not text:
+        whole, streamed = list(answer.done.tool_calls), streamed_calls(answer.deltas)
+        assert streamed[: len(whole)] == whole
+        assert len(streamed) == len(whole) or answer.reason != "TOOL_CALLS"
     return answer
 
 

@@ -3,8 +3,8 @@ import random
 
 import pytest
 
-from lastword.core.markup import Kind
-from tests.support.answers import model_of, outcome_of, read, request_of
+from lastword.core.markup import Kind, Piece
+from tests.support.answers import by_character, model_of, outcome_of, read, request_of
 from tests.support.chats import LLAMA, QWEN
 from tests.support.constrained import compiler
 from tests.support.formats import FORMATS
@@ -37,13 +37,13 @@ def test_no_text_is_lost_and_no_way_of_cutting_it_changes_a_kind(request_for, te
         start = rng.choice(["", "<think>", " \n<think>", "\n" * 7])
         texts = [start, *rng.choices(FRAGMENTS, k=rng.randint(0, 12))]
         assert split(request, texts) == split(request, "".join(texts)) == split(request, ["".join(texts)])
-        assert "".join(character for _, character in split(request, texts)[0]) == "".join(texts)
+        assert "".join(piece.text for piece in split(request, texts)[0]) == "".join(texts)
 
 
 def split(request, texts):
     splitter = request.splitter()
     pieces = [piece for text in texts for piece in splitter.add(text)] + splitter.finish()
-    return [(kind, character) for kind, text in pieces for character in text], splitter.calls
+    return by_character(pieces), splitter.calls
 
 
 @pytest.mark.parametrize("name", FORMATS)
@@ -101,5 +101,5 @@ def test_a_call_may_have_around_it_what_its_models_write(model_for, name, text, 
 
 def test_only_what_may_become_a_tag_is_held_back(request_for):
     splitter = request_for(QWEN).splitter()
-    assert splitter.add("So\n<tool") == [(Kind.PROSE, "So")]
-    assert splitter.add("s") == [(Kind.PROSE, "\n<tools")]
+    assert splitter.add("So\n<tool") == [Piece(Kind.PROSE, "So")]
+    assert splitter.add("s") == [Piece(Kind.PROSE, "\n<tools")]

@@ -1,26 +1,18 @@
 """Generate's stream. Its `done` is made from the very tokens that its deltas are made from."""
 
-import hashlib
-import itertools
-from collections import deque
-from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
 
 from lastword.core.endings import Ending, StopReason
 from lastword.core.events import Ended, Event, Logprobs, Scored, Token
-from lastword.core.markup import Kind, Piece
+from lastword.core.markup import Piece
 from lastword.core.requests import Request
 from lastword.hosting.call import Call
+from lastword.hosting.deltas import PIECE_CHARACTERS, DeltaBuffer
 from lastword.hosting.stream import Stream, fill_in_error, stop_reason
 from lastword.requests.model import Model
 from lastword.requests.resume import AnswerSoFar
 from lastword.text.markup import Scanner
 from lastword.v1 import inference_pb2 as pb
-
-_DELTA_BYTES = 512 << 10  # a delta closes once it is this large, which keeps it under 1 MiB
-_BYTES_PER_ID = 5
-_BYTES_PER_RECORD = 4
-_SLICE = 4096  # characters; an entry is never split between deltas
 
 
 class AnswerStream(Stream[pb.GenerateResponse]):
@@ -58,7 +50,7 @@ class AnswerStream(Stream[pb.GenerateResponse]):
         self._splitter = request.splitter() if request.splitter else Scanner()
         self._texts = [so_far.text[: so_far.received]]
         self._to_skip = so_far.received
-        self._deltas.put(self._new(self._splitter.add(so_far.text)))
+        self._deltas.put(self._new(self._splitter.add(so_far.text), is_replay=True))
         self._token_ids = list(request.resumed)
         self._held_text = so_far.held_text
         self.foregone_ending = so_far.ending
@@ -94,14 +86,17 @@ class AnswerStream(Stream[pb.GenerateResponse]):
         if not ending.reason.is_interruption:
             self._deltas.put(self._new(self._splitter.add(self._held_text) + self._splitter.finish()))
 
-    def _new(self, pieces: list[Piece]) -> list[Piece]:
-        """Leaves out the text that the caller of a resume already has, and keeps the rest for `done`."""
+    def _new(self, pieces: list[Piece], *, is_replay: bool = False) -> list[Piece]:
+        """Leaves out what the caller of a resume already has, and keeps the rest of the text for `done`."""
         new = []
-        for kind, text in pieces:
-            if rest := text[self._to_skip :]:
-                new.append((kind, rest))
-                self._texts.append(rest)
-            self._to_skip = max(0, self._to_skip - len(text))
+        for piece in pieces:
+            if self._to_skip and not is_replay and (call := piece.part(0, self._to_skip).call):
+                # Held text went out as the time limit passed, before its part of the call was known.
+                new.append(Piece(piece.kind, "", call))
+            starts = range(self._to_skip, len(piece.text), PIECE_CHARACTERS)
+            new += (piece.part(start, start + PIECE_CHARACTERS) for start in starts)
+            self._to_skip = max(0, self._to_skip - len(piece.text))
+        self._texts += (piece.text for piece in new)
         return new
 
     def _has_unsent(self) -> bool:
@@ -139,95 +134,10 @@ class AnswerStream(Stream[pb.GenerateResponse]):
     def _calls(self, ending: Ending) -> list[pb.ToolCall]:
         # An answer in JSON may begin just as one of Llama's calls does, and still be none.
         whole = [] if ending.reason is StopReason.CONSTRAINT_COMPLETE else self._splitter.calls
-        calls = zip(whole, _call_ids(self._request), strict=False)
-        return [pb.ToolCall(id=call_id, name=name, arguments=text) for (name, text), call_id in calls]
-
-
-def _call_ids(request: Request) -> Iterator[str]:
-    """The same after a resume, which a greedy request may make with no seed, and others in the next turn."""
-    seed = None if request.sampling.is_greedy else request.sampling.seed
-    turn = repr((request.prompt, request.truncated_count, request.dropped_message_count, seed))
-    key = hashlib.blake2b(turn.encode()).digest()
-    for index in itertools.count():
-        yield f"call_{hashlib.blake2b(index.to_bytes(4), key=key, digest_size=12).hexdigest()}"
-
-
-class _Entry(NamedTuple):
-    kind: Kind | None
-    text: str
-    token_id: int | None
-    logprobs: Logprobs | None
-
-
-class DeltaBuffer:
-    """Holds what a reader has not taken yet, so that the engine never waits for a slow one.
-
-    Everything that has come since the last delta goes out as one, as long as its text is of one kind.
-    """
-
-    def __init__(self, token_bytes: Callable[[int], bytes], request: Request) -> None:
-        self._token_bytes = token_bytes
-        self._added_bytes = request.spelling(token_bytes)
-        self._scores: deque[tuple[int, Logprobs]] = deque()
-        self._entries: deque[_Entry] = deque()
-
-    def __bool__(self) -> bool:
-        return bool(self._scores or self._entries)
-
-    def put_scores(self, scores: Sequence[tuple[int, Logprobs]]) -> None:
-        self._scores += scores
-
-    def put(
-        self, pieces: Sequence[Piece], token_id: int | None = None, logprobs: Logprobs | None = None
-    ) -> None:
-        """The id goes with the first of the pieces, so that no text is ever ahead of its token."""
-        if not pieces and token_id is not None:
-            self._entries.append(_Entry(None, "", token_id, logprobs))
-        for kind, text in pieces:
-            for start in range(0, len(text), _SLICE):
-                self._entries.append(_Entry(kind, text[start : start + _SLICE], token_id, logprobs))
-                token_id = logprobs = None
-
-    def take(self) -> pb.Delta:
-        return self._take_scores() if self._scores else self._take_answer()
-
-    def _take_scores(self) -> pb.Delta:
-        delta, size = pb.Delta(), 0
-        while self._scores and size < _DELTA_BYTES:
-            delta.prompt_logprobs.append(self.record(*self._scores.popleft(), in_prompt=True))
-            size += delta.prompt_logprobs[-1].ByteSize() + _BYTES_PER_RECORD
-        return delta
-
-    def _take_answer(self) -> pb.Delta:
-        delta, texts, size = pb.Delta(), [], 0
-        kind: Kind | None = None
-        while self._entries and size < _DELTA_BYTES:
-            if kind and self._entries[0].kind not in (kind, None):
-                break
-            own_kind, text, token_id, logprobs = self._entries.popleft()
-            kind = kind or own_kind
-            texts.append(text)
-            size += len(text.encode()) + _BYTES_PER_ID
-            if token_id is not None:
-                delta.token_ids.append(token_id)
-                if logprobs:
-                    delta.logprobs.append(self.record(token_id, logprobs))
-                    size += delta.logprobs[-1].ByteSize() + _BYTES_PER_RECORD
-        delta.text = "".join(texts)
-        if kind:
-            delta.kind = pb.TextKind.Value(f"TEXT_KIND_{kind.name}")
-        return delta
-
-    def record(self, token_id: int, logprobs: Logprobs, *, in_prompt: bool = False) -> pb.TokenLogprob:
-        spell = self._token_bytes
-        top = [
-            pb.TopLogprob(token_id=other, token_bytes=spell(other), logprob=value)
-            for other, value in logprobs.top
+        return [
+            pb.ToolCall(id=self._deltas.call_id(index), name=name, arguments=arguments)
+            for index, (name, arguments) in enumerate(whole)
         ]
-        own = spell(token_id) if in_prompt else self._added_bytes(token_id)
-        return pb.TokenLogprob(
-            token_id=token_id, token_bytes=own, logprob=logprobs.chosen, rank=logprobs.rank, top=top
-        )
 
 
 class SentAnswer:
