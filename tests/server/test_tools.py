@@ -194,8 +194,8 @@ def calling(**call):
         ("tools[0].name", {"tools": [{"name": 'a"b'}]}),
         ("tools[1].name", {"tools": [CLOCK, CLOCK]}),
         ("tools[0].parameters", {"tools": [CLOCK | {"parameters": '{"title": "\\ud800"}'}]}),
-        ("tools[0].parameters", {"tools": [CLOCK | {"parameters": '{"type": "array"}'}]}),
-        ("tools[1].parameters", {"tools": [WEATHER, CLOCK | {"parameters": '{"not": {}}'}]}),
+        ("tools[0].parameters", {"tools": [CLOCK | {"parameters": '{"type": "array"}', "strict": True}]}),
+        ("tools[1].parameters", {"tools": [WEATHER, CLOCK | {"parameters": '{"not": {}}', "strict": True}]}),
         ("tool_choice", {"tool_choice": "calendar"}),
         ("tool_choice", {"tool_choice": "required", "tools": []}),
         ("regex", {"regex": "a"}),
@@ -216,9 +216,11 @@ def test_tokenize_refuses_tools_without_messages(chats):
 
 
 @pytest.mark.parametrize("parameters", [{"city": "A city"}, {"type": "object", "Properties": {}}])
-def test_a_tool_whose_parameters_constrain_nothing_is_named(chats, parameters):
+def test_a_strict_tool_whose_parameters_constrain_nothing_is_named(chats, parameters):
     refused = chats.refusal(
-        **chat("qwen", "", tools=[CLOCK, {"name": "pin", "parameters": json.dumps(parameters)}])
+        **chat(
+            "qwen", "", tools=[CLOCK, {"name": "pin", "parameters": json.dumps(parameters), "strict": True}]
+        )
     )
     assert (refused.field, "constrains nothing" in refused.message) == ("tools[1].parameters", True)
 

@@ -7,6 +7,7 @@ import pytest
 from jsonschema import Draft202012Validator
 
 from lastword.core.constraint import ConstraintError
+from lastword.text.grammar.schema.relaxing import ever_looser, relaxed
 from tests.support.constrained import babble, completes, schema_constraint, shuffled, strictly_parsed
 from tests.support.schemas import SCHEMAS
 
@@ -115,6 +116,48 @@ def check_schema(schema, rng):
 def test_a_text_is_a_whole_match_just_if_it_is_valid_whatever_the_order_of_its_keys(seed):
     rng = random.Random(seed)
     assert sum(check_schema(random_schema(rng), rng) for _ in range(25)) > 50
+
+
+def with_hard_keywords(schema, rng):
+    """Some of its schemas get a keyword that cannot be enforced."""
+    if not isinstance(schema, dict):
+        return schema
+    hard = {
+        "uniqueItems": True,
+        "not": random_schema(rng, 0),
+        "propertyNames": {"maxLength": 1},
+        "pattern": "^(?!b)",
+        "format": "url",
+        "patternProperties": {"^(?=a)": random_schema(rng, 0), "^t": random_schema(rng, 0)},
+        "dependentRequired": {"a": ["b"]},
+        "unevaluatedProperties": False,
+        "oneOf": [random_schema(rng, 0), random_schema(rng, 0)],
+    }
+    changed = schema | dict(rng.sample([*hard.items()], rng.randrange(3)))
+    for word in ("items", "additionalProperties"):
+        changed |= {word: with_hard_keywords(schema[word], rng)} if word in schema else {}
+    return changed
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_a_relaxed_schema_compiles_and_allows_every_valid_value(seed):
+    rng, tried = random.Random(seed), 0
+    for _ in range(25):
+        schema = with_hard_keywords(random_schema(rng), rng)
+        is_valid = Draft202012Validator(schema, format_checker=Draft202012Validator.FORMAT_CHECKER).is_valid
+        values = [value for value in (random_value(rng) for _ in range(30)) if is_valid(value)]
+        objects = [value for value in values if isinstance(value, dict)]
+        for looser in ever_looser(schema):
+            assert all(map(Draft202012Validator(looser).is_valid, objects)), (schema, looser)
+        if isinstance(constraint := guide_or_refusal(relaxed(schema)), str):
+            assert ("Unsatisfiable" in constraint, values) == (True, []), schema
+        for text in (json.dumps(value, ensure_ascii=False) for value in values):
+            tried += 1
+            assert completes(constraint, text) or ("patternP" in str(schema) and "\\n" in text), (
+                schema,
+                text,
+            )
+    assert tried > 50
 
 
 @pytest.mark.parametrize("schema", SCHEMAS, ids=range(len(SCHEMAS)))

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from lastword.core import limits
@@ -15,17 +15,19 @@ from lastword.core.markup import Splitter
 from lastword.requests.checks import read_json
 from lastword.requests.conversation import prompt_ending
 from lastword.requests.model import Generator
+from lastword.requests.tool_grammars import enforced_schemas
 from lastword.requests.tools import Tool, ToolChoice, read_tool_choice
 from lastword.text.calls.format import Expected
 from lastword.text.calls.thought import THINK, Thinking
 from lastword.text.grammar import grammars
 from lastword.text.grammar.constraint import Form
-from lastword.text.grammar.schema.words import ADVICE, constrains_nothing, is_mistaken, unwrapped
+from lastword.text.grammar.lark import TranslationError
+from lastword.text.grammar.schema.relaxing import relaxed
+from lastword.text.grammar.schema.words import NO_KEYWORD, constrains_nothing, unwrapped, without_blanks
 from lastword.text.markup import Scanner
 from lastword.v1 import inference_pb2 as pb
 
 _FIELDS = ("json_schema", "regex", "grammar", "choices")
-_NO_KEYWORD = f"constrains nothing, as it has no keyword. {ADVICE}, and {{}} allows anything"
 
 
 @dataclass(frozen=True)
@@ -48,14 +50,12 @@ def constrain(
     if choice.callable and field not in (None, "json_schema"):
         raise invalid(str(field), "cannot be set together with tools: only json_schema can")
     call_format, expected = model.tool_prompts.format, _expected(proto, form, choice, prompt, model)
-    try:
+    schemas = enforced_schemas(
+        choice.callable, lambda schemas: call_format.forms(replace(expected, tools=schemas)), model
+    )
+    expected = replace(expected, tools=schemas)
+    with _blaming("tools" if tools else str(field)):
         constraint = model.constraints.constraint(forms) if (forms := call_format.forms(expected)) else None
-    except ConstraintError as error:
-        for tool in choice.callable:
-            arguments = grammars.from_schema(tool.arguments_schema, call_format.notation)
-            with _blaming(f"{tool.field}.parameters"):
-                model.constraints.constraint([Form(arguments, None)])
-        raise invalid("tools" if tools else str(field), f"cannot be used: {error}") from None
     return AnswerRules(
         constraint,
         functools.partial(Scanner, call_format.reader(expected)),
@@ -89,7 +89,7 @@ def _grammar(proto: pb.GenerateRequest, field: str, model: Generator) -> grammar
     text: str = getattr(proto, field)
     if field == "json_schema":
         check_bytes(field, len(text.encode()), limits.SCHEMA_BYTES)
-        return grammars.from_schema(_schema(field, text))
+        return grammars.from_schema(_schema(field, text, is_lenient=proto.lenient_json_schema))
     check_bytes(field, len(text.encode()), limits.GRAMMAR_BYTES)
     if field == "regex":
         return grammars.from_regex(text)
@@ -98,13 +98,14 @@ def _grammar(proto: pb.GenerateRequest, field: str, model: Generator) -> grammar
     return grammars.from_lark_or_gbnf(text, model.tokenizer.token_id, {*model.eos_ids, model.vocabulary})
 
 
-def _schema(field: str, text: str) -> dict[str, Any] | bool:
+def _schema(field: str, text: str, *, is_lenient: bool) -> dict[str, Any] | bool:
     schema = unwrapped(read_json(field, text))
     if not isinstance(schema, dict | bool):
         raise invalid(field, "must be a JSON object, or true")
     if constrains_nothing(schema):
-        raise invalid(field, _NO_KEYWORD)
-    return schema
+        raise invalid(field, NO_KEYWORD)
+    kept: dict[str, Any] | bool = without_blanks(schema)
+    return relaxed(kept) if is_lenient and isinstance(kept, dict) else kept
 
 
 def _expected(
@@ -116,16 +117,13 @@ def _expected(
 ) -> Expected:
     assert model.tool_prompts is not None
     thought = model.tool_prompts.thought
-    for tool in choice.callable:
-        if is_mistaken(tool.parameters):
-            raise invalid(f"{tool.field}.parameters", _NO_KEYWORD)
     return Expected(
         thought=thought or THINK,
         thinking=thought.after(prompt_ending(prompt, model)) if thought else Thinking.NEVER,
         may_think=proto.reasoning_effort != "none",
         constraint=constraint,
         shows_tools=bool(proto.tools),
-        tools={tool.name: tool.arguments_schema for tool in choice.callable},
+        tools={},
         requires_call=choice.is_required,
         allows_several=choice.allows_several,
     )
@@ -135,5 +133,5 @@ def _expected(
 def _blaming(field: str) -> Iterator[None]:
     try:
         yield
-    except ConstraintError as error:
+    except (ConstraintError, TranslationError) as error:
         raise invalid(field, f"cannot be used: {error}") from None

@@ -1,11 +1,14 @@
 """What the services know of a loaded version of a model, for one of its tasks."""
 
 import functools
+import json
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from lastword.core.lru import Lru
 from lastword.core.requests import Sampling, Task
 from lastword.engine.embed.encoder import Floats
+from lastword.text.calls.format import Tools
 from lastword.text.calls.prompts import FALLBACK, ToolPrompts
 from lastword.text.calls.thought import THINK
 from lastword.text.chat_template import ChatTemplate
@@ -14,6 +17,9 @@ from lastword.text.grammar.constraint import ConstraintCompiler
 from lastword.text.grammar.vocabulary import Vocabulary
 from lastword.text.infill import Infill, find_infill
 from lastword.text.tokenizer import Tokenizer
+
+_SCHEMA_BYTES = 16 << 20
+_PARSED_BYTES = 8  # for each character of JSON
 
 
 @dataclass(frozen=True)
@@ -68,6 +74,10 @@ class Generator(Model):
     @functools.cached_property
     def tool_prompts(self) -> ToolPrompts | None:
         return ToolPrompts(self.chat_template) if self.chat_template else None
+
+    @functools.cached_property
+    def enforced_schemas(self) -> Lru[Tools]:
+        return Lru(_SCHEMA_BYTES, lambda schemas: _PARSED_BYTES * len(json.dumps(schemas)))
 
     @functools.cached_property
     def constraints(self) -> ConstraintCompiler:

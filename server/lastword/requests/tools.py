@@ -11,6 +11,7 @@ from lastword.core.limits import check_bytes, check_count
 from lastword.core.requests import BY_NAME
 from lastword.requests.checks import read_object
 from lastword.requests.model import Generator
+from lastword.text.grammar.schema.words import without_blanks
 from lastword.v1 import inference_pb2 as pb
 
 _NAME = re.compile(r"[A-Za-z0-9_.:/-]{1,128}")
@@ -32,6 +33,7 @@ class Tool:
     name: str
     description: str
     parameters: dict[str, Any]
+    is_strict: bool
 
     @property
     def for_template(self) -> dict[str, Any]:
@@ -69,12 +71,18 @@ def read_tools(proto: Sequence[pb.Tool]) -> list[Tool]:
             raise invalid(f"{field}.name", complaint)
         if tool.name in tools:
             raise invalid(f"{field}.name", f"is {quoted(tool.name)}, as is {tools[tool.name].field}.name")
-        parameters = read_object(f"{field}.parameters", tool.parameters or "{}")
-        if parameters.get("type", "object") != "object":
-            raise invalid(f"{field}.parameters", 'must describe an object: set "type" to "object"')
-        parameters = parameters or {"type": "object", "properties": {}}
-        tools[tool.name] = Tool(field, tool.name, tool.description, parameters)
+        parameters = _parameters(f"{field}.parameters", tool)
+        tools[tool.name] = Tool(field, tool.name, tool.description, parameters, tool.strict)
     return list(tools.values())
+
+
+def _parameters(field: str, tool: pb.Tool) -> dict[str, Any]:
+    schema = (
+        {} if tool.parameters in ("", "null", "[]") else without_blanks(read_object(field, tool.parameters))
+    )
+    if tool.strict and schema.get("type", "object") != "object":
+        raise invalid(field, 'must describe an object: set "type" to "object"')
+    return schema or {"type": "object", "properties": {}}
 
 
 def read_tool_choice(proto: pb.GenerateRequest, tools: Sequence[Tool], model: Generator) -> ToolChoice:

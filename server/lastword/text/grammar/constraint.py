@@ -14,13 +14,14 @@ import time
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from lastword.core.constraint import ConstraintError, TokenIds
 from lastword.core.endings import StopReason
+from lastword.core.lru import Lru
 from lastword.text.grammar.byte_matchers import limits
 from lastword.text.grammar.grammars import Grammar
 from lastword.text.grammar.lark import TranslationError
@@ -31,7 +32,8 @@ from lastword.text.grammar.vocabulary import Vocabulary
 if TYPE_CHECKING:
     from llguidance import LLMatcher, LLTokenizer
 
-_CACHED_GRAMMARS = 64
+_CACHE_BYTES = 64 << 20
+_BYTES_A_GRAMMAR, _BYTES_A_CHARACTER = 256 << 10, 32  # about what llguidance takes for its definition
 _ERROR_CHARACTERS = 300
 _OPENING_BYTES = 64
 _STEP_CPU_SECONDS = 0.2  # every other answer waits meanwhile, and an ambiguous grammar only gets slower
@@ -137,29 +139,35 @@ class ConstraintCompiler:
         return GrammarConstraint([compiler.track(form) for form in forms], compiler.vocabulary, b"")
 
 
+class _Compiled(NamedTuple):
+    matcher: "LLMatcher"
+    keys: UniqueKeys | None
+    size: int
+
+
 class _Compiler:
     def __init__(self, vocabulary: Vocabulary) -> None:
         from llguidance import LLTokenizer, TokenizerWrapper
 
         self.vocabulary = vocabulary
         tokenizer = LLTokenizer(TokenizerWrapper(vocabulary))
-        compile_new = functools.partial(_compile, tokenizer, Spellings(vocabulary.tokens))
-        self._compiled = functools.lru_cache(_CACHED_GRAMMARS)(compile_new)
+        self._compile = functools.partial(_compile, tokenizer, Spellings(vocabulary.tokens))
+        self._compiled = Lru[_Compiled](_CACHE_BYTES, lambda compiled: compiled.size)
 
     def track(self, form: Form) -> _Track:
-        matcher, keys = self._compiled(form.grammar.source, form.json_after is not None)
+        source, has_json = form.grammar.source, form.json_after is not None
+        matcher, keys, _ = self._compiled.get(f"{has_json}{source}", lambda: self._compile(source, has_json))
         return _Track(form, matcher, keys and keys.after_tags(form.json_after or ()))
 
 
-def _compile(
-    tokenizer: "LLTokenizer", spellings: Spellings, source: str, has_json: bool
-) -> tuple["LLMatcher", UniqueKeys | None]:
+def _compile(tokenizer: "LLTokenizer", spellings: Spellings, source: str, has_json: bool) -> _Compiled:
     try:
         translation = safely_translated(source)
     except TranslationError as error:
         raise ConstraintError(_one_line(str(error))) from None
     matcher = _matcher(tokenizer, translation.definition)
-    return matcher, UniqueKeys(translation, spellings) if has_json else None
+    size = _BYTES_A_GRAMMAR + _BYTES_A_CHARACTER * len(translation.definition)
+    return _Compiled(matcher, UniqueKeys(translation, spellings) if has_json else None, size)
 
 
 def _matcher(tokenizer: "LLTokenizer", definition: str) -> "LLMatcher":

@@ -9,14 +9,19 @@ from urllib.parse import unquote, urljoin
 
 from lastword.core.errors import quoted
 from lastword.text.grammar.lark import TranslationError
-from lastword.text.grammar.schema.words import NUMBER_WORDS, TEXT_WORDS, check_words, reworded
+from lastword.text.grammar.schema.words import (
+    HOLD_NAMED_SCHEMAS,
+    HOLD_VALUES,
+    NUMBER_WORDS,
+    TEXT_WORDS,
+    check_words,
+    reworded,
+)
 
 TYPES = frozenset({"null", "boolean", "integer", "number", "string", "array", "object"})
 
 Scalar = None | bool | int | float | str
 
-_HOLD_NAMED_SCHEMAS = ("properties", "patternProperties", "$defs", "definitions")
-_HOLD_VALUES = ("const", "enum", "default", "examples")
 _MOST_COUNTED = 2**31 - 2  # llguidance counts in 32 bits, and no answer is that long
 
 
@@ -102,9 +107,9 @@ class Document:
                 base = address.partition("#")[0]
         self._bases[id(raw)] = base
         for keyword, value in raw.items():
-            if keyword in _HOLD_NAMED_SCHEMAS and isinstance(value, dict):
+            if keyword in HOLD_NAMED_SCHEMAS and isinstance(value, dict):
                 self._index(list(value.values()), base)
-            elif keyword not in _HOLD_VALUES:
+            elif keyword not in HOLD_VALUES:
                 self._index(value, base)
 
 

@@ -40,7 +40,14 @@ _ANNOTATIONS = {
     *("contentEncoding", "contentMediaType", "contentSchema", "id", "nullable", "example", "discriminator"),
 }
 _BY_LETTERS = {word.lower(): word for word in _ENFORCED | _REFUSED}
+HOLD_NAMED_SCHEMAS = ("properties", "patternProperties", "$defs", "definitions")
+HOLD_VALUES = ("const", "enum", "default", "examples")
+_BLANKS: Mapping[str, tuple[Any, ...]] = {
+    **dict.fromkeys({*_ENFORCED, *_REFUSED, "title", "description"} - {"const"}, (None,)),
+    **dict.fromkeys(("type", "format", "anyOf", "oneOf", *HOLD_NAMED_SCHEMAS), (None, "", [])),
+}
 ADVICE = 'Fields are listed as in {"type": "object", "properties": {"city": {"type": "string"}}}'
+NO_KEYWORD = f"constrains nothing, as it has no keyword. {ADVICE}, and {{}} allows anything"
 
 _SAY_NOTHING: Mapping[str, tuple[Any, ...]] = {
     "propertyNames": ({"type": "string"}, {}),
@@ -68,6 +75,23 @@ def unwrapped(given: Any) -> Any:
     return given
 
 
+def without_blanks(schema: Any) -> Any:
+    """Go's and PHP's libraries write a keyword that is not set as null, "" or []."""
+    if isinstance(schema, list):
+        return [*map(without_blanks, schema)]
+    if not isinstance(schema, dict):
+        return schema
+    kept: dict[str, Any] = {}
+    for word, value in schema.items():
+        if word in HOLD_NAMED_SCHEMAS and isinstance(value, dict):
+            kept[word] = {name: {} if each is None else without_blanks(each) for name, each in value.items()}
+        elif value in _BLANKS.get(word, ()):
+            kept |= {word: {}} if word == "properties" else {}
+        else:
+            kept[word] = value if word in HOLD_VALUES else without_blanks(value)
+    return kept
+
+
 def constrains_nothing(schema: Any) -> bool:
     """Whether a schema has words, and yet no keyword. Who means any JSON writes `{}` or `true`."""
     return isinstance(schema, dict) and bool(schema) and not any(map(_keyword_like, schema))
@@ -81,7 +105,11 @@ def is_mistaken(schema: Mapping[str, Any]) -> bool:
 def check_words(schema: Mapping[str, Any], path: str) -> None:
     if refused := sorted(schema.keys() & _REFUSED):
         raise TranslationError(f"{json.dumps(refused[0])} at {quoted(path)} cannot be enforced")
-    strange = [word for word in schema if word not in _ENFORCED and not _is_annotation(word)]
+    check_mistakes(schema, path)
+
+
+def check_mistakes(schema: Mapping[str, Any], path: str) -> None:
+    strange = [word for word in schema if not (word in _ENFORCED or word in _REFUSED or _is_annotation(word))]
     for word in strange:
         if (keyword := _keyword_like(word)) and keyword not in schema:
             raise TranslationError(f"{quoted(word)} at {quoted(path)} constrains nothing: write {keyword}")
