@@ -44,6 +44,8 @@ SERVICES := $(shell grep -l '^service' $(PROTOS))
 stubs: .venv/installed-dev
 	$(BIN)/python -m grpc_tools.protoc -Iprotos --plugin=$(BIN)/protoc-gen-mypy \
 		--python_out=$(STUBS) --mypy_out=quiet:$(STUBS) $(PROTOS)
+	$(BIN)/python -m grpc_tools.protoc -Iprotos --include_source_info \
+		--descriptor_set_out=$(STUBS)/lastword/rpc/protos.binpb $(sort $(PROTOS))
 	$(BIN)/python -m grpc_tools.protoc -Iprotos --plugin=$(BIN)/protoc-gen-mypy_grpc \
 		--grpc_python_out=$(STUBS) --mypy_grpc_out=quiet:$(STUBS) $(SERVICES)
 

@@ -11,8 +11,8 @@ def test_the_committed_stubs_match_the_protos(tmp_path):
     )
     fresh, committed = (
         {
-            path.relative_to(folder): path.read_text()
-            for path in folder.glob("lastword/**/*_pb2*.py*")
+            path.relative_to(folder): path.read_bytes()
+            for path in (*folder.glob("lastword/**/*_pb2*.py*"), folder / "lastword/rpc/protos.binpb")
             if path.suffix != ".pyc"
         }
         for folder in (tmp_path, ROOT / "server")

@@ -5,11 +5,6 @@ inputs:
     paths:
       - ../../protos/lastword/v1/inference.proto
       - ../../protos/lastword/v1/models.proto
-managed:
-  enabled: true
-  override:
-    - file_option: go_package
-      value: lastword.invalid/lastword/lastwordv1
 plugins:
   - local: [go, run, google.golang.org/protobuf/cmd/protoc-gen-go@v1.36.12]
     out: .

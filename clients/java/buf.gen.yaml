@@ -1,10 +1,6 @@
 # The Maven build runs this, with the generators that pom.xml pins.
 version: v2
 clean: true
-managed:
-  enabled: true
-  disable:
-    - file_option: java_package # Keeps lastword.v1, with no "com." before it.
 inputs:
   - directory: ../../protos
     paths:

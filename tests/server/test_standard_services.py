@@ -1,6 +1,6 @@
 import grpc
 import pytest
-from google.protobuf import descriptor_pool
+from google.protobuf import descriptor_pb2, descriptor_pool
 from grpc_health.v1 import health_pb2
 from grpc_reflection.v1alpha import reflection_pb2
 from grpc_reflection.v1alpha.proto_reflection_descriptor_database import ProtoReflectionDescriptorDatabase
@@ -24,18 +24,45 @@ def test_health_knows_liveness_the_services_and_each_model(real):
     assert next(watch).status == health_pb2.HealthCheckResponse.SERVICE_UNKNOWN
 
 
-@pytest.mark.parametrize("version", ["v1", "v1alpha"])
-def test_reflection_describes_every_service_that_it_lists(real, version):
-    ask = real.channel.stream_stream(
+def reflect(server, version="v1", **question):
+    ask = server.channel.stream_stream(
         f"/grpc.reflection.{version}.ServerReflection/ServerReflectionInfo",
         reflection_pb2.ServerReflectionRequest.SerializeToString,
         reflection_pb2.ServerReflectionResponse.FromString,
     )
-    [reply] = ask(iter([reflection_pb2.ServerReflectionRequest(list_services="")]))
-    names = [service.name for service in reply.list_services_response.service]
+    [reply] = ask(iter([reflection_pb2.ServerReflectionRequest(**question)]))
+    return reply
+
+
+@pytest.mark.parametrize("version", ["v1", "v1alpha"])
+def test_reflection_describes_every_service_and_method_that_it_lists(real, version):
+    names = [
+        service.name for service in reflect(real, version, list_services="").list_services_response.service
+    ]
     assert set(names) > set(SERVICES)
     pool = descriptor_pool.DescriptorPool(ProtoReflectionDescriptorDatabase(real.channel))
-    assert all(pool.FindServiceByName(name).methods for name in names)
+    for service in map(pool.FindServiceByName, names):
+        assert service.methods
+        for method in service.methods:
+            found = reflect(real, version, file_containing_symbol=method.full_name).file_descriptor_response
+            file = descriptor_pb2.FileDescriptorProto.FromString(found.file_descriptor_proto[0])
+            assert file.name == service.file.name
+            assert file.HasField("source_code_info") == file.name.startswith("lastword/")
+
+
+@pytest.mark.parametrize(
+    "question",
+    [
+        {},
+        {"file_containing_symbol": ""},
+        {"file_containing_symbol": "lastword.v1.InferenceService.Nope"},
+        {"file_containing_symbol": "nope.Nope"},
+        {"file_by_filename": "../nope.proto"},
+        {"all_extension_numbers_of_type": "nope"},
+    ],
+)
+def test_reflection_says_what_it_does_not_know(real, question):
+    assert reflect(real, **question).error_response.error_code == grpc.StatusCode.NOT_FOUND.value[0]
 
 
 def test_a_client_that_pings_during_a_quiet_call_is_not_dropped(scripted):

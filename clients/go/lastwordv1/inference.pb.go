@@ -3658,8 +3658,8 @@ const file_lastword_v1_inference_proto_rawDesc = "" +
 	"\x06Rerank\x12\x1a.lastword.v1.RerankRequest\x1a\x1b.lastword.v1.RerankResponse\x12G\n" +
 	"\bTokenize\x12\x1c.lastword.v1.TokenizeRequest\x1a\x1d.lastword.v1.TokenizeResponse\x12M\n" +
 	"\n" +
-	"Detokenize\x12\x1e.lastword.v1.DetokenizeRequest\x1a\x1f.lastword.v1.DetokenizeResponseB\x94\x01\n" +
-	"\x0fcom.lastword.v1B\x0eInferenceProtoP\x01Z$lastword.invalid/lastword/lastwordv1\xa2\x02\x03LXX\xaa\x02\vLastword.V1\xca\x02\vLastword\\V1\xe2\x02\x17Lastword\\V1\\GPBMetadata\xea\x02\fLastword::V1b\x06proto3"
+	"Detokenize\x12\x1e.lastword.v1.DetokenizeRequest\x1a\x1f.lastword.v1.DetokenizeResponseBS\n" +
+	"\vlastword.v1B\x0eInferenceProtoP\x01Z$lastword.invalid/lastword/lastwordv1\xaa\x02\vLastword.V1b\x06proto3"
 
 var (
 	file_lastword_v1_inference_proto_rawDescOnce sync.Once

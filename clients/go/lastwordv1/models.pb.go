@@ -1037,8 +1037,8 @@ const file_lastword_v1_models_proto_rawDesc = "" +
 	"\bGetModel\x12\x1c.lastword.v1.GetModelRequest\x1a\x1d.lastword.v1.GetModelResponse\x12J\n" +
 	"\tLoadModel\x12\x1d.lastword.v1.LoadModelRequest\x1a\x1e.lastword.v1.LoadModelResponse\x12P\n" +
 	"\vUnloadModel\x12\x1f.lastword.v1.UnloadModelRequest\x1a .lastword.v1.UnloadModelResponse\x12D\n" +
-	"\aGetLoad\x12\x1b.lastword.v1.GetLoadRequest\x1a\x1c.lastword.v1.GetLoadResponseB\x91\x01\n" +
-	"\x0fcom.lastword.v1B\vModelsProtoP\x01Z$lastword.invalid/lastword/lastwordv1\xa2\x02\x03LXX\xaa\x02\vLastword.V1\xca\x02\vLastword\\V1\xe2\x02\x17Lastword\\V1\\GPBMetadata\xea\x02\fLastword::V1b\x06proto3"
+	"\aGetLoad\x12\x1b.lastword.v1.GetLoadRequest\x1a\x1c.lastword.v1.GetLoadResponseBP\n" +
+	"\vlastword.v1B\vModelsProtoP\x01Z$lastword.invalid/lastword/lastwordv1\xaa\x02\vLastword.V1b\x06proto3"
 
 var (
 	file_lastword_v1_models_proto_rawDescOnce sync.Once
