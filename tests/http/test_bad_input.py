@@ -85,7 +85,7 @@ IMAGE = {"type": "image_url", "image_url": {"url": "data:,"}}
         ("/completion", {"prompt": [1, -1]}, "prompt holds the id -1"),
         ("/completion", {"prompt": ["a", 2**31]}, "prompt[1] must be an integer"),
         ("/completion", {"stop": [""] * 70_000}, "stop may have at most 65,536 entries"),
-        ("/completion", {"n_probs": 21}, "n_probs must be from 0 to 20"),
+        ("/completion", {"n_probs": 101}, "n_probs must be from 0 to 100"),
         ("/completion", {"json_schema": {"minimum": float("inf")}}, "json_schema holds a number that is not"),
         ("/api/generate", {"images": ["AAAA"]}, "images is not supported"),
         ("/api/generate", {"context": [1, 2]}, "context is not supported: use /api/chat"),

@@ -101,6 +101,8 @@ def test_keep_alive_unloads_only_what_was_loaded_on_demand(tmp_path):
             return gateway.ok(GENERATE, {"model": model, "keep_alive": keep_alive})["done_reason"]
 
         assert len(gateway.ok("/api/tags")["models"]) == 2
+        unloaded = gateway.ok("/api/show", {"model": "guest"})
+        assert (unloaded["template"], "tools" in unloaded["capabilities"]) == (TEMPLATE, True)
         assert (keep("fixed", 0), minutes_left()) == ("load", {"fixed": None})
         assert (keep("guest", "1h30m"), minutes_left()["guest"]) == ("load", 90)
         assert (keep("guest", -1), minutes_left()["guest"]) == ("load", None)

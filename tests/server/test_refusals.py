@@ -38,7 +38,7 @@ BAD_FIELDS = [
     ("stop[1]", {"stop": ["a", ""]}),
     ("stop[0]", {"stop": ["a" * 1025]}),
     ("stop", {"stop": ["a"] * 257}),
-    ("logprobs", {"logprobs": 21}),
+    ("logprobs", {"logprobs": 101}),
     ("time_limit", {"time_limit": {}}),
     ("time_limit", {"time_limit": {"seconds": -1}}),
     ("request_id", {"request_id": "x" * 1025}),

@@ -268,7 +268,7 @@ type GenerateRequest struct {
 	TimeLimit *durationpb.Duration `protobuf:"bytes,15,opt,name=time_limit,json=timeLimit,proto3" json:"time_limit,omitempty"`
 	// How each token is chosen.
 	Sampling *Sampling `protobuf:"bytes,16,opt,name=sampling,proto3" json:"sampling,omitempty"`
-	// When set, each token comes with its log-probability and this many alternatives, 0 to 20.
+	// When set, each token comes with its log-probability and this many alternatives, 0 to 100.
 	Logprobs *int32 `protobuf:"varint,17,opt,name=logprobs,proto3,oneof" json:"logprobs,omitempty"`
 	// Requests share cached prefixes only if they have the same salt and the same API key.
 	CacheSalt string `protobuf:"bytes,18,opt,name=cache_salt,json=cacheSalt,proto3" json:"cache_salt,omitempty"`
@@ -1431,6 +1431,10 @@ type Started struct {
 	Fingerprint string `protobuf:"bytes,6,opt,name=fingerprint,proto3" json:"fingerprint,omitempty"`
 	// With `prompt_logprobs`, the prompt's first token. Nothing comes before it, so it has no score.
 	FirstPromptToken *UnscoredToken `protobuf:"bytes,7,opt,name=first_prompt_token,json=firstPromptToken,proto3" json:"first_prompt_token,omitempty"`
+	// As in `done.usage`.
+	PromptTokenCount int32 `protobuf:"varint,8,opt,name=prompt_token_count,json=promptTokenCount,proto3" json:"prompt_token_count,omitempty"`
+	// As in `done.usage`.
+	CachedTokenCount int32 `protobuf:"varint,9,opt,name=cached_token_count,json=cachedTokenCount,proto3" json:"cached_token_count,omitempty"`
 	unknownFields    protoimpl.UnknownFields
 	sizeCache        protoimpl.SizeCache
 }
@@ -1512,6 +1516,20 @@ func (x *Started) GetFirstPromptToken() *UnscoredToken {
 		return x.FirstPromptToken
 	}
 	return nil
+}
+
+func (x *Started) GetPromptTokenCount() int32 {
+	if x != nil {
+		return x.PromptTokenCount
+	}
+	return 0
+}
+
+func (x *Started) GetCachedTokenCount() int32 {
+	if x != nil {
+		return x.CachedTokenCount
+	}
+	return 0
 }
 
 // A token that has no log-probability.
@@ -3452,7 +3470,7 @@ const file_lastword_v1_inference_proto_rawDesc = "" +
 	"\astarted\x18\x01 \x01(\v2\x14.lastword.v1.StartedH\x00R\astarted\x12*\n" +
 	"\x05delta\x18\x02 \x01(\v2\x12.lastword.v1.DeltaH\x00R\x05delta\x12'\n" +
 	"\x04done\x18\x03 \x01(\v2\x11.lastword.v1.DoneH\x00R\x04doneB\a\n" +
-	"\x05event\"\x87\x02\n" +
+	"\x05event\"\xe3\x02\n" +
 	"\aStarted\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x01 \x01(\tR\trequestId\x12\x14\n" +
@@ -3461,7 +3479,9 @@ const file_lastword_v1_inference_proto_rawDesc = "" +
 	"\x04seed\x18\x04 \x01(\x04R\x04seed\x12\"\n" +
 	"\freproducible\x18\x05 \x01(\bR\freproducible\x12 \n" +
 	"\vfingerprint\x18\x06 \x01(\tR\vfingerprint\x12H\n" +
-	"\x12first_prompt_token\x18\a \x01(\v2\x1a.lastword.v1.UnscoredTokenR\x10firstPromptToken\"K\n" +
+	"\x12first_prompt_token\x18\a \x01(\v2\x1a.lastword.v1.UnscoredTokenR\x10firstPromptToken\x12,\n" +
+	"\x12prompt_token_count\x18\b \x01(\x05R\x10promptTokenCount\x12,\n" +
+	"\x12cached_token_count\x18\t \x01(\x05R\x10cachedTokenCount\"K\n" +
 	"\rUnscoredToken\x12\x19\n" +
 	"\btoken_id\x18\x01 \x01(\x05R\atokenId\x12\x1f\n" +
 	"\vtoken_bytes\x18\x02 \x01(\fR\n" +

@@ -35,6 +35,15 @@ class Refusal(Exception):
         self.field = field
 
 
+class TooLong(Refusal):
+    """With its sizes, by which clients shorten a conversation. Some texts are refused uncounted."""
+
+    def __init__(self, message: str, field: str, context_length: int, token_count: int | None = None) -> None:
+        super().__init__(Reason.PROMPT_TOO_LONG, message, field=field)
+        self.context_length = context_length
+        self.token_count = token_count
+
+
 class ModelError(Exception):
     """A model cannot be built or loaded. The message is one line that names the cause."""
 

@@ -15,7 +15,8 @@ CALLS_BEING_PREPARED = 1024
 """Calls that wait to be tokenized, or for a model to load on demand."""
 MAX_TOKENS = 65_536
 TEXTS = 16_384
-LOGPROBS = 20
+LOGPROBS = 100
+PROMPT_LOGPROBS = 20
 STOP_STRINGS = 256
 STOP_TOKEN_IDS = 4096
 LOGIT_BIASES = 4096

@@ -37,6 +37,7 @@ class AnswerStream(Stream[pb.GenerateResponse]):
             seed=request.sampling.seed,
             reproducible=model.reproducible,
             fingerprint=model.fingerprint,
+            prompt_token_count=len(request.prompt),
         )
         if request.prompt_logprobs is not None:
             first = self._started.first_prompt_token
@@ -106,6 +107,7 @@ class AnswerStream(Stream[pb.GenerateResponse]):
         if self._has_sent_started:
             return pb.GenerateResponse(delta=self._deltas.take())
         self._has_sent_started = True
+        self._started.cached_token_count = self.call.usage.cached_token_count
         return pb.GenerateResponse(started=self._started)
 
     def _done(self, ending: Ending) -> pb.GenerateResponse:

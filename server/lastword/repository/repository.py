@@ -14,6 +14,7 @@ from typing import Any, Protocol
 from lastword.core.errors import ModelError, Reason, Refusal, quoted
 from lastword.hosting.runner import Runner, Supervision
 from lastword.hosting.version import Version
+from lastword.modelfiles.templates import read_template_sources
 from lastword.repository.assembly import Loaded
 from lastword.repository.building import build
 from lastword.repository.catalog import Catalog, Entry, State
@@ -120,6 +121,17 @@ class Repository:
         if entry.idle_limit is not None and entry.versions:
             entry.idle_limit = idle_seconds
             self._unload_if_overdue(self._reconcilers[entry.name])
+
+    async def stored_template(self, entry: Entry) -> str:
+        """The chat template in its files, for a model that is not loaded. Empty if none can be read."""
+        scan = self._scans.get(entry.name, Scan())
+        number = scan.config.default_version or max(scan.versions, default=0)
+        folder = self._policy.root / entry.name / str(number)
+        try:
+            sources = await asyncio.to_thread(read_template_sources, folder)
+        except (ModelError, OSError):
+            return ""
+        return sources["default"].text if sources else ""
 
     async def _poll(self) -> None:
         """Acts on a change only once two looks in a row agree, since a copy may be under way."""

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from lastword.core import limits
-from lastword.core.errors import Reason, Refusal, first_line, invalid, quoted
+from lastword.core.errors import Reason, Refusal, TooLong, first_line, invalid, quoted
 from lastword.core.limits import check_bytes
 from lastword.requests.model import Model
 
@@ -14,7 +14,7 @@ def check_text_size(field: str, size: int, model: Model) -> None:
     try:
         check_bytes(field, size, limits.prompt_bytes(model.context_length))
     except Refusal as refusal:
-        raise Refusal(Reason.PROMPT_TOO_LONG, str(refusal), field=field) from None
+        raise TooLong(str(refusal), field, model.context_length) from None
 
 
 def check_fingerprint(field: str, fingerprint: str, model: Model) -> None:

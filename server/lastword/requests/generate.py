@@ -41,7 +41,7 @@ def validate(proto: pb.GenerateRequest, model: Generator, key_digest: bytes) -> 
     if proto.min_tokens > max_tokens:
         raise invalid("min_tokens", f"must not be above max_tokens, which is {max_tokens:,}")
     check_range("logprobs", proto.logprobs, 0, limits.LOGPROBS)
-    check_range("prompt_logprobs", proto.prompt_logprobs, 0, limits.LOGPROBS)
+    check_range("prompt_logprobs", proto.prompt_logprobs, 0, limits.PROMPT_LOGPROBS)
     _check_stops(proto, model)
     sampling, seconds, tools = _sampling(proto.sampling, model), time_limit(proto), read_tools(proto.tools)
 

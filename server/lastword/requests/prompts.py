@@ -4,7 +4,7 @@ import dataclasses
 import itertools
 from collections.abc import Sequence
 
-from lastword.core.errors import Reason, Refusal, invalid
+from lastword.core.errors import Reason, Refusal, TooLong, invalid
 from lastword.core.limits import check_range
 from lastword.requests import overflow
 from lastword.requests.checks import check_text_size, check_token_ids
@@ -79,11 +79,12 @@ def _check_ids(field: str, token_ids: Sequence[int], max_tokens: int, model: Mod
         raise invalid(field, "comes to no tokens: give the model something to continue")
     if len(token_ids) > (longest := model.context_length - bool(max_tokens)):
         fault = "leaves no room for an answer" if max_tokens else "does not fit"
-        raise Refusal(
-            Reason.PROMPT_TOO_LONG,
+        raise TooLong(
             f"{field} comes to {len(token_ids):,} tokens, which {fault} in a context of "
             f"{model.context_length:,}: send at most {longest:,}",
-            field=field,
+            field,
+            model.context_length,
+            len(token_ids),
         )
     check_token_ids(field, token_ids, model.vocabulary)
 

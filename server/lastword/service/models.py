@@ -49,6 +49,10 @@ class Models:
         entry.version(tag)
         return _describe(entry, tag)
 
+    async def stored_template(self, model: str, headers: Headers) -> str:
+        self._check_key(headers)
+        return await self._repository.stored_template(self._catalog.named(model))
+
     def keep(self, model: str, task: Task, idle_seconds: float, headers: Headers) -> bool:
         """Sets how long a model stays loaded unused. False for a loaded one that is not ours to unload."""
         self._check_key(headers)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from lastword.core.errors import Reason, Refusal, invalid, quoted
+from lastword.core.errors import Refusal, TooLong, invalid, quoted
 from lastword.core.requests import Text
 from lastword.text.tokenizer import Tokenizer
 
@@ -85,4 +85,4 @@ class EmbeddingInputs:
 
     def _too_long(self, field: str, verb: str, count: int) -> Refusal:
         problem = f"{field} {verb} {count:,} tokens, and the model takes {self.context_length:,}"
-        return Refusal(Reason.PROMPT_TOO_LONG, f"{problem}: shorten it, or set truncate", field=field)
+        return TooLong(f"{problem}: shorten it, or set truncate", field, self.context_length, count)

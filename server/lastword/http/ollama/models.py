@@ -40,6 +40,8 @@ async def loaded(exchange: Exchange) -> web.Response:
 
 async def show(exchange: Exchange) -> web.Response:
     model = await named_model(exchange, await exchange.read(lambda fields: fields.text("model", "name")))
+    if model.state != pb.MODEL_STATE_READY:
+        model.chat_template = await exchange.services.models.stored_template(model.name, exchange.headers)
     sizes = {"context_length": model.context_length, "embedding_length": model.embedding_dimensions}
     known = {f"{_FAMILY}.{name}": size for name, size in sizes.items() if size}
     return exchange.reply(

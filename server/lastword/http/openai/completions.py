@@ -57,7 +57,8 @@ def _ask_for_scores(job: Job) -> None:
     proto = job.proto
     has_no_answer = proto.HasField("max_tokens") and not proto.max_tokens
     if proto.HasField("logprobs") or has_no_answer or not all(prompt.prompt for prompt in job.prompts):
-        limits.check_range("prompt_logprobs", proto.prompt_logprobs, 0, limits.LOGPROBS)
+        for name in ("logprobs", "prompt_logprobs"):
+            limits.check_range(name, getattr(proto, name), 0, limits.PROMPT_LOGPROBS)
         proto.prompt_logprobs = max(proto.prompt_logprobs, proto.logprobs)
 
 

@@ -209,7 +209,7 @@ class GenerateRequest(_message.Message):
     ignore_eos: _builtins.bool
     """Treats the model's EOS ids as ordinary tokens."""
     logprobs: _builtins.int
-    """When set, each token comes with its log-probability and this many alternatives, 0 to 20."""
+    """When set, each token comes with its log-probability and this many alternatives, 0 to 100."""
     cache_salt: _builtins.str
     """Requests share cached prefixes only if they have the same salt and the same API key."""
     json_schema: _builtins.str
@@ -806,6 +806,8 @@ class Started(_message.Message):
     REPRODUCIBLE_FIELD_NUMBER: _builtins.int
     FINGERPRINT_FIELD_NUMBER: _builtins.int
     FIRST_PROMPT_TOKEN_FIELD_NUMBER: _builtins.int
+    PROMPT_TOKEN_COUNT_FIELD_NUMBER: _builtins.int
+    CACHED_TOKEN_COUNT_FIELD_NUMBER: _builtins.int
     request_id: _builtins.str
     """The request's id, or the one that the server made."""
     model: _builtins.str
@@ -820,6 +822,10 @@ class Started(_message.Message):
     """
     fingerprint: _builtins.str
     """Opaque. Covers the weights, tokenizer, template, sampling defaults and context length."""
+    prompt_token_count: _builtins.int
+    """As in `done.usage`."""
+    cached_token_count: _builtins.int
+    """As in `done.usage`."""
     @_builtins.property
     def first_prompt_token(self) -> Global___UnscoredToken:
         """With `prompt_logprobs`, the prompt's first token. Nothing comes before it, so it has no score."""
@@ -834,10 +840,12 @@ class Started(_message.Message):
         reproducible: _builtins.bool = ...,
         fingerprint: _builtins.str = ...,
         first_prompt_token: Global___UnscoredToken | None = ...,
+        prompt_token_count: _builtins.int = ...,
+        cached_token_count: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["first_prompt_token", b"first_prompt_token"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["fingerprint", b"fingerprint", "first_prompt_token", b"first_prompt_token", "model", b"model", "model_version", b"model_version", "reproducible", b"reproducible", "request_id", b"request_id", "seed", b"seed"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cached_token_count", b"cached_token_count", "fingerprint", b"fingerprint", "first_prompt_token", b"first_prompt_token", "model", b"model", "model_version", b"model_version", "prompt_token_count", b"prompt_token_count", "reproducible", b"reproducible", "request_id", b"request_id", "seed", b"seed"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
