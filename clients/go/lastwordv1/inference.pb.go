@@ -322,7 +322,8 @@ type GenerateRequest struct {
 	// Whether the template opens the assistant's turn after `messages`. Unset means that it does,
 	// unless `continue_final_message` is set.
 	AddGenerationPrompt *bool `protobuf:"varint,37,opt,name=add_generation_prompt,json=addGenerationPrompt,proto3,oneof" json:"add_generation_prompt,omitempty"`
-	// A thought that reaches this many tokens is closed, and the answer follows.
+	// A thought that reaches this many tokens is closed, and the answer follows. It may be 0, and
+	// needs `messages`. A model that does not think ignores it.
 	MaxReasoningTokens *int32 `protobuf:"varint,38,opt,name=max_reasoning_tokens,json=maxReasoningTokens,proto3,oneof" json:"max_reasoning_tokens,omitempty"`
 	// Passes over the parts of `json_schema` that cannot be enforced, where they would be refused.
 	// STOP_REASON_CONSTRAINT_COMPLETE then says that the answer is JSON that matches the other parts.
@@ -2100,6 +2101,8 @@ type Usage struct {
 	TruncatedTokenCount int32 `protobuf:"varint,4,opt,name=truncated_token_count,json=truncatedTokenCount,proto3" json:"truncated_token_count,omitempty"`
 	// The messages that OVERFLOW_DROP_MESSAGES left out.
 	DroppedMessageCount int32 `protobuf:"varint,5,opt,name=dropped_message_count,json=droppedMessageCount,proto3" json:"dropped_message_count,omitempty"`
+	// The part of the completion that lies between the tags of thoughts, up to `max_reasoning_tokens`.
+	ReasoningTokenCount int32 `protobuf:"varint,6,opt,name=reasoning_token_count,json=reasoningTokenCount,proto3" json:"reasoning_token_count,omitempty"`
 	unknownFields       protoimpl.UnknownFields
 	sizeCache           protoimpl.SizeCache
 }
@@ -2165,6 +2168,13 @@ func (x *Usage) GetTruncatedTokenCount() int32 {
 func (x *Usage) GetDroppedMessageCount() int32 {
 	if x != nil {
 		return x.DroppedMessageCount
+	}
+	return 0
+}
+
+func (x *Usage) GetReasoningTokenCount() int32 {
+	if x != nil {
+		return x.ReasoningTokenCount
 	}
 	return 0
 }
@@ -3529,13 +3539,14 @@ const file_lastword_v1_inference_proto_rawDesc = "" +
 	"\n" +
 	"tool_calls\x18\f \x03(\v2\x15.lastword.v1.ToolCallR\ttoolCalls\x12G\n" +
 	"\x12stop_token_logprob\x18\r \x01(\v2\x19.lastword.v1.TokenLogprobR\x10stopTokenLogprobB\x06\n" +
-	"\x04stop\"\x81\x02\n" +
+	"\x04stop\"\xb5\x02\n" +
 	"\x05Usage\x12,\n" +
 	"\x12prompt_token_count\x18\x01 \x01(\x05R\x10promptTokenCount\x12,\n" +
 	"\x12cached_token_count\x18\x02 \x01(\x05R\x10cachedTokenCount\x124\n" +
 	"\x16completion_token_count\x18\x03 \x01(\x05R\x14completionTokenCount\x122\n" +
 	"\x15truncated_token_count\x18\x04 \x01(\x05R\x13truncatedTokenCount\x122\n" +
-	"\x15dropped_message_count\x18\x05 \x01(\x05R\x13droppedMessageCount\"\xd3\x01\n" +
+	"\x15dropped_message_count\x18\x05 \x01(\x05R\x13droppedMessageCount\x122\n" +
+	"\x15reasoning_token_count\x18\x06 \x01(\x05R\x13reasoningTokenCount\"\xd3\x01\n" +
 	"\aTimings\x12/\n" +
 	"\x05queue\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\x05queue\x123\n" +
 	"\aprefill\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\aprefill\x121\n" +

@@ -48,6 +48,10 @@ _OPTIONS = (
     click.option("--model", default="", show_default=False, help="Needed if the server has several."),
     click.option("--system", help="A system message."),
     click.option("--max-tokens", type=_INT32, metavar="INTEGER", help="The longest answer."),
+    click.option(
+        "--max-reasoning-tokens", type=_INT32, metavar="INTEGER", help="Close a thought at this length."
+    ),
+    click.option("--reasoning-effort", metavar="LEVEL", help="none, low, medium or high."),
     click.option("--stop", multiple=True, help="Text that ends the answer. May be repeated."),
     click.option("--temperature", type=float, help="0 always takes the likeliest token."),
     click.option("--top-k", type=_INT32, metavar="INTEGER", help="Draw from this many tokens."),
@@ -161,6 +165,8 @@ def _opening(system: str | None) -> list[pb.Message]:
 def _request(
     model: str,
     max_tokens: int | None,
+    max_reasoning_tokens: int | None,
+    reasoning_effort: str | None,
     stop: tuple[str, ...],
     json_schema: str | None,
     regex: str | None,
@@ -174,6 +180,8 @@ def _request(
     return pb.GenerateRequest(
         model=model,
         max_tokens=max_tokens,
+        max_reasoning_tokens=max_reasoning_tokens,
+        reasoning_effort=reasoning_effort,
         stop=stop,
         json_schema=json_schema or "",
         regex=regex or "",

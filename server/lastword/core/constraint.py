@@ -20,6 +20,10 @@ class Constraint(Protocol):
     """A place in a grammar. Where it is depends on nothing but the tokens that it has accepted."""
 
     @property
+    def is_free(self) -> bool:
+        """Whether the next token is drawn as if there were no constraint. `allowed_ids` is then not asked."""
+
+    @property
     def is_finished(self) -> bool:
         """Whether nothing more can be added."""
 

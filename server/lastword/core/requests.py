@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from lastword.core.constraint import Constraint
 from lastword.core.markup import Splitter
+from lastword.core.thoughts import NO_THOUGHTS, Thoughts
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,8 @@ class Request:
     """As it stands after `resumed`. A sequence follows a copy."""
     splitter: Callable[[], Splitter] | None = None
     """Makes one for the answer, unless all of it is prose."""
+    thoughts: Thoughts = NO_THOUGHTS
+    """As they stand after `resumed`."""
     stable_tokens: int | None = None
     """For a chat, at most how many tokens precede the generation prompt, which the next turn may rewrite."""
     follows_tool_result: bool = False

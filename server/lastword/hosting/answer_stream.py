@@ -29,7 +29,9 @@ class AnswerStream(Stream[pb.GenerateResponse]):
         call.usage.completion_token_count = call.resumed_token_count = len(request.resumed)
         call.usage.truncated_token_count = request.truncated_count + so_far.shifted_count
         call.usage.dropped_message_count = request.dropped_message_count
+        call.usage.reasoning_token_count = request.thoughts.token_count
         self._request = request
+        self._thoughts, self._spelling = request.thoughts, request.spelling(model.tokenizer.token_bytes)
         self._started = pb.Started(
             request_id=call.request_id,
             model=model.name,
@@ -77,6 +79,8 @@ class AnswerStream(Stream[pb.GenerateResponse]):
         self.call.draft_token_count += event.draft_size
         self.call.accepted_draft_token_count += event.was_guessed
 
+        self._thoughts = self._thoughts.after(self._spelling(event.token_id))
+        self.call.usage.reasoning_token_count = self._thoughts.token_count
         self._held_text = event.held_text
         self.call.usage.truncated_token_count = self._request.truncated_count + event.shifted_count
         self._token_ids.append(event.token_id)
@@ -156,6 +160,7 @@ class SentAnswer:
 
     def done(self, call: Call, error: str) -> pb.GenerateResponse:
         call.usage.completion_token_count = len(self._token_ids)
+        call.usage.reasoning_token_count = min(call.usage.reasoning_token_count, len(self._token_ids))
         done = pb.Done(text="".join(self._texts), token_ids=self._token_ids, seed=self._seed)
         fill_in_error(done, call, error)
         return pb.GenerateResponse(done=done)

@@ -12,6 +12,7 @@ from lastword.core.endings import StopReason
 from lastword.core.errors import invalid
 from lastword.core.limits import check_bytes, check_count
 from lastword.core.markup import Splitter
+from lastword.core.thoughts import NO_THOUGHTS, Thoughts
 from lastword.requests.checks import read_json
 from lastword.requests.conversation import prompt_ending
 from lastword.requests.model import Generator
@@ -38,6 +39,9 @@ class AnswerRules:
     """Those that the splitter must see even where there is no constraint."""
     thought_tag: str = ""
     """What would open a thought, unless the prompt rules that out."""
+    thoughts: Thoughts = NO_THOUGHTS
+    closings: Sequence[str] = ()
+    """The ways to end a thought."""
 
 
 def constrain(
@@ -61,6 +65,8 @@ def constrain(
         functools.partial(Scanner, call_format.reader(expected)),
         call_format.sought_tags(expected),
         expected.thought.tag if expected.marks_thoughts else "",
+        call_format.thoughts(expected),
+        call_format.closings(expected),
     )
 
 

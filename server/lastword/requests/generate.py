@@ -15,6 +15,7 @@ from lastword.requests.constraints import constrain
 from lastword.requests.model import Generator
 from lastword.requests.prompts import read_prompt
 from lastword.requests.tools import read_tools
+from lastword.text.calls.thought_limit import ThoughtLimit
 from lastword.v1 import inference_pb2 as pb
 
 _SAMPLING_RANGES = {
@@ -42,6 +43,9 @@ def validate(proto: pb.GenerateRequest, model: Generator, key_digest: bytes) -> 
         raise invalid("min_tokens", f"must not be above max_tokens, which is {max_tokens:,}")
     check_range("logprobs", proto.logprobs, 0, limits.LOGPROBS)
     check_range("prompt_logprobs", proto.prompt_logprobs, 0, limits.PROMPT_LOGPROBS)
+    check_range("max_reasoning_tokens", proto.max_reasoning_tokens, 0)
+    if proto.HasField("max_reasoning_tokens") and not proto.messages:
+        raise invalid("max_reasoning_tokens", "needs messages")
     _check_stops(proto, model)
     sampling, seconds, tools = _sampling(proto.sampling, model), time_limit(proto), read_tools(proto.tools)
 
@@ -50,7 +54,7 @@ def validate(proto: pb.GenerateRequest, model: Generator, key_digest: bytes) -> 
     rules = constrain(proto, tools, prompt.token_ids, model)
     default_stop = () if rules.constraint else model.default_stop  # it would cut a match or a call
     stops = tuple(proto.stop) or default_stop
-    return Request(
+    request = Request(
         max_tokens=max_tokens,
         min_tokens=proto.min_tokens or min(model.default_min_tokens, max_tokens),
         eos_ids=frozenset() if proto.ignore_eos or proto.suppress_eos else _eos_ids(proto, model),
@@ -76,7 +80,17 @@ def validate(proto: pb.GenerateRequest, model: Generator, key_digest: bytes) -> 
         shift_after=prompt.shift_after if max_tokens else None,
         constraint=rules.constraint,
         splitter=rules.splitter,
+        thoughts=rules.thoughts,
     )
+    if proto.HasField("max_reasoning_tokens") and rules.thoughts.marks:
+        return _with_thought_limit(request, proto.max_reasoning_tokens, rules.closings, model)
+    return request
+
+
+def _with_thought_limit(request: Request, limit: int, closings: Sequence[str], model: Generator) -> Request:
+    thoughts, spelling = request.thoughts._replace(limit=limit), request.spelling(model.tokenizer.token_bytes)
+    constraint = ThoughtLimit(thoughts, closings, request.constraint, model.read_vocabulary(), spelling)
+    return dataclasses.replace(request, thoughts=thoughts, constraint=constraint)
 
 
 def check_sampling_value(name: str, value: float, *, field: str) -> None:

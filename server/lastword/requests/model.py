@@ -80,11 +80,15 @@ class Generator(Model):
         return Lru(_SCHEMA_BYTES, lambda schemas: _PARSED_BYTES * len(json.dumps(schemas)))
 
     @functools.cached_property
-    def constraints(self) -> ConstraintCompiler:
+    def read_vocabulary(self) -> Callable[[], Vocabulary]:
         tags = self.tool_prompts.tags if self.tool_prompts else (*FALLBACK.tags, THINK.tag, THINK.closing)
-        return ConstraintCompiler(
+        return functools.cache(
             functools.partial(Vocabulary, self.tokenizer, self.vocabulary, self.eos_ids, tags)
         )
+
+    @functools.cached_property
+    def constraints(self) -> ConstraintCompiler:
+        return ConstraintCompiler(self.read_vocabulary)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,6 +5,7 @@ shifts and held text on the ids alone, so replaying the ids puts a sequence back
 """
 
 import dataclasses
+import functools
 from dataclasses import dataclass
 
 from lastword.core.constraint import ConstraintError
@@ -12,6 +13,7 @@ from lastword.core.endings import Ending, StopReason
 from lastword.core.errors import invalid
 from lastword.core.limits import check_count, check_range
 from lastword.core.requests import Request
+from lastword.core.thoughts import Thoughts
 from lastword.engine.generate.sequence import Sequence
 from lastword.requests.checks import check_fingerprint, check_token_ids
 from lastword.requests.model import Generator
@@ -45,7 +47,9 @@ def resume(proto: pb.GenerateRequest, request: Request, model: Generator) -> tup
 
     sequence = Sequence(request, model.context_length, model.tokenizer.token_bytes)
     so_far = _replay(sequence)
-    request = dataclasses.replace(request, constraint=sequence.constraint)
+    tokens = map(request.spelling(model.tokenizer.token_bytes), request.resumed)
+    thoughts = functools.reduce(Thoughts.after, tokens, request.thoughts)
+    request = dataclasses.replace(request, constraint=sequence.constraint, thoughts=thoughts)
     received, certain = proto.resume.text_byte_count, len(so_far.text.encode())
     whole = so_far.text + so_far.held_text
     if not 0 <= received <= len(whole.encode()):

@@ -7,7 +7,7 @@ gap is closed the logits give one more known token. A prompt that is scored want
 import math
 from collections.abc import Callable, Collection
 
-from lastword.core.constraint import ConstraintError, TokenIds
+from lastword.core.constraint import Constraint, ConstraintError, TokenIds
 from lastword.core.endings import Ending, StopReason
 from lastword.core.events import Logprobs, Scored, Token
 from lastword.core.requests import Request
@@ -105,7 +105,7 @@ class Sequence:
     @property
     def stops(self) -> frozenset[int]:
         """The ids that cannot be the answer's next. Before `min_tokens`, a grammar may need one as text."""
-        if self.constraint and not self._may_stop:
+        if self.constraint and not (self.constraint.is_free or self._may_stop):
             return frozenset()
         return self.request.eos_ids | self.request.stop_token_ids
 
@@ -171,7 +171,7 @@ class Sequence:
         constraint = self.constraint.copy()
         for token_id in guesses:
             constraint.accept(token_id)
-        return constraint.allowed_ids(self.stops)
+        return _allowed(constraint, self.stops)
 
     @property
     def _may_stop(self) -> bool:
@@ -186,7 +186,7 @@ class Sequence:
 
     def _draw(self, row: Row) -> tuple[Token | None, Ending | None]:
         request, stops, banned, logits = self.request, self.stops, self._banned, row.whole()
-        allowed = self.constraint.allowed_ids(stops) if self.constraint else None
+        allowed = _allowed(self.constraint, stops)
         if allowed is not None and not len(allowed):
             return None, self._stopped_by(None)
         if _bans_all(banned, range(len(logits)) if allowed is None else allowed):
@@ -231,6 +231,10 @@ class Sequence:
         if (kept := self.request.shift_after) is not None:
             while len(self.tokens) >= self._context_length:
                 del self.tokens[kept : (kept + self._context_length) // 2]
+
+
+def _allowed(constraint: Constraint | None, stops: frozenset[int]) -> TokenIds | None:
+    return constraint.allowed_ids(stops) if constraint and not constraint.is_free else None
 
 
 def _bans_all(banned: frozenset[int], choices: range | TokenIds) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from lastword.core.thoughts import Thoughts
 from lastword.text.calls.shown_schema import Keywords, spelt_out
 from lastword.text.calls.thought import THINK, Thinking, Thought
 from lastword.text.chat_template import Message
@@ -62,6 +63,14 @@ class CallFormat(ABC):
     @abstractmethod
     def reader(self, expected: Expected) -> Reader:
         """For an answer that keeps to `forms`, which must have compiled."""
+
+    @abstractmethod
+    def thoughts(self, expected: Expected) -> Thoughts:
+        """They open and close where the reader's do."""
+
+    def closings(self, expected: Expected) -> Sequence[str]:
+        """The ways to end a thought at any character, and go on to the answer."""
+        return (expected.thought.cut_short,)
 
     def sought_tags(self, expected: Expected) -> Sequence[str]:
         """Those that the reader looks for in a free answer."""

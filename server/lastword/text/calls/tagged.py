@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 from lastword.core.endings import StopReason
 from lastword.core.markup import Kind
+from lastword.core.thoughts import NO_THOUGHTS, Thoughts, thought_marks
 from lastword.text.calls.arguments import Arguments
 from lastword.text.calls.format import CallFormat, Expected, Tools
 from lastword.text.calls.thought import Thinking
@@ -15,6 +16,8 @@ from lastword.text.grammar.constraint import Form
 from lastword.text.grammar.grammars import Grammar, from_lark
 from lastword.text.grammar.lark import ANYTHING, any_of, text_without
 from lastword.text.markup import LEAD, Reader, Scanner, Steps
+
+_PAST_LEAD = r"\A(?s:.{64})"  # further than any lead and opening tag
 
 
 class Tagged(CallFormat):
@@ -60,6 +63,20 @@ class Tagged(CallFormat):
 
     def reader(self, expected: Expected) -> Reader:
         return functools.partial(self._read, expected, Arguments(self.notation, expected.tools))
+
+    def thoughts(self, expected: Expected) -> Thoughts:
+        thought, thinking = expected.thought, expected.thinking
+        opening, recurs = re.escape(thought.opening), thought.recurs and not expected.constraint
+        if thinking is Thinking.NEVER and not recurs:
+            return NO_THOUGHTS
+        interruptions = (f"(?={re.escape(opener)})" for opener in self._interruptions(expected))
+        marks = thought_marks(
+            opening=opening if recurs else rf"\A{LEAD}{opening}",
+            too_late="|".join(map(re.escape, self.openers * bool(expected.tools))) if recurs else _PAST_LEAD,
+            closing="|".join([re.escape(thought.closing), *interruptions]),
+            recurs=recurs,
+        )
+        return Thoughts(marks, is_open=thinking is Thinking.OPEN)
 
     def _answers(self, expected: Expected) -> list[Form]:
         forms = [self._calls_after(ANYTHING * expected.allows_prose, expected)] if expected.tools else []

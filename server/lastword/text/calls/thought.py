@@ -39,7 +39,7 @@ class Thought:
 
     @property
     def cut_short(self) -> str:
-        """What ends one that a template has opened."""
+        """What ends one that the model has not ended."""
         return self.gap[:1] + self.closing + self.gap
 
     def is_mentioned_in(self, template_source: str) -> bool:

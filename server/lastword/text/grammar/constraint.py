@@ -78,6 +78,8 @@ class _Track:
 class GrammarConstraint:
     """A Constraint. Of the forms that an answer matches, the first gives the outcome."""
 
+    is_free = False
+
     def __init__(self, tracks: list[_Track], vocabulary: Vocabulary, opening: bytes) -> None:
         self._tracks = tracks
         self._vocabulary = vocabulary

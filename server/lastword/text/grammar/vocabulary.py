@@ -29,7 +29,7 @@ class Vocabulary:
     def __call__(self, data: bytes) -> list[int]:
         """Tokenizes text that a grammar forces, so that the model reads it as it would have written it."""
         head = data.decode()[:_LOOKAHEAD]
-        return self._canonical(head) + self._bytewise(data[len(head.encode()) :])
+        return self._canonical(head) + self.bytewise(data[len(head.encode()) :])
 
     def _canonical(self, text: str) -> list[int]:
         data = text.encode()
@@ -38,9 +38,9 @@ class Vocabulary:
             token_ids = self._tokenizer.encode(lead + text, add_special_tokens=False)
             if ending := self._ending_that_spells(data, token_ids):
                 return ending
-        return self._bytewise(data)
+        return self.bytewise(data)
 
-    def _bytewise(self, data: bytes) -> list[int]:
+    def bytewise(self, data: bytes) -> list[int]:
         return [self._id_of_byte[byte] for byte in data if byte in self._id_of_byte]
 
     def _ending_that_spells(self, data: bytes, token_ids: list[int]) -> list[int]:

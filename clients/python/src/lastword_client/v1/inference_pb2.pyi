@@ -265,7 +265,9 @@ class GenerateRequest(_message.Message):
     unless `continue_final_message` is set.
     """
     max_reasoning_tokens: _builtins.int
-    """A thought that reaches this many tokens is closed, and the answer follows."""
+    """A thought that reaches this many tokens is closed, and the answer follows. It may be 0, and
+    needs `messages`. A model that does not think ignores it.
+    """
     lenient_json_schema: _builtins.bool
     """Passes over the parts of `json_schema` that cannot be enforced, where they would be refused.
     STOP_REASON_CONSTRAINT_COMPLETE then says that the answer is JSON that matches the other parts.
@@ -1130,6 +1132,7 @@ class Usage(_message.Message):
     COMPLETION_TOKEN_COUNT_FIELD_NUMBER: _builtins.int
     TRUNCATED_TOKEN_COUNT_FIELD_NUMBER: _builtins.int
     DROPPED_MESSAGE_COUNT_FIELD_NUMBER: _builtins.int
+    REASONING_TOKEN_COUNT_FIELD_NUMBER: _builtins.int
     prompt_token_count: _builtins.int
     """The whole prompt, cached tokens included."""
     cached_token_count: _builtins.int
@@ -1142,6 +1145,8 @@ class Usage(_message.Message):
     """
     dropped_message_count: _builtins.int
     """The messages that OVERFLOW_DROP_MESSAGES left out."""
+    reasoning_token_count: _builtins.int
+    """The part of the completion that lies between the tags of thoughts, up to `max_reasoning_tokens`."""
     def __init__(
         self,
         *,
@@ -1150,10 +1155,11 @@ class Usage(_message.Message):
         completion_token_count: _builtins.int = ...,
         truncated_token_count: _builtins.int = ...,
         dropped_message_count: _builtins.int = ...,
+        reasoning_token_count: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cached_token_count", b"cached_token_count", "completion_token_count", b"completion_token_count", "dropped_message_count", b"dropped_message_count", "prompt_token_count", b"prompt_token_count", "truncated_token_count", b"truncated_token_count"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cached_token_count", b"cached_token_count", "completion_token_count", b"completion_token_count", "dropped_message_count", b"dropped_message_count", "prompt_token_count", b"prompt_token_count", "reasoning_token_count", b"reasoning_token_count", "truncated_token_count", b"truncated_token_count"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

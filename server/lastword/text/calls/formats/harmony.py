@@ -15,6 +15,7 @@ from typing import Any
 
 from lastword.core.endings import StopReason
 from lastword.core.markup import Kind
+from lastword.core.thoughts import Thoughts, thought_marks
 from lastword.text.calls.arguments import Arguments
 from lastword.text.calls.format import CallFormat, Expected
 from lastword.text.calls.json_calls import as_json
@@ -62,6 +63,24 @@ class Harmony(CallFormat):
 
     def reader(self, expected: Expected) -> Reader:
         return functools.partial(_read, expected, Arguments(self.notation, expected.tools))
+
+    def thoughts(self, expected: Expected) -> Thoughts:
+        start, channel, constrain, message, end = map(re.escape, self.tags)
+        to_anyone = f"(analysis|commentary to=)[^<]*({constrain}[^<]*)?"
+        last_headers = [_CALL_HEADER.pattern] * bool(expected.tools)
+        last_headers += [f"{channel}final"] * bool(expected.constraint)
+        marks = thought_marks(
+            opening=f"{channel}{'analysis' if expected.tools else to_anyone}{message}",
+            too_late="|".join(last_headers),
+            closing=f"{end}|(?={start}|{channel})",
+            recurs=True,
+        )
+        return Thoughts(marks)
+
+    def closings(self, expected: Expected) -> Sequence[str]:
+        """They name the next channel, which could otherwise be another thought."""
+        channels = ["commentary"] * bool(expected.tools) + ["final"] * (not expected.requires_call)
+        return [f"{_END}{_START}assistant{_CHANNEL}{channel}" for channel in channels]
 
     def _call(self, expected: Expected) -> Form:
         """The recipient may come before the channel or after it."""
