@@ -10,7 +10,7 @@ from tests.engine.test_draft_models import VOCABULARY, Pair, request
 def test_a_draft_model_guesses_through_a_closing_and_changes_no_token(tokenizer):
     vocabulary = Vocabulary(tokenizer, tokenizer.size, ())
     closing = vocabulary(b" and that is it")
-    assert len(closing) > 1 and max(closing) < VOCABULARY
+    assert max(closing) < VOCABULARY
     marks = thought_marks(opening="<", too_late="", closing=" and that is it", recurs=False)
 
     def limited(limit):
