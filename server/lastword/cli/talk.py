@@ -181,7 +181,7 @@ def _request(
         model=model,
         max_tokens=max_tokens,
         max_reasoning_tokens=max_reasoning_tokens,
-        reasoning_effort=reasoning_effort,
+        reasoning_effort=reasoning_effort or "",
         stop=stop,
         json_schema=json_schema or "",
         regex=regex or "",
