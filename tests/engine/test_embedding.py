@@ -1,7 +1,7 @@
 """The embedding engine, over an encoder whose states spell out the tokens that it was given."""
 
 import random
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 import numpy as np
 import pytest
@@ -34,17 +34,36 @@ class Echo:
         ]
 
 
-def start(step_tokens=40, step_texts=LOOKAHEAD, stages=()):
-    encoder = Echo()
+class CausalEcho(Echo):
+    chunk_tokens = 16
+
+    def __init__(self):
+        super().__init__()
+        self.held = 0
+        """The tokens for which it has a cache."""
+
+    def run_in_chunks(self, text):
+        [states] = Echo().run([text])
+        self.held += len(text)
+        try:
+            for chunk in np.array_split(states, -(-len(text) // self.chunk_tokens)):
+                self.steps.append([len(chunk)])
+                yield chunk
+        finally:
+            self.held -= len(text)
+
+
+def start(step_tokens=40, step_texts=LOOKAHEAD, stages=(), kind=Echo):
+    encoder = kind()
     return EmbeddingEngine(
         encoder, Head((Pooling.MEAN,), stages), EmbeddingLimits(step_tokens, step_texts)
     ), encoder
 
 
-def ask(engine, lengths, *, first_id=0, **options):
+def ask(engine, lengths, *, first_id=0, key=None, **options):
     texts = tuple(Text((first_id + index,) * length) for index, length in enumerate(lengths))
     request = EmbeddingRequest(texts, **options)
-    engine.add(request)
+    engine.add(request, key)
     return request
 
 
@@ -112,6 +131,67 @@ def test_endless_queries_do_not_starve_a_bulk_job(priority):
     assert 4 <= turns <= 5
 
 
+@pytest.mark.parametrize("seed", range(6))
+def test_keys_get_like_shares_whatever_the_sizes_and_numbers_of_their_jobs(seed):
+    rng, (engine, _) = random.Random(seed), start()
+    keys, tokens = {}, Counter()
+    for key, (jobs, texts) in enumerate(rng.sample([(1, 900), (3, 300), (40, 20), (200, 4)], 3)):
+        for _ in range(jobs):
+            keys[ask(engine, [rng.randint(5, 15) for _ in range(texts)], key=key)] = key
+    for _ in range(200):
+        plan, _ = engine.plan()
+        engine.run(plan)
+        for job, indices in plan.items():
+            tokens[keys[job.request]] += job.lengths[indices].sum()
+    assert len(tokens) == 3
+    assert max(tokens.values()) < 1.25 * min(tokens.values())
+
+
+def test_another_keys_larger_job_is_served_at_once_behind_a_flood_of_queries():
+    engine, _ = start()
+    for _ in range(288):
+        ask(engine, [20], key="flood")
+    step(engine)
+    assert ask(engine, [30], key="other") in served(engine)
+
+
+def test_a_query_is_served_between_the_chunks_of_a_decoders_long_text():
+    engine, encoder = start(step_tokens=16, kind=CausalEcho)
+    long = ask(engine, [160])
+    step(engine)
+    assert served(engine) == set()
+    assert {ask(engine, [3])} == served(engine)
+    [embedded, _] = drain(engine)
+    assert (embedded.request, embedded.vectors.tolist()) == (long, [[0, 160]])
+    assert encoder.steps == [[16], [16], [3], *[[16]] * 8]
+
+
+@pytest.mark.parametrize("priority", [0, 5])
+@pytest.mark.parametrize("key", [None, "another"])
+def test_long_texts_hold_little_cache_together_and_all_end_under_endless_queries(priority, key):
+    (engine, encoder), rng = start(step_tokens=16, kind=CausalEcho), random.Random(0)
+    unfinished = {ask(engine, [rng.randint(17, 200)], key=rng.choice([None, 1, 2])) for _ in range(12)}
+    queries = set()
+    for _ in range(1500):
+        if not unfinished:
+            break
+        if len(queries) < 4:
+            queries.add(ask(engine, [rng.choice([3, 3, 20])], priority=priority, key=key))
+        ended = set(endings(step(engine)))
+        unfinished, queries = unfinished - ended, queries - ended
+        assert encoder.held < 2 * 200
+    assert not unfinished
+
+
+def test_a_cancel_frees_a_long_texts_cache():
+    engine, encoder = start(step_tokens=16, kind=CausalEcho)
+    long = ask(engine, [160])
+    step(engine)
+    assert encoder.held == 160
+    engine.cancel(long)
+    assert encoder.held == 0
+
+
 def test_a_bulk_job_gives_vectors_at_every_step():
     engine, _ = start(step_tokens=200)
     rng = random.Random(0)
@@ -167,7 +247,7 @@ def test_pooling_leaves_out_a_prompt(pooling, expected):
 def test_random_arrivals_cancels_and_failures_keep_every_promise(seed):
     rng = random.Random(seed)
     step_tokens, step_texts = rng.choice([8, 60, 400]), rng.choice([1, 5, LOOKAHEAD])
-    engine, encoder = start(step_tokens, step_texts)
+    engine, encoder = start(step_tokens, step_texts, kind=rng.choice([Echo, CausalEcho]))
     heard, cancelled = defaultdict(list), set()
     requests = []
     for turn in range(100_000):
@@ -175,7 +255,8 @@ def test_random_arrivals_cancels_and_failures_keep_every_promise(seed):
             lengths = [rng.randint(1, 30) for _ in range(rng.choice([0, 1, 1, 4, 30, 300]))]
             first_id = rng.choice([CRASH, INFINITY, *range(20)])
             lengths = lengths[:1] if first_id == INFINITY else lengths
-            requests.append(ask(engine, lengths, first_id=first_id, priority=rng.randint(0, 2)))
+            options = {"priority": rng.randint(0, 2), "key": rng.randint(0, 2)}
+            requests.append(ask(engine, lengths, first_id=first_id, **options))
         if requests and turn < 60 and rng.random() < 0.1:
             engine.cancel(victim := rng.choice(requests))
             cancelled.add(victim)

@@ -109,7 +109,7 @@ def test_each_request_gets_one_ending_and_its_own_answer_and_every_block_returns
             fields["follows_tool_result"] = rng.random() < 0.3
             max_tokens = rng.randint(0 if fields["prompt_logprobs"] else 1, 16)
             requests.append(Request(prompt, max_tokens, eos_ids=frozenset([EOS]), **fields))
-            engine.add(requests[-1])
+            engine.add(requests[-1], key=rng.randint(0, seed % 4))
         if requests and rng.random() < 0.1:
             engine.cancel(victim := rng.choice(requests[-8:]))
             cancelled_at.setdefault(victim, len(events))

@@ -49,7 +49,7 @@ def test_the_shortcuts_keep_what_a_full_sort_keeps(seed):
 def choose(request, kernels):
     fast_draw = CompiledDraw(kernels) if request.param == "c" else None
 
-    def choose(logits, tokens=(), answered=0, banned=(), **sampling):
+    def choose(logits, tokens=(), answered=0, banned=frozenset(), **sampling):
         return Sampler(Sampling(**sampling), fast_draw).choose(np.float32(logits), tokens, answered, banned)
 
     return choose
@@ -126,6 +126,36 @@ def test_greedy_ties_go_to_the_lowest_id(choose):
 def test_penalties(choose, logits, sampling, expected):
     """The prompt is token 0, and the answer so far is 1, 1, 2."""
     assert choose(logits, [0, 1, 1, 2], 3, temperature=0, **sampling) == expected
+
+
+@pytest.mark.parametrize("window", [None, 0, 1, 2, 7])
+def test_penalties_that_are_kept_up_choose_as_a_recount_would_through_any_guesses(window):
+    rng, tokens = np.random.default_rng(window or 0), [3, 4, 3]
+    penalties = {"repetition_penalty": 1.5, "presence_penalty": 0.3, "frequency_penalty": 0.1}
+    sampler = Sampler(Sampling(temperature=0, repetition_window=window, **penalties))
+    for _ in range(200):
+        guesses = rng.integers(0, 30, rng.integers(0, 4)).tolist()
+        logits, known = np.float32(rng.normal(size=30)), tokens + guesses
+        expected, seen = np.float64(logits), known[0 if window is None else max(0, len(known) - window) :]
+        expected[seen] = np.where(expected[seen] > 0, expected[seen] / 1.5, expected[seen] * 1.5)
+        counts = np.bincount(np.int64(known[3:]), minlength=30)
+        expected -= 0.1 * counts + 0.3 * (counts > 0)
+        assert sampler.choose(logits, tokens, len(tokens) - 3, guesses=guesses) == expected.argmax()
+        tokens += rng.integers(0, 30, rng.integers(0, 3)).tolist()
+
+
+def test_penalties_read_each_token_once():
+    class Counted(list):
+        read = 0
+
+        def __getitem__(self, span):
+            Counted.read += len(items := super().__getitem__(span))
+            return items
+
+    tokens, sampler = Counted([0]), Sampler(Sampling(repetition_penalty=1.1, frequency_penalty=0.1))
+    for answered in range(300):
+        tokens.append(sampler.choose(np.zeros(50, np.float32), tokens, answered))
+    assert Counted.read == 300
 
 
 def test_no_finite_setting_overflows_or_draws_a_banned_token(choose):

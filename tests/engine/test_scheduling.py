@@ -6,7 +6,8 @@ from lastword.core.endings import StopReason
 from lastword.core.events import Admitted, Ended, Token
 from lastword.core.requests import Request
 from lastword.engine.generate.engine import Engine
-from lastword.engine.generate.scheduler import MAX_OVERTAKES, FairQueue, Limits
+from lastword.engine.generate.prompt_queue import MAX_OVERTAKES
+from lastword.engine.generate.scheduler import Limits
 from tests.support.decoders import of, run_to_end, step
 from tests.support.scripted import FakeDecoder
 
@@ -140,8 +141,6 @@ def test_higher_priority_runs_first():
 
 
 def test_priority_starves_nobody():
-    queue = FairQueue()
-    queue.add("humble", 0)
-    for index in range(200):
-        queue.add(index, priority=1 + index)
-    assert list(queue).index("humble") == MAX_OVERTAKES
+    (engine, _), humble = engine_with(max_sequences=1), request([1], 1)
+    events = run_to_end(engine, humble, *(request([2], 1, priority=1 + index) for index in range(100)))
+    assert [event.request for event in events if isinstance(event, Admitted)].index(humble) == MAX_OVERTAKES

@@ -1,6 +1,7 @@
 """A decoder that embeds too."""
 
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import onnx_ir as ir
@@ -8,6 +9,7 @@ import pytest
 
 from lastword.core.errors import ModelError
 from lastword.engine.generate.decoder import Chunk
+from lastword.runtime.hidden_states import DecoderEncoder
 from tests.support.decoders import (
     TOKENS,
     assert_same_bits,
@@ -19,6 +21,8 @@ from tests.support.decoders import (
     logits_of,
     stock_logits,
 )
+from tests.support.families import TINY
+from tests.support.invented import build_invented
 from tests.support.tiny import FAMILIES, LLAMA, llama_tensors
 
 TEXTS = [TOKENS[:1], TOKENS, TOKENS[7:24]]
@@ -40,6 +44,33 @@ def test_a_texts_states_are_the_same_in_any_batch(tmp_path, kernels):
     encoder = load(build(tmp_path), kernels, hidden_states=True).encoder
     for text, states in zip(TEXTS, encoder.run(TEXTS), strict=True):
         assert_same_bits(encoder.run([text])[0], states)
+
+
+def with_small_steps(loaded):
+    decoder = loaded.decoder
+    decoder.costs, decoder.cache = (
+        replace(decoder.costs, step_tokens=19),
+        replace(decoder.cache, chunk_tokens=19),
+    )
+    return DecoderEncoder(decoder)
+
+
+@pytest.mark.parametrize(
+    "name", ["llama", "gemma3", "gemma4 with shared caches", "gpt_oss", "lfm2", "qwen3_5"]
+)
+def test_a_long_text_in_chunks_has_the_bits_that_it_has_whole(tmp_path, kernels, name):
+    folder, text = build_invented(tmp_path, TINY[name]), TOKENS * 2
+    encoder = with_small_steps(load(folder, kernels, threads=1, hidden_states=True))
+    chunks = list(encoder.run_in_chunks(text))
+    assert max(map(len, chunks)) <= 19
+    assert_same_bits(np.concatenate(chunks), encoder.run([text])[0])
+
+
+def test_the_plain_decoder_takes_a_long_text_in_chunks_too(tmp_path):
+    encoder = with_small_steps(load(build(tmp_path, "fp32"), None, hidden_states=True))
+    chunks = list(encoder.run_in_chunks(TOKENS))
+    assert len(chunks) > 1
+    np.testing.assert_allclose(np.concatenate(chunks), encoder.run([TOKENS])[0], atol=1e-4)
 
 
 @pytest.mark.parametrize("native", [True, False])

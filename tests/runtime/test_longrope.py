@@ -77,3 +77,4 @@ def test_an_embedded_text_takes_the_tables_of_its_own_length(folder, kernels, lo
     long, short = encoder(128).run([TOKENS, TOKENS[:32]])
     assert_same_bits(short, encoder(32).run([TOKENS[:32]])[0])
     assert np.abs(long[:32] - short).max() > 0.1
+    assert_same_bits(np.concatenate(list(encoder(128).run_in_chunks(TOKENS))), long)

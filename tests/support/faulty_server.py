@@ -56,9 +56,9 @@ def main():
 
     before(Runner, "submit", lambda _, stream: ids.update({stream.request: stream.call.request_id}))
     inject(Sequence, "catch_up advance", id_of_first)
-    inject(Scheduler, "_find_room", lambda _, sequence: id_of_first(sequence))
+    inject(Scheduler, "_find_room", lambda _, sequence, plan: id_of_first(sequence))
     inject(NgramDrafter, "_matcher_of", lambda _, sequence: id_of_first(sequence))
-    inject(Job, "__init__", lambda _, request: ids.get(request, ""))
+    inject(Job, "__init__", lambda _, request, key: ids.get(request, ""))
     inject(Job, "candidates record", id_of_first)
     inject(EmbeddingEngine, "_vector", lambda _, request, *__: ids.get(request, ""))
     for stream in (AnswerStream, VectorStream, ScoreStream):

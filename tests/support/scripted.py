@@ -78,12 +78,17 @@ def held(model_folder, after=0):
     """Stops a scripted model in any step that goes beyond `after` tokens of a sequence, prompt included.
 
     A call still gets its `started`. A load has a trial run, so with the default no load ends either.
+    It gives a function that moves the stop.
     """
     model_folder.mkdir(exist_ok=True)
-    (model_folder / ".new-hold").write_text(str(after))
-    hold = (model_folder / ".new-hold").replace(model_folder / _HOLD_FILE)
+
+    def hold_after(token_count):
+        (model_folder / ".new-hold").write_text(str(token_count))
+        return (model_folder / ".new-hold").replace(model_folder / _HOLD_FILE)
+
+    hold = hold_after(after)
     try:
-        yield
+        yield hold_after
     finally:
         hold.unlink()
 

@@ -1,4 +1,5 @@
 import random
+import sys
 
 import pytest
 import tokenizers
@@ -30,7 +31,7 @@ def test_a_stop_is_found_where_a_false_start_overlaps_it():
 def test_streaming_cuts_where_a_search_of_the_whole_text_does(seed):
     rng = random.Random(seed)
     for _ in range(400):
-        stops = ["".join(rng.choices("abé🦉", k=rng.randint(1, 4))) for _ in range(rng.randint(0, 3))]
+        stops = ["".join(rng.choices("abé🦉", k=rng.randint(1, 4))) for _ in range(rng.choice([0, 1, 3, 9]))]
         data = "".join(rng.choices("abé🦉", k=rng.randint(0, 12))).encode()
         ends = [*sorted(rng.choices(range(len(data) + 1), k=rng.randint(0, 9))), len(data)]
 
@@ -42,6 +43,37 @@ def test_streaming_cuts_where_a_search_of_the_whole_text_does(seed):
                 break
         sent, stop = streamed([data[a:b] for a, b in zip([0, *ends], ends, strict=False)], stops)
         assert ("".join(sent), stop) == expected
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_exactly_what_may_become_a_stop_is_held_whether_it_was_added_or_skipped(seed):
+    rng = random.Random(seed)
+    for _ in range(300):
+        stops = ["".join(rng.choices("ab🦉", k=rng.randint(3, 8))) for _ in range(rng.randint(1, 9))]
+        text, whole = AnswerText(stops), ""
+        for _ in range(15):
+            text.add((piece := "".join(rng.choices("ab🦉", k=2))).encode())
+            if text.stop_string:
+                break
+            whole += piece
+            ends = (whole[start:] for start in range(len(whole) + 1))
+            resumed = AnswerText(stops)
+            resumed.skip(whole.encode())
+            assert text.held == resumed.held == next(e for e in ends if any(s.startswith(e) for s in stops))
+
+
+@pytest.mark.parametrize("shape", ["{a}{a}{n:03}", "{a}{n:03}{a}", "{n:03}{a}{a}"])
+def test_the_work_of_a_token_does_not_grow_with_stops_that_nearly_match(shape):
+    def lines_run(count, length):
+        text = AnswerText([shape.format(a="a" * length, n=n) for n in range(count)])
+        text.add(b"a" * 2000)
+        lines, tracer = [], sys.gettrace()
+        sys.settrace(trace := lambda *event: lines.append(event[1]) or trace)
+        text.add(b"aaaa")
+        sys.settrace(tracer)
+        return len(lines)
+
+    assert 0 < lines_run(256, 510) == lines_run(1, 5)
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -2,10 +2,13 @@
 
 A stream counts against the capacity from `submit` until it closes, which is before its `done` is sent. So
 a caller who sends the next request on seeing `done` always finds the place free.
+
+One key may fill the queue while no other wants it. Another's request then takes the place of its newest.
 """
 
 import asyncio
 import logging
+from collections import Counter
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any
@@ -47,21 +50,21 @@ class Runner:
     def cache_usage(self) -> float:
         return self._worker.cache_usage
 
-    def check_room(self) -> None:
+    def check_room(self, key_digest: bytes) -> None:
         if self.failure:
             raise self._failed()
-        capacity = self.model.capacity
-        if len(self.streams) >= capacity.max_running + capacity.max_queued:
-            raise Refusal(
-                Reason.QUEUE_FULL,
-                f"{self.model.name} is full, with room for {capacity.max_running} requests running and "
-                f"{capacity.max_queued} queued: retry shortly",
-            )
+        if self._is_full and not self._making_way_for(key_digest):
+            raise self._full()
 
     def submit(self, stream: Stream[Any]) -> None:
-        self.check_room()
+        key_digest = stream.call.key_digest
+        if self._is_full:
+            self._channel.deliver()
+        self.check_room(key_digest)
+        if self._is_full and (other := self._making_way_for(key_digest)):
+            other.refuse(self._full())
         self.streams[stream.request] = stream
-        self._worker.add(stream.request)
+        self._worker.add(stream.request, key_digest)
         stream.on_close.callback(self.streams.pop, stream.request)
         stream.on_close.callback(self._worker.cancel, stream.request)
 
@@ -85,6 +88,17 @@ class Runner:
         """Returns when the engine is freed, or is found to be hung, which nothing can undo."""
         self._worker.stop()
         await self._halted.wait()
+
+    @property
+    def _is_full(self) -> bool:
+        return len(self.streams) >= self.model.capacity.max_running + self.model.capacity.max_queued
+
+    def _making_way_for(self, key_digest: bytes) -> Stream[Any] | None:
+        """The newest queued stream of the key that has the most, unless that key would then have fewer."""
+        counts = Counter(stream.call.key_digest for stream in self.streams.values())
+        queued = (stream for stream in reversed(self.streams.values()) if not stream.has_started)
+        newest = max(queued, key=lambda stream: counts[stream.call.key_digest], default=None)
+        return newest if newest and counts[newest.call.key_digest] > counts[key_digest] + 1 else None
 
     def _route(self, event: Event, at: float) -> None:
         if stream := self.streams.get(event.request):
@@ -137,6 +151,14 @@ class Runner:
         self.refuse_queued(self._failed())
         self.end_all(Ending(StopReason.ERROR, error=str(self._failed())))
         self._supervision.on_health_change()
+
+    def _full(self) -> Refusal:
+        capacity = self.model.capacity
+        return Refusal(
+            Reason.QUEUE_FULL,
+            f"{self.model.name} is full, with room for {capacity.max_running} requests running and "
+            f"{capacity.max_queued} queued: retry shortly",
+        )
 
     def _failed(self) -> Refusal:
         return Refusal(Reason.MODEL_FAILED, f"{self.model.name} cannot serve: {self.failure}")

@@ -5,7 +5,7 @@ import queue
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, Protocol
 
 from lastword.core.endings import ending_for
@@ -60,7 +60,7 @@ class AnyEngine(Protocol):
     def is_idle(self) -> bool: ...
     @property
     def cache_usage(self) -> float: ...
-    def add(self, request: Any) -> None: ...
+    def add(self, request: Any, key: Hashable = None) -> None: ...
     def cancel(self, request: Any) -> None: ...
     def plan(self) -> tuple[Any, Sequence[Event]]: ...
     def run(self, plan: Any) -> Sequence[Event]: ...
@@ -86,10 +86,10 @@ class Worker:
         self._inbox: queue.SimpleQueue[Callable[[AnyEngine], None] | None] = queue.SimpleQueue()
         threading.Thread(target=self._main, name=name, daemon=True).start()
 
-    def add(self, request: Any) -> None:
+    def add(self, request: Any, key: Hashable) -> None:
         def add_to(engine: AnyEngine) -> None:
             try:
-                engine.add(request)
+                engine.add(request, key)
             except Exception as error:
                 self._channel.send([Ended(request, ending_for(error))])
 

@@ -4,13 +4,16 @@ The graph gains an output, `hidden_states`, and an input, `head_rows`, that says
 the head. To embed is to send none on. So there is no second session, and no second copy of any weight.
 """
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Iterator, Sequence
+from typing import Protocol
 
 import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
 from lastword.core.errors import ModelError, first_line
+from lastword.engine.generate.decoder import StepCosts
 from lastword.runtime.lowering.edits import add_input, insert_before
 from lastword.runtime.lowering.weights import rotation_of
 
@@ -21,19 +24,39 @@ _HEADS = ("Linear", "MatMul", "MatMulNBits")
 _AFTER_HEADS = ("Add", "Cast", "Div", "Identity", "Mul", "Tanh")  # a bias, a scale or a soft cap
 
 
+class WithHiddenStates(Protocol):
+    costs: StepCosts
+
+    def hidden_states(self, texts: Texts) -> States: ...
+
+    def hidden_states_in_chunks(self, text: Sequence[int]) -> Iterator[NDArray[np.float32]]: ...
+
+
 class DecoderEncoder:
     """It may be called from any thread, but not while the decoder runs. The decoder's cache is untouched."""
 
-    def __init__(self, hidden_states: Callable[[Texts], States]) -> None:
-        self._hidden_states = hidden_states
+    def __init__(self, decoder: WithHiddenStates) -> None:
+        self._decoder = decoder
+        self.chunk_tokens = decoder.costs.step_tokens
         try:
-            self.width: int = hidden_states([[0]])[0].shape[1]
+            self.width: int = decoder.hidden_states([[0]])[0].shape[1]
         except Exception as error:  # ONNX Runtime's exceptions share no base class
             raise ModelError(f"the decoder cannot embed, in a trial run: {first_line(error)}") from error
 
     def run(self, texts: Texts) -> States:
         """Gives [tokens, width] for each text, which has at least one token and fits the context."""
-        return self._hidden_states(texts) if texts else []
+        return self._decoder.hidden_states(texts) if texts else []
+
+    def run_in_chunks(self, text: Sequence[int]) -> Iterator[NDArray[np.float32]]:
+        return self._decoder.hidden_states_in_chunks(text)
+
+
+def chunk_spans(token_count: int, costs: StepCosts) -> Iterator[tuple[int, int]]:
+    """Starts and ends. None takes longer than a step of a prompt, and the last is not left tiny."""
+    start = 0
+    while left := token_count - start:
+        steps = math.ceil(left / math.ceil(costs.step_tokens / costs.of_token(start)))
+        yield start, (start := start + math.ceil(left / steps))
 
 
 def expose_hidden_states(graph: ir.Graph) -> None:

@@ -151,7 +151,7 @@ class _DecoderOpener:
             provider=PROVIDERS[self.device],
             weight_bytes=weights,
             short_length=short.limit,
-            encoder=DecoderEncoder(decoder.hidden_states) if self.hidden_states else None,
+            encoder=DecoderEncoder(decoder) if self.hidden_states else None,
         )
 
     def _cache(self, signature: Signature, weights: int, sizes: Sizes, *, is_paged: bool) -> CacheLayout:

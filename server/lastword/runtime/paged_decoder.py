@@ -1,7 +1,8 @@
 """Runs a lowered graph: every chunk of a batch in one pass, over pools of cache blocks."""
 
 import itertools
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,10 +11,11 @@ from numpy.typing import NDArray
 
 from lastword.engine.cache.group import Group, Sizes
 from lastword.engine.cache.layout import CacheLayout
+from lastword.engine.cache.manager import CacheManager
 from lastword.engine.cache.recurrent import Recurrent
 from lastword.engine.generate.decoder import Chunk, StepCosts
 from lastword.engine.generate.logprobs import HostRow
-from lastword.runtime.hidden_states import States, Texts
+from lastword.runtime.hidden_states import States, Texts, chunk_spans
 from lastword.runtime.memory import allocate
 from lastword.runtime.rotary import RotaryInputs, by_tables
 from lastword.runtime.signature import CacheTensor, Signature, StateTensor, table_name
@@ -57,6 +59,18 @@ class PagedDecoder:
     def hidden_states(self, texts: Texts) -> States:
         return by_tables(texts, lambda text: self._rotary.is_long(len(text)), self._hidden_states)
 
+    def hidden_states_in_chunks(self, text: Sequence[int]) -> Iterator[NDArray[np.float32]]:
+        """Later chunks read what every layer remembers, so the text has a whole cache of its own."""
+        counts = {group: group.blocks_needed(len(text), self.cache) for group in self.cache.block_counts}
+        pools = [self._new_pool(past, counts[past.group]) for past in self._signature.pasts]
+        cache = CacheManager(replace(self.cache, block_counts=counts, is_paged=False))
+        cache.match(lease := cache.lease(None, text, ()), 0)
+        for start, end in chunk_spans(len(text), self.costs):
+            cache.reserve(lease, len(text))
+            chunk = Chunk(None, start, text[start:end], lease.blocks, 0)
+            yield self._states_of([chunk], pools, self._rotary.is_long(len(text)))[0]
+            cache.commit(lease, text, end)
+
     def _rows(self, batch: Sequence[Chunk], is_long: bool) -> list[list[HostRow]]:
         feeds = batch_feeds(batch)
         if not len(feeds["logit_rows"]):
@@ -76,14 +90,18 @@ class PagedDecoder:
             whole = Sizes(self.cache.block_tokens, chunk_tokens=len(text))
             table[group] = range(counts[group], counts[group] + group.blocks_needed(len(text), whole))
             counts[group] = table[group].stop
-        feeds = batch_feeds([Chunk(None, 0, *each, 0) for each in zip(texts, tables, strict=True)])
-        feeds["logit_rows"] = np.arange(len(feeds["input_ids"]), dtype=np.int64)
-        feeds["head_rows"] = self._spare_rows
+        batch = [Chunk(None, 0, *each, 0) for each in zip(texts, tables, strict=True)]
 
         pasts = self._signature.pasts
         samples = {_role(past): past for past in pasts}
         scratch = {role: self._new_pool(past, counts[past.group]) for role, past in samples.items()}
-        binding = self._bind([scratch[_role(past)] for past in pasts])
+        return self._states_of(batch, [scratch[_role(past)] for past in pasts], is_long)
+
+    def _states_of(self, batch: Sequence[Chunk], pools: Sequence[ort.OrtValue], is_long: bool) -> States:
+        feeds = batch_feeds(batch)
+        feeds["logit_rows"] = np.arange(len(feeds["input_ids"]), dtype=np.int64)
+        feeds["head_rows"] = self._spare_rows
+        binding = self._bind(pools)
         binding.bind_output("hidden_states")
         self._run(binding, feeds, is_long)
         return np.split(binding.get_outputs()[-1].numpy().copy(), feeds["sequence_starts"][1:-1])

@@ -1,17 +1,18 @@
 """Runs a graph as it is stored, one sequence at a time. It is the oracle for the lowered graph."""
 
 import itertools
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 import onnxruntime as ort
+from numpy.typing import NDArray
 
 from lastword.core.errors import ModelError
 from lastword.engine.cache.layout import CacheLayout
 from lastword.engine.generate.decoder import Chunk, StepCosts
 from lastword.engine.generate.logprobs import HostRow
-from lastword.runtime.hidden_states import States, Texts
+from lastword.runtime.hidden_states import States, Texts, chunk_spans
 from lastword.runtime.rotary import RotaryInputs
 from lastword.runtime.signature import Signature
 
@@ -51,6 +52,14 @@ class PlainDecoder:
     def hidden_states(self, texts: Texts) -> States:
         chunks = (Chunk(None, 0, text, {}, 0, self._rotary.is_long(len(text))) for text in texts)
         return [self._run("hidden_states", chunk, self._empty)[0].numpy()[0].copy() for chunk in chunks]
+
+    def hidden_states_in_chunks(self, text: Sequence[int]) -> Iterator[NDArray[np.float32]]:
+        pasts, is_long = self._empty, self._rotary.is_long(len(text))
+        for start, end in chunk_spans(len(text), self.costs):
+            states, *pasts = self._run(
+                "hidden_states", Chunk(None, start, text[start:end], {}, 0, is_long), pasts
+            )
+            yield states.numpy()[0].copy()
 
     def _run_chunk(self, chunk: Chunk) -> list[HostRow]:
         pasts = self._pasts[chunk.sequence] if chunk.start else self._empty

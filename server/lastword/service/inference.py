@@ -100,7 +100,7 @@ class Inference:
         with self._tracker.receive(task.name.title(), headers, proto.request_id) as (call, key):
             async with self._prepare(proto, call, task) as version:
                 runner = version.runner(task)
-                runner.check_room()
+                runner.check_room(key.digest)
                 stream = await self._in_thread(proto, make_stream, runner.model, call, key)
                 self._tracker.check_accepting()  # again, since a drain may have begun meanwhile
                 if not stream.foregone_ending:

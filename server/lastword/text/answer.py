@@ -6,12 +6,14 @@ Two things are held back: an unfinished character, and text that may yet become 
 import codecs
 from collections.abc import Sequence
 
+from lastword.text.stops import StopStrings
+
 
 class AnswerText:
     def __init__(self, stop_strings: Sequence[str]) -> None:
         self.stop_string: str | None = None
         """The one that ended the text, once one has."""
-        self._stop_strings = stop_strings
+        self._stops = StopStrings(stop_strings) if stop_strings else None
         # The decoder never sees the prompt, so no part of the prompt can reach the answer.
         self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
         self._possible_stop = ""
@@ -20,14 +22,14 @@ class AnswerText:
         """Returns the text that is now certain. Text added without `may_stop` is in no later match."""
         assert self.stop_string is None
         text = self._possible_stop + self._decoder.decode(data)
-        certain = len(text)
-        if may_stop and self._stop_strings:
-            if match := earliest_match(text, self._stop_strings):
-                start, self.stop_string = match
-                return text[:start]
-            certain = min(start_of_partial_match(text, stop) for stop in self._stop_strings)
-        self._possible_stop = text[certain:]
-        return text[:certain]
+        if may_stop and self._stops and (match := self._stops.earliest_match(text, len(self._possible_stop))):
+            start, self.stop_string = match
+            return text[:start]
+        return self._hold_back(text, may_stop=may_stop)
+
+    def skip(self, data: bytes, *, may_stop: bool = True) -> None:
+        """As `add`, for bytes that are known to complete no stop. Only their end is looked at."""
+        self._hold_back(self._possible_stop + self._decoder.decode(data), may_stop=may_stop)
 
     @property
     def held(self) -> str:
@@ -37,17 +39,7 @@ class AnswerText:
         unfinished, _ = self._decoder.getstate()
         return self._possible_stop + unfinished.decode(errors="replace")
 
-
-def earliest_match(text: str, stops: Sequence[str]) -> tuple[int, str] | None:
-    """Of two that start together the shorter sorts first, so the order of `stops` never matters."""
-    return min(((text.index(stop), stop) for stop in stops if stop in text), default=None)
-
-
-def start_of_partial_match(text: str, stop: str) -> int:
-    """Where the longest end of `text` that begins `stop` starts, or the text's length."""
-    start = max(0, len(text) - len(stop) + 1)
-    while (start := text.find(stop[0], start)) >= 0:
-        if stop.startswith(text[start:]):
-            return start
-        start += 1
-    return len(text)
+    def _hold_back(self, text: str, *, may_stop: bool) -> str:
+        certain = self._stops.start_of_partial_match(text) if may_stop and self._stops else len(text)
+        self._possible_stop = text[certain:]
+        return text[:certain]

@@ -1,6 +1,6 @@
 """What the embedding engine needs from a model."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Protocol, runtime_checkable
 
 import numpy as np
@@ -16,6 +16,17 @@ class Encoder(Protocol):
 
     def run(self, texts: Ids) -> list[Floats]:
         """Gives [tokens, width] for each text, whatever the other texts are."""
+
+
+@runtime_checkable
+class CausalEncoder(Encoder, Protocol):
+    """A token's state depends only on those before it, so a long text need not be one step."""
+
+    @property
+    def chunk_tokens(self) -> int: ...
+
+    def run_in_chunks(self, text: Sequence[int]) -> Iterator[Floats]:
+        """Gives what `run` would, some tokens at a time. Until it is dropped it holds a cache for them."""
 
 
 @runtime_checkable

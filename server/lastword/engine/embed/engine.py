@@ -6,16 +6,16 @@ which a pair's vector is its score.
 """
 
 import itertools
-from collections.abc import Collection
+from collections.abc import Collection, Hashable
 
 import numpy as np
 
 from lastword.core.endings import Ending, StopReason, ending_for
 from lastword.core.events import Admitted, Ended, Event
 from lastword.core.requests import EmbeddingRequest, Text
-from lastword.engine.embed.encoder import CrossEncoder, Encoder, Floats
+from lastword.engine.embed.encoder import CausalEncoder, CrossEncoder, Encoder, Floats
 from lastword.engine.embed.heads import Head, normalized
-from lastword.engine.embed.scheduler import EmbeddingLimits, EmbeddingScheduler, Job, Plan
+from lastword.engine.embed.scheduler import EmbeddingLimits, EmbeddingScheduler, Job, Plan, Reading
 from lastword.engine.faults import together_or_alone
 
 
@@ -25,16 +25,17 @@ class EmbeddingEngine:
     def __init__(self, encoder: Encoder, head: Head, limits: EmbeddingLimits) -> None:
         self._encoder = encoder
         self._head = head
-        self._scheduler = EmbeddingScheduler(limits)
+        chunk_tokens = encoder.chunk_tokens if isinstance(encoder, CausalEncoder) else None
+        self._scheduler = EmbeddingScheduler(limits, chunk_tokens)
         self._jobs: dict[EmbeddingRequest, Job] = {}
 
     @property
     def is_idle(self) -> bool:
         return not self._jobs
 
-    def add(self, request: EmbeddingRequest) -> None:
-        """If this raises, the engine is as it was."""
-        job = Job(request)
+    def add(self, request: EmbeddingRequest, key: Hashable = None) -> None:
+        """`key` is whose share it runs on. If this raises, the engine is as it was."""
+        job = Job(request, key)
         self._scheduler.add(job)
         self._jobs[request] = job
 
@@ -58,6 +59,8 @@ class EmbeddingEngine:
 
     def run(self, plan: Plan) -> list[Event]:
         def encode(jobs: Collection[Job]) -> list[dict[int, Floats]]:
+            if any(self._scheduler.is_chunked(job, index) for job in jobs for index in plan[job][:1]):
+                return [self._read_on(job) for job in jobs]
             states = iter(self._encode([job.request.texts[i] for job in jobs for i in plan[job]]))
             return [
                 dict(zip(plan[job], itertools.islice(states, len(plan[job])), strict=True)) for job in jobs
@@ -72,6 +75,17 @@ class EmbeddingEngine:
             except Exception as error:
                 events.append(self._end(job, ending_for(error)))
         return events
+
+    def _read_on(self, job: Job) -> dict[int, Floats]:
+        """Encodes the next chunk of its first unfinished text. Gives the text's states once it has all."""
+        assert isinstance(self._encoder, CausalEncoder)
+        text = job.request.texts[job.sent]
+        reading = job.reading = job.reading or Reading(self._encoder.run_in_chunks(text.token_ids))
+        reading.states.append(next(reading.chunks))
+        if sum(map(len, reading.states)) < len(text):
+            return {}
+        job.reading = None
+        return {job.sent: np.concatenate(reading.states)}
 
     def _encode(self, texts: list[Text]) -> list[Floats]:
         if not texts:

@@ -1,13 +1,19 @@
 """Chooses the texts of an embedding step.
 
-- Jobs rank by priority, then by the work that they have left, so a query overtakes a bulk job.
-- The job that has waited longest leads a step once it has been passed over MAX_PASSES times, so none starves.
+- Jobs rank by priority, then by what their keys have used, then by the work that they have left, so a query
+  overtakes a bulk job.
+- A job that has waited longest leads once it has been passed over MAX_PASSES times, by its own key or by a
+  higher priority, so none starves.
 - Jobs that fit in a step whole go together, and no bulk work is added to delay them.
 - Otherwise a step has the leader's first unfinished text, so that vectors flow with every step, and the
   texts nearest to it in length, so that little is padded.
+- A decoder takes a long text in chunks, each a step to itself, and holds a cache for it meanwhile. Another
+  may begin only if it is at most half as long, so all those caches come to less than two of the longest.
 """
 
-from dataclasses import dataclass
+import math
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,17 +21,30 @@ from numpy.typing import NDArray
 from lastword.core.events import Embedded
 from lastword.core.requests import EmbeddingRequest
 from lastword.engine.embed.encoder import Floats
+from lastword.engine.ledger import Ledger
 
 LOOKAHEAD = 256
 """How far past its first unfinished text a job may run. It bounds the vectors that are held back."""
 
 
+@dataclass
+class Reading:
+    """A text that is being encoded in chunks."""
+
+    chunks: Iterator[Floats]
+    states: list[Floats] = field(default_factory=list)
+
+
 class Job:
     """One request's progress. Its texts run out of order, and their vectors leave in order."""
 
-    def __init__(self, request: EmbeddingRequest) -> None:
-        self.request = request
+    def __init__(self, request: EmbeddingRequest, key: Hashable) -> None:
+        self.request, self.key = request, key
         self.has_started = False
+        self.reading: Reading | None = None
+        """Always of its first unfinished text."""
+        self.passes = 0
+        """The steps that its key has had without it, while it has waited longest of that key's jobs."""
         self.lengths = np.array([len(text) for text in request.texts])
         self.tokens_left = int(self.lengths.sum())
         self.texts_left = len(request.texts)
@@ -72,23 +91,39 @@ class EmbeddingLimits:
 
 
 class EmbeddingScheduler:
-    def __init__(self, limits: EmbeddingLimits) -> None:
+    def __init__(self, limits: EmbeddingLimits, chunk_tokens: int | None) -> None:
+        """`chunk_tokens` is None for an encoder that must take each text whole."""
+        self.ledger = Ledger(limits.step_tokens)
         self._limits = limits
+        self._longest_whole = max(chunk_tokens, limits.step_tokens) if chunk_tokens else math.inf
         self._jobs: list[Job] = []  # longest wait first
-        self._passes = 0
+        self._outranking = 0  # the steps in a row that the highest priority has had while a lower one waited
 
     def add(self, job: Job) -> None:
         self._jobs.append(job)
 
     def remove(self, job: Job) -> None:
         self._jobs.remove(job)
+        job.reading = None
+        if not self._jobs:
+            self.ledger.clear()
+
+    def is_chunked(self, job: Job, index: int) -> bool:
+        return bool(job.lengths[index] > self._longest_whole)
 
     def plan(self) -> Plan:
-        ranked = sorted(self._jobs, key=lambda job: (-job.request.priority, job.tokens_left))
-        if self._passes >= MAX_PASSES:
-            ranked.sort(key=lambda job: job is not self._jobs[0])
+        ready = self._ready()
+        ranked = sorted(ready, key=self._rank)
+        highest = ranked[0].request.priority
+        lower = [job for job in ready if job.request.priority < highest]
+        if lower and self._outranking >= MAX_PASSES:
+            ranked.sort(key=lambda job: job is not lower[0])
         plan = self._whole_jobs(ranked) or self._by_length(ranked)
-        self._passes = 0 if self._jobs[0] in plan else self._passes + 1
+
+        left_out = any(job.request.priority < highest for job in self._jobs)
+        self._outranking = self._outranking + 1 if left_out and plan.keys().isdisjoint(lower) else 0
+        self._count_passes(ranked[0], ready, plan)
+        self.ledger.charge((job.key, self._cost(job, indices)) for job, indices in plan.items())
         self._jobs.sort(key=lambda job: job in plan)
         return plan
 
@@ -101,6 +136,30 @@ class EmbeddingScheduler:
             except Exception as error:
                 faults[job] = error
         return faults
+
+    def _ready(self) -> list[Job]:
+        """All but those that may not yet begin their long text."""
+        if not (reading := [job.lengths[job.sent] for job in self._jobs if job.reading]):
+            return self._jobs
+        longest = max(min(reading) / 2, self._longest_whole)
+        return [
+            job for job in self._jobs if job.reading or not job.texts_left or job.lengths[job.sent] <= longest
+        ]
+
+    def _rank(self, job: Job) -> tuple[float, ...]:
+        return -job.request.priority, self.ledger[job.key], 0 if job.passes >= MAX_PASSES else job.tokens_left
+
+    def _count_passes(self, leader: Job, ready: list[Job], plan: Plan) -> None:
+        for job in self._jobs:
+            if job.key == leader.key and job.request.priority == leader.request.priority:
+                job.passes += 1
+                if job in ready:
+                    break
+        for job in plan:
+            job.passes = 0
+
+    def _cost(self, job: Job, indices: list[int]) -> float:
+        return min(float(job.lengths[indices].sum()), self._longest_whole)
 
     def _whole_jobs(self, ranked: list[Job]) -> Plan:
         plan: Plan = {}

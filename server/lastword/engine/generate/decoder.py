@@ -81,6 +81,10 @@ class StepCosts:
     def of_attention(self, depth: int) -> float:
         return depth / self.doubling_depth
 
+    def of_token(self, depth: int) -> float:
+        """Against a step's budget."""
+        return min(1 + self.of_attention(depth), self.dearest_token)
+
 
 class Decoder(Protocol):
     @property

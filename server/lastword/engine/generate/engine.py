@@ -7,7 +7,7 @@ A fault in one request's work ends that request. Only one in what they all share
 """
 
 import itertools
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
 from dataclasses import replace
 
 from lastword.core.endings import Ending, StopReason, ending_for
@@ -57,10 +57,10 @@ class Engine:
         """Of the fullest group, which is the one that keeps requests waiting."""
         return max(pool.in_use / pool.block_count for pool in self._scheduler.cache.pools.values())
 
-    def add(self, request: Request) -> None:
-        """If this raises, the engine is as it was."""
+    def add(self, request: Request, key: Hashable = None) -> None:
+        """`key` is whose share it runs on. If this raises, the engine is as it was."""
         context, short = self._limits.context_length, self._limits.short_length
-        sequence = Sequence(request, context, self._token_bytes, self._fast_draw, short)
+        sequence = Sequence(request, context, self._token_bytes, self._fast_draw, short, key)
         sequence.catch_up()
         self._scheduler.add(sequence)
         self._sequences[request] = sequence
@@ -150,6 +150,8 @@ class Engine:
         self._forget(sequence)
         self._scheduler.remove(sequence, keep_cached=keep_cached)
         del self._sequences[sequence.request]
+        if self.is_idle:
+            self._scheduler.ledger.clear()
 
     def _forget(self, sequence: Sequence) -> None:
         self._decoder.forget(sequence)
@@ -159,5 +161,5 @@ class Engine:
 def _chunk_of(sequence: Sequence, count: int, draft: list[int]) -> Chunk:
     start = sequence.computed
     token_ids = sequence.tokens[start : start + count] + draft
-    tables = {group: table.blocks for group, table in sequence.lease.tables.items()}
-    return Chunk(sequence, start, token_ids, tables, sequence.rows_in(len(token_ids)), sequence.is_long)
+    rows = sequence.rows_in(len(token_ids))
+    return Chunk(sequence, start, token_ids, sequence.lease.blocks, rows, sequence.is_long)

@@ -95,7 +95,8 @@ class _Follower:
         self.missed = 0.0
         """What its guesses should have saved since it last made one."""
         self._sequence, self._cache = sequence, cache
-        self._lease = cache.lease(sequence.request.cache_scope, sequence.tokens, sequence.checkpoints)
+        scope = sequence.request.cache_scope
+        self._lease = cache.lease(scope, sequence.tokens, sequence.checkpoints, sequence.key)
         self._committed = 0
         """The tokens in the cache that no guess or retry will take back."""
         self._tentative: list[int] = []
@@ -126,10 +127,11 @@ class _Follower:
         tokens = self._sequence.tokens
         if not self._lease.tables:
             self._committed, self._tentative = self._cache.match(self._lease, len(tokens) - 1), []
-        wanted = tokens[self._committed :] + guesses
-        pairs = enumerate(zip(self._tentative, wanted[:-1], strict=False))
-        del self._tentative[next((at for at, (had, want) in pairs if had != want), len(wanted) - 1) :]
-        return len(wanted) - len(self._tentative)
+        backlog = len(tokens) + len(guesses) - self._committed
+        wanted = self._span(guesses, self._committed, min(len(self._tentative), backlog - 1))
+        pairs = enumerate(zip(self._tentative, wanted, strict=False))
+        del self._tentative[next((at for at, (had, want) in pairs if had != want), len(wanted)) :]
+        return backlog - len(self._tentative)
 
     def next_chunk(self, guesses: list[int], most: int) -> Chunk | None:
         """After `rewind`. It wants a row if it reaches the end of the guesses."""
@@ -137,11 +139,10 @@ class _Follower:
         if not self._cache.reserve(self._lease, len(tokens) + len(guesses)):
             self.release()
             return None
-        unread = (tokens[self._committed :] + guesses)[len(self._tentative) :]
-        if not (token_ids := unread[: min(most, self._cache.room(self._lease, start))]):
+        if not (token_ids := self._span(guesses, start, min(most, self._cache.room(self._lease, start)))):
             return None
-        tables = {group: table.blocks for group, table in self._lease.tables.items()}
-        return Chunk(self._sequence, start, token_ids, tables, logit_count=int(token_ids == unread))
+        is_last = start + len(token_ids) == len(tokens) + len(guesses)
+        return Chunk(self._sequence, start, token_ids, self._lease.blocks, logit_count=int(is_last))
 
     def record(self, chunk: Chunk) -> None:
         """The last known token stays tentative, since its row may be wanted again."""
@@ -162,3 +163,8 @@ class _Follower:
 
     def release(self) -> None:
         self._cache.release(self._lease)
+
+    def _span(self, guesses: list[int], start: int, count: int) -> list[int]:
+        """Of the sequence's tokens and then the guesses. It copies no more, however far behind this is."""
+        tokens = self._sequence.tokens
+        return (tokens[start : start + count] + guesses[max(0, start - len(tokens)) :])[:count]

@@ -5,8 +5,7 @@ requests nor recomputing a sequence can move it.
 """
 
 import hashlib
-from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence, Set
 
 import numpy as np
 
@@ -14,30 +13,38 @@ from lastword.core.constraint import TokenIds
 from lastword.core.requests import Sampling
 from lastword.engine.generate.decoder import Logits
 from lastword.engine.generate.draw import FastDraw, draw
-
-_HUGE = 1e30  # divided by any temperature that is not greedy, it still fits a float32
+from lastword.engine.generate.penalties import Penalties, bounded
 
 
 class Sampler:
+    """For one answer."""
+
     def __init__(self, sampling: Sampling, fast_draw: FastDraw | None = None) -> None:
         self._sampling = sampling
         self._fast_draw = fast_draw
-        self._biased = [token_id for token_id, _ in sampling.logit_bias]
+        self._penalties = Penalties(sampling)
+        self._biased = np.array([token_id for token_id, _ in sampling.logit_bias], np.intp)
         self._biases = np.array([bias for _, bias in sampling.logit_bias])
+        self._banned: Set[int] = frozenset()
+        self._banned_ids = np.empty(0, np.intp)
 
     def choose(
         self,
         logits: Logits,
         tokens: Sequence[int],
         answered: int,
-        banned: Collection[int] = (),
+        banned: Set[int] = frozenset(),
         allowed: TokenIds | None = None,
+        guesses: Sequence[int] = (),
     ) -> int:
-        """`logits` is a finite [vocabulary]. The last `answered` of `tokens` are the answer so far."""
-        logits = self._adjusted(logits, tokens, answered, banned)
+        """`logits` is a finite [vocabulary]. The last `answered` of `tokens` are the answer so far.
+
+        The token is the one that would follow `guesses`, if those came next.
+        """
+        logits, index = self._adjusted(logits, tokens, answered, banned, guesses), answered + len(guesses)
         if allowed is None:
-            return self._pick(logits, answered)
-        return int(allowed[self._pick(logits.take(allowed), answered)])
+            return self._pick(logits, index)
+        return int(allowed[self._pick(logits.take(allowed), index)])
 
     def _pick(self, logits: Logits, answered: int) -> int:
         if self._sampling.is_greedy:
@@ -45,31 +52,19 @@ class Sampler:
         return draw(logits, self._sampling, _key(self._sampling.seed, answered), self._fast_draw)
 
     def _adjusted(
-        self, logits: Logits, tokens: Sequence[int], answered: int, banned: Collection[int]
+        self, logits: Logits, tokens: Sequence[int], answered: int, banned: Set[int], guesses: Sequence[int]
     ) -> Logits:
-        sampling = self._sampling
-        counts_matter = sampling.presence_penalty or sampling.frequency_penalty
-        if not (banned or self._biased or counts_matter or sampling.repetition_penalty != 1):
+        if not (banned or self._biased.size or self._penalties):
             return logits
-
         logits = logits.copy()
-        if sampling.repetition_penalty != 1:
-            window = len(tokens) if sampling.repetition_window is None else sampling.repetition_window
-            seen = list(set(tokens[max(0, len(tokens) - window) :]))
-            penalty, values = np.clip(sampling.repetition_penalty, 1 / _HUGE, _HUGE), logits[seen]
-            logits[seen] = _bounded(np.where(values > 0, values / penalty, values * penalty))
-        if counts_matter:
-            counts = Counter(tokens[len(tokens) - answered :])
-            each, once = _bounded(sampling.frequency_penalty), _bounded(sampling.presence_penalty)
-            logits[list(counts)] = _bounded(logits[list(counts)] - each * np.array([*counts.values()]) - once)
-        if self._biased:
-            logits[self._biased] = _bounded(logits[self._biased] + self._biases)
-        logits[list(banned)] = -np.inf
+        if self._penalties:
+            self._penalties.apply(logits, tokens, answered, guesses)
+        if self._biased.size:
+            logits[self._biased] = bounded(logits[self._biased] + self._biases)
+        if banned is not self._banned:
+            self._banned, self._banned_ids = banned, np.fromiter(banned, np.intp)
+        logits[self._banned_ids] = -np.inf
         return logits
-
-
-def _bounded(values: np.typing.ArrayLike) -> np.typing.NDArray[np.float64]:
-    return np.clip(np.asarray(values, np.float64), -_HUGE, _HUGE)
 
 
 def _key(seed: int, index: int) -> int:

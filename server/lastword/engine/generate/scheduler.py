@@ -1,29 +1,27 @@
 """Decides which tokens each step computes, and has the cache make room for them.
 
-- Answers in progress get their token first; what is left of the step's budget goes to prompts, oldest first.
+- Answers in progress get their token first. The step's budget goes to prompts, in `prompt_queue.py`'s order.
 - Prompts also share a number of rows of logits, which bounds the memory that scoring one takes.
 - A step with no prompt in it may also compute drafts, in blocks that nobody needs.
-- A sequence is admitted only if the cache has room for its known tokens, and nobody skips it meanwhile.
+- A sequence is admitted only if there is a place, and room in the cache for its known tokens. Other keys'
+  sequences may have to make way (`shares.py`). Failing that, only keys with nothing running may skip it.
 - It also waits while another computes a prefix of its own.
-- When an answer outgrows a pool, the youngest sequence gives its blocks back and is recomputed later.
+- When an answer outgrows a pool, a young sequence gives its blocks back and is recomputed later.
 - So is one whose tokens a shift has moved, or that has outgrown LongRoPE's short frequencies.
 """
 
 import math
-from collections import deque
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Generic, TypeVar
+from dataclasses import dataclass, field
 
 from lastword.engine.cache.layout import CacheLayout
 from lastword.engine.cache.manager import CacheManager
 from lastword.engine.generate.decoder import StepCosts
+from lastword.engine.generate.prompt_queue import PromptQueue
 from lastword.engine.generate.sequence import Sequence
+from lastword.engine.generate.shares import Shares, end_of_turn
+from lastword.engine.ledger import Ledger
 
-MAX_OVERTAKES = 32
-"""Once this many later arrivals have gone ahead of an item, no more can."""
-
-Item = TypeVar("Item")
+_KEYS_TRIED = 8  # once so many have found no room, a step looks no further
 
 
 @dataclass(frozen=True)
@@ -36,12 +34,12 @@ class Limits:
     """With LongRoPE, the longest sequence that takes the short frequencies."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class Plan:
-    token_counts: dict[Sequence, int]
-    has_prompt: bool
-    preempted: list[Sequence]
-    faults: dict[Sequence, Exception]
+    token_counts: dict[Sequence, int] = field(default_factory=dict)
+    has_prompt: bool = False
+    preempted: list[Sequence] = field(default_factory=list)
+    faults: dict[Sequence, Exception] = field(default_factory=dict)
     """Those that could not be planned for. They are in no step, and must be removed."""
 
 
@@ -50,29 +48,26 @@ class Scheduler:
         assert cache.longest(limits.context_length) == limits.context_length, "one sequence must always fit"
         assert cache.can_rewind or not limits.draft_tokens
         self.cache = CacheManager(cache)
-        self.waiting: FairQueue[Sequence] = FairQueue()
-        self.running: list[Sequence] = []  # the oldest first
+        self.ledger = Ledger(costs.step_tokens)
+        self._queue = PromptQueue(costs, self.ledger)
+        self._shares = Shares(limits.max_sequences, cache.token_capacity)
+        self._running: list[Sequence] = []  # the oldest first
         self._costs = costs
         self._limits = limits
 
     def add(self, sequence: Sequence) -> None:
         self._give_lease(sequence)
-        self.waiting.add(sequence, sequence.request.priority)
+        self._queue.add(sequence)
 
     def plan(self) -> Plan:
-        preempted = self._make_room()
-        faults: dict[Sequence, Exception] = {}
-        counts = {sequence: 1 for sequence in self.running if sequence.gap == 1}
-        answering = len(counts)
-        budget = self._costs.shared_step_tokens if answering else self._costs.step_tokens
-        prompts = (sequence for sequence in self.running[:] if sequence.gap > 1)
-        rows = self._costs.prompt_rows
-        while budget > 0 and rows and (sequence := next(prompts, None) or self._admit(faults)):
-            cost, within_rows = self._token_cost(sequence), sequence.first_wanted + rows - sequence.computed
-            counts[sequence] = min(self._prefill_room(sequence), math.ceil(budget / cost), within_rows)
-            budget -= math.ceil(counts[sequence] * cost)
-            rows -= sequence.rows_in(counts[sequence])
-        return Plan(counts, len(counts) > answering, preempted, faults)
+        plan = Plan()
+        self._make_room(plan)
+        plan.token_counts = {sequence: 1 for sequence in self._running if sequence.gap == 1}
+        if prompts := self._plan_prompts(plan):
+            self._queue.note_step(prompts)
+            plan.has_prompt = True
+        self.ledger.charge((sequence.key, count) for sequence, count in plan.token_counts.items())
+        return plan
 
     def fit(self, sequence: Sequence, draft: list[int]) -> list[int]:
         """As much of a draft as the cache has room for, in the step that was just planned."""
@@ -86,103 +81,112 @@ class Scheduler:
 
     def remove(self, sequence: Sequence, *, keep_cached: bool) -> None:
         self.cache.release(sequence.lease, keep_cached=keep_cached)
-        (self.running if sequence in self.running else self.waiting).remove(sequence)
+        self._queue.remove(sequence)
+        if sequence.is_running:
+            self._running.remove(sequence)
 
     def start_again(self, sequence: Sequence) -> None:
-        """Takes a running sequence's blocks, and has it recomputed before any other is admitted."""
-        self.running.remove(sequence)
+        """Takes a running sequence's place and blocks. It is recomputed before its key's other prompts."""
+        self._running.remove(sequence)
+        sequence.is_running, sequence.reached = False, 0
         self.cache.release(sequence.lease)
         self._give_lease(sequence)
-        self.waiting.put_back(sequence)
 
     def _give_lease(self, sequence: Sequence) -> None:
         scope = sequence.request.cache_scope, sequence.is_long
-        sequence.lease, sequence.computed = self.cache.lease(scope, sequence.tokens, sequence.checkpoints), 0
+        sequence.lease = self.cache.lease(scope, sequence.tokens, sequence.checkpoints, sequence.key)
+        sequence.computed = self.cache.cached(sequence.lease, sequence.first_wanted)
 
-    def _prefill_room(self, sequence: Sequence) -> int:
-        """The next in the queue is looked at now, since a recurrent layer cannot go back for a snapshot."""
-        if successor := next(iter(self.waiting), None):
+    def _make_room(self, plan: Plan) -> None:
+        """Gives each running sequence blocks for its known tokens."""
+        for sequence in self._running[:]:
+            while sequence.is_running and not self._reserve(sequence):
+                self._preempt(self._shares.first_to_go(self._running), plan)
+
+    def _preempt(self, sequence: Sequence, plan: Plan) -> None:
+        reached = max(sequence.reached, sequence.computed)
+        self.start_again(sequence)
+        sequence.reached = reached
+        plan.token_counts.pop(sequence, None)
+        plan.preempted.append(sequence)
+
+    def _plan_prompts(self, plan: Plan) -> dict[Sequence, int]:
+        """Adds them to the plan, and also gives them apart from its answers."""
+        if len(plan.token_counts) == self._limits.max_sequences and self._queue.has_one_key:
+            return {}  # nobody could be admitted, so a long queue is not sorted at every step
+        counts, order = plan.token_counts, self._queue.in_order()
+        budget = self._costs.shared_step_tokens if counts else self._costs.step_tokens
+        rows = self._costs.prompt_rows
+        without_room: list[Sequence] = []
+        for sequence in order:
+            if budget <= 0 or not rows:
+                break
+            if not (sequence.is_running or self._admit(sequence, without_room, plan)):
+                continue
+            cost, within_rows = self._token_cost(sequence), sequence.first_wanted + rows - sequence.computed
+            counts[sequence] = min(self._prefill_room(sequence, order), math.ceil(budget / cost), within_rows)
+            budget -= math.ceil(counts[sequence] * cost)
+            rows -= sequence.rows_in(counts[sequence])
+        return {sequence: counts[sequence] for sequence in order if sequence in counts}
+
+    def _prefill_room(self, sequence: Sequence, order: list[Sequence]) -> int:
+        """Its key's next prompt is looked at now, since a recurrent layer cannot go back for a snapshot."""
+        successors = (other for other in order if other.key == sequence.key and not other.is_running)
+        if successor := next(successors, None):
             self._will_share(sequence, successor)
         return min(sequence.gap, self.cache.room(sequence.lease, sequence.computed))
 
     def _token_cost(self, sequence: Sequence) -> float:
-        cost = min(1 + self._costs.of_attention(sequence.computed), self._costs.dearest_token)
+        cost = self._costs.of_token(sequence.computed)
         return cost + self._costs.row_cost if sequence.unscored else cost
 
     def _reserve(self, sequence: Sequence, guesses: int = 0) -> bool:
         return self.cache.reserve(sequence.lease, len(sequence.tokens) + guesses)
 
-    def _make_room(self) -> list[Sequence]:
-        """Gives each running sequence blocks for its known tokens, at the cost of the youngest."""
-        preempted: list[Sequence] = []
-        served = 0
-        while served < len(self.running):
-            if self._reserve(self.running[served]):
-                served += 1
-                continue
-            preempted.append(self.running[-1])
-            self.start_again(self.running[-1])
-        return preempted
-
-    def _admit(self, faults: dict[Sequence, Exception]) -> Sequence | None:
-        sequence = next(iter(self.waiting), None)
-        if sequence is None or len(self.running) == self._limits.max_sequences:
-            return None
+    def _admit(self, sequence: Sequence, without_room: list[Sequence], plan: Plan) -> bool:
+        """`without_room` are those ahead of it that could not be admitted, which it may join."""
+        if without_room and not self._may_skip(sequence, without_room):
+            return False
         try:
-            if not self._find_room(sequence):
-                return None
+            if any(self._will_share(other, sequence) for other in self._running):
+                return False
+            if not self._find_room(sequence, plan):
+                without_room.append(sequence)
+                return False
         except Exception as error:
-            faults[sequence] = error
-            return None
-        self.waiting.remove(sequence)
-        self.running.append(sequence)
-        return sequence
+            plan.faults[sequence] = error
+            return False
+        self._queue.note_admission(sequence, without_room)
+        self._running.append(sequence)
+        sequence.is_running, sequence.turn_end = True, end_of_turn(sequence.computed, sequence.reached)
+        return True
 
-    def _find_room(self, sequence: Sequence) -> bool:
-        if any(self._will_share(other, sequence) for other in self.running):
+    def _may_skip(self, sequence: Sequence, ahead: list[Sequence]) -> bool:
+        if len(ahead) == _KEYS_TRIED or any(other.key == sequence.key for other in ahead):
+            return False
+        served = {other.key for other in self._running}
+        is_starved = (other.key not in served and self._queue.is_overdue(other) for other in ahead)
+        return sequence.key not in served and not any(is_starved)
+
+    def _find_room(self, sequence: Sequence, plan: Plan) -> bool:
+        """Preempts nobody unless that is sure to be enough."""
+        has_place = len(self._running) < self._limits.max_sequences
+        if not (has_place or any(self._shares.making_way(self._running, sequence))):
             return False
         sequence.computed = self.cache.match(sequence.lease, sequence.first_wanted)
-        if not (has_room := self._reserve(sequence)):
-            self.cache.release(sequence.lease)
-        return has_room
+        if has_place and self._reserve(sequence):
+            return True
+        leaving = list(self._shares.making_way(self._running, sequence))
+        staying = [other.lease for other in self._running if other not in leaving]
+        if leaving and self.cache.would_fit(sequence.lease, len(sequence.tokens), beside=staying):
+            for other in leaving:
+                self._preempt(other, plan)
+                if self._reserve(sequence):
+                    return True
+        self.cache.release(sequence.lease)
+        return False
 
     def _will_share(self, running: Sequence, waiting: Sequence) -> bool:
         return running.gap > 1 and self.cache.promise(
             running.lease, running.computed, waiting.lease, waiting.first_wanted
         )
-
-
-@dataclass
-class _Place(Generic[Item]):
-    item: Item
-    priority: int
-    overtakes_left: int
-
-
-class FairQueue(Generic[Item]):
-    """Orders by priority, then by arrival, and starves nobody."""
-
-    def __init__(self) -> None:
-        self._places: deque[_Place[Item]] = deque()
-
-    def __len__(self) -> int:
-        return len(self._places)
-
-    def __iter__(self) -> Iterator[Item]:
-        return (place.item for place in self._places)
-
-    def add(self, item: Item, priority: int) -> None:
-        index = len(self._places)
-        for place in reversed(self._places):
-            if place.priority >= priority or not place.overtakes_left:
-                break
-            place.overtakes_left -= 1
-            index -= 1
-        self._places.insert(index, _Place(item, priority, MAX_OVERTAKES))
-
-    def put_back(self, item: Item) -> None:
-        """For work that had already begun: it goes first and stays there."""
-        self._places.appendleft(_Place(item, 0, overtakes_left=0))
-
-    def remove(self, item: Item) -> None:
-        del self._places[next(index for index, other in enumerate(self) if other is item)]

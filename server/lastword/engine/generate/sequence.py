@@ -4,8 +4,9 @@ There are no prefill and decode phases. A step narrows the gap between those two
 gap is closed the logits give one more known token. A prompt that is scored wants the logits on the way, too.
 """
 
+import functools
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Hashable
 
 from lastword.core.constraint import Constraint, ConstraintError, TokenIds
 from lastword.core.endings import Ending, StopReason
@@ -34,13 +35,19 @@ class Sequence:
         token_bytes: Callable[[int], bytes],
         fast_draw: FastDraw | None = None,
         short_length: int | None = None,
+        key: Hashable = None,
     ) -> None:
         assert 0 < len(request.prompt) <= context_length - bool(request.max_tokens)
-        self.request = request
+        self.request, self.key = request, key
         self.tokens = list(request.prompt)
         """Those in the context: the prompt and the answer, less what shifts have cut."""
         self.computed = 0
-        self.has_started = False
+        """While it waits, as many as the cache had when that was last looked at."""
+        self.has_started = self.is_running = False
+        self.reached = 0
+        """The most that were computed before a preemption."""
+        self.turn_end = 0
+        """Until so many are computed, it keeps its key's last place."""
         self.constraint = request.constraint.copy() if request.constraint else None
         self.stop_logprobs: Logprobs | None = None
         self._scored = request.resumed_score_count
@@ -107,13 +114,13 @@ class Sequence:
         """The ids that cannot be the answer's next. Before `min_tokens`, a grammar may need one as text."""
         if self.constraint and not (self.constraint.is_free or self._may_stop):
             return frozenset()
-        return self.request.eos_ids | self.request.stop_token_ids
+        return self._stop_ids
 
     def catch_up(self) -> None:
         """Takes in a resumed answer as `accept` would, but all at once. It must not have ended."""
         resumed, unstoppable = self.request.resumed, self.request.min_tokens
-        self._text.add(b"".join(map(self._token_bytes, resumed[:unstoppable])), may_stop=False)
-        self._text.add(b"".join(map(self._token_bytes, resumed[unstoppable:])))
+        self._text.skip(b"".join(map(self._token_bytes, resumed[:unstoppable])), may_stop=False)
+        self._text.skip(b"".join(map(self._token_bytes, resumed[unstoppable:])))
         self._extend(resumed)
         self._shift()
 
@@ -160,8 +167,7 @@ class Sequence:
             return None
         if _bans_all(self._banned, range(len(logits)) if allowed is None else allowed):
             return None
-        history, answered = self._history + guesses, self.answered + len(guesses)
-        token_id = self._sampler.choose(logits, history, answered, self._banned, allowed)
+        token_id = self._sampler.choose(logits, self._history, self.answered, self._banned, allowed, guesses)
         log_total = HostRow(logits if allowed is None else logits[allowed]).log_total()
         return None if token_id in self.stops else (token_id, math.exp(logits[token_id] - log_total))
 
@@ -179,10 +185,16 @@ class Sequence:
 
     @property
     def _banned(self) -> frozenset[int]:
-        banned = self.request.suppressed_ids
-        if not self.answered:
-            banned |= self.request.suppressed_first_ids
-        return banned if self._may_stop else banned | self.stops
+        banned = self._banned_early if self.stops and not self._may_stop else self.request.suppressed_ids
+        return banned if self.answered else banned | self.request.suppressed_first_ids
+
+    @functools.cached_property
+    def _banned_early(self) -> frozenset[int]:
+        return self.request.suppressed_ids | self._stop_ids
+
+    @functools.cached_property
+    def _stop_ids(self) -> frozenset[int]:
+        return self.request.eos_ids | self.request.stop_token_ids
 
     def _draw(self, row: Row) -> tuple[Token | None, Ending | None]:
         request, stops, banned, logits = self.request, self.stops, self._banned, row.whole()
