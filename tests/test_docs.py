@@ -38,7 +38,7 @@ NOT_RUN = {
     "docs/cuda.md": ["pip install '.[cuda]'"],
     "docs/deployment.md": [
         *("docker compose", "for replica in", "docker build", "docker tag", "export LASTWORD_API_KEY"),
-        *("kubectl create secret", "models:\n  pull:", "models:\n  volume:", "- seriesQuery"),
+        *("kubectl create secret", "models:\n  pull:", "models:\n  volume:", "helm install adapter"),
     ],
     # No model that tests use can fill in the middle.
     "docs/long-prompts.md": ["lastword generate --suffix"],

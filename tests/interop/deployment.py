@@ -28,10 +28,10 @@ def compose_services(**variables):
     return json.loads(run(*command, env={"PATH": os.environ["PATH"], **variables}))["services"]
 
 
-def helm(*arguments, values, kubeconfig=os.devnull):
+def helm(*arguments, values, kubeconfig=os.devnull, chart=CHART):
     """By default it is given no cluster."""
     return subprocess.run(
-        [deploy_tool("helm"), *arguments, CHART, "--values", "-"],
+        [deploy_tool("helm"), *arguments, chart, "--values", "-"],
         input=json.dumps({"image": {"repository": "example.com/lastword"}} | values),
         env=os.environ | {"KUBECONFIG": str(kubeconfig)},
         capture_output=True,

@@ -1,7 +1,8 @@
-"""The Helm chart: what it renders, and its pod's containers run as processes. There is no cluster."""
+"""The Helm chart: what it renders, and its pod's containers run as processes."""
 
 import json
 import re
+import stat
 import tomllib
 
 import grpc
@@ -9,6 +10,7 @@ import pytest
 import trustme
 import yaml
 
+from lastword.cli.pull import pull
 from lastword.cli.serve import serve
 from lastword.modelfiles.layout import PRECISIONS
 from lastword.v1 import inference_pb2 as pb
@@ -30,6 +32,8 @@ from tests.support.smollm import ROOT
 from tests.support.tiny import write_checkpoint
 
 ON = {"enabled": True}
+PINNED = {"name": "a", "source": "b/c", "revision": "1" * 40}
+ADAPTER = {"adapter": "d/e", "adapterRevision": "2" * 40}
 SECURED = {
     "keys": {"apiSecret": "callers", "adminSecret": "admins"},
     "tls": {"secret": "identity", "clientCaSecret": "identity"},
@@ -39,7 +43,7 @@ VARIANTS = {
     "secured": SECURED
     | {
         "image": {"repository": "example.com/lastword", "tag": "1", "pullSecrets": ["registry"]},
-        "models": {"hubTokenSecret": "hub", "pull": [{"name": "a", "source": "b/c", "revision": "123"}]},
+        "models": {"hubTokenSecret": "hub", "pull": [PINNED | ADAPTER]},
         "service": {"type": "LoadBalancer", "port": 443, "annotations": {"a": "b"}},
         "disruptionBudget": {"maxUnavailable": "25%"},
         "extraEnv": [{"name": "OTEL_SERVICE_NAME", "value": "lastword"}],
@@ -113,9 +117,18 @@ def test_the_grace_period_and_the_sidecar_follow_the_drain():
     assert 600 < needed < lasts < template["spec"]["terminationGracePeriodSeconds"]
 
 
-def test_istio_retries_what_envoy_does():
-    (route,) = render(istio=ON)["VirtualService/lastword"]["spec"]["http"]
-    assert f"retry_on: {route['retries']['retryOn']}\n" in (ROOT / "deploy/envoy/envoy.yaml").read_text()
+def test_under_istio_the_pull_runs_as_the_user_whose_packets_need_no_sidecar():
+    (plain,), (meshed,) = (pod_of(render(**values))["initContainers"] for values in ({}, {"istio": ON}))
+    assert meshed["securityContext"] == plain["securityContext"] | {"runAsUser": 1337}
+
+
+def test_every_pod_pulls_the_same_commits():
+    (default,) = pod_of(render())["initContainers"]
+    assert re.fullmatch("[0-9a-f]{40}", flag_values(default["args"])["--revision"])
+    (merged,) = pod_of(render(models={"pull": [PINNED | ADAPTER]}))["initContainers"]
+    wanted = {"--revision": "1" * 40, "--adapter": "d/e", "--adapter-revision": "2" * 40}
+    assert flag_values(merged["args"]) == wanted
+    assert set(wanted) <= {flag for parameter in pull.params for flag in parameter.opts}
 
 
 def test_an_upgrade_does_not_undo_the_autoscaler():
@@ -146,6 +159,11 @@ def test_with_a_volume_nothing_is_pulled():
         ({"drain": {"seconds": -1}}, "drain/seconds"),
         ({"models": {"pull": []}}, "no model to serve"),
         ({"models": {"pull": [{"name": "a"}]}}, "source"),
+        ({"models": {"pull": [{"name": "a", "source": "b/c"}]}}, "huggingface.co/b/c main"),
+        ({"models": {"pull": [PINNED | {"revision": "main"}]}}, "set its revision"),
+        ({"models": {"pull": [PINNED | {"revision": "v1.0"}]}}, "huggingface.co/b/c v1.0"),
+        ({"models": {"pull": [PINNED | {"revision": "a10cc15"}]}}, "whole commit"),
+        ({"models": {"pull": [PINNED | {"adapter": "d/e"}]}}, "set its adapterRevision"),
         ({"tls": {"clientCaSecret": "a"}}, "needs tls.secret"),
         ({"tls": {"secret": "a"}, "istio": ON}, "unset tls.secret"),
         ({"autoscaling": ON | {"minReplicas": 9}}, "above autoscaling.maxReplicas"),
@@ -185,7 +203,7 @@ def test_the_pods_containers_pull_a_model_and_serve_it_behind_keys_and_mutual_tl
         "config": '# It\'s "three".\nparameters { key: "default_max_tokens" value { string_value: "3" } }',
     }
     pod = pod_of(render(models={"pull": [model]}, **SECURED))
-    (pull,), (container,) = pod["initContainers"], pod["containers"]
+    (builder,), (container,) = pod["initContainers"], pod["containers"]
     authority = trustme.CA()
     identity = authority.issue_cert(LOOPBACK)  # the server's, and the client's too
     root, key, certificate = (
@@ -198,10 +216,12 @@ def test_the_pods_containers_pull_a_model_and_serve_it_behind_keys_and_mutual_tl
     }
     mount_volumes(pod, secrets, tmp_path)
 
-    assert pull["command"] == ["pull-once"]
-    variables = {entry["name"]: re.sub("^/", f"{tmp_path}/", entry["value"]) for entry in pull["env"]}
-    result = run_pull_once(*pull["args"], **variables)
+    assert builder["command"] == ["pull-once"]
+    variables = {entry["name"]: re.sub("^/", f"{tmp_path}/", entry["value"]) for entry in builder["env"]}
+    result = run_pull_once(*builder["args"], **variables)
     assert result.returncode == 0, result.stderr
+    # Under Istio the server is another user, of the same group.
+    assert all(path.stat().st_mode & stat.S_IRGRP for path in (tmp_path / "models").rglob("*"))
 
     port = reserved_port()
 

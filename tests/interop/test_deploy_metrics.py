@@ -9,6 +9,7 @@ import time
 from urllib.parse import urlencode
 
 import pytest
+import yaml
 
 from tests.interop.deployment import DEPLOY, LOOPBACK, http_get, render, reserved_port
 from tests.interop.tools import conda
@@ -18,11 +19,13 @@ from tests.support.server import SCRIPTED, Server, wait_for
 
 DASHBOARD = json.loads((DEPLOY / "grafana/dashboard.json").read_text())
 PANELS = {panel["title"]: panel for panel in DASHBOARD["panels"] if panel["type"] != "row"}
+POD = {"namespace": "default", "pod": "lastword-1"}
 VARIABLES = {"$job": "replicas", "$model": "scripted", "$__rate_interval": "10m"}
 
 
 def start_prometheus(folder, port, target_port):
-    job = {"job_name": "replicas", "static_configs": [{"targets": [f"{LOOPBACK}:{target_port}"]}]}
+    pod = {"targets": [f"{LOOPBACK}:{target_port}"], "labels": POD}
+    job = {"job_name": "replicas", "static_configs": [pod]}
     config = {"global": {"scrape_interval": "500ms"}, "scrape_configs": [job]}
     (folder / "prometheus.yml").write_text(json.dumps(config))
     program = conda("prometheus", "prometheus=2.34") / "bin/prometheus"
@@ -88,9 +91,15 @@ def test_the_dashboards_menus_have_entries(query):
         assert [series["metric"][label] for series in query(selector)] == [VARIABLES[f"${menu['name']}"]]
 
 
-def test_an_idle_replica_exports_what_the_autoscaler_reads(query):
-    queued, running = render(autoscaling={"enabled": True})["HorizontalPodAutoscaler/lastword"]["spec"][
-        "metrics"
-    ]
-    for metric in (queued, running):
-        assert [series["value"][1] for series in query(metric["pods"]["metric"]["name"])] == ["0"]
+def test_the_adapters_rule_gives_the_autoscaler_one_value_for_each_pod(query):
+    (rule,) = yaml.safe_load((DEPLOY / "helm/prometheus-adapter.yaml").read_text())["rules"]["custom"]
+    autoscaler = render(autoscaling={"enabled": True})["HorizontalPodAutoscaler/lastword"]
+    names = {metric["pods"]["metric"]["name"] for metric in autoscaler["spec"]["metrics"]}
+    assert {series["metric"]["__name__"] for series in query(rule["seriesQuery"])} == names
+    assert rule["resources"]["overrides"].keys() == POD.keys()
+    for name in names:
+        words = {"Series": name, "LabelMatchers": 'namespace="default",pod=~"lastword-1"', "GroupBy": "pod"}
+        (series,) = query(
+            re.sub(r"<<\.(\w+)>>", lambda word, words=words: words[word[1]], rule["metricsQuery"])
+        )
+        assert (series["metric"], float(series["value"][1]) < 1) == ({"pod": "lastword-1"}, True)

@@ -13,11 +13,13 @@ models:
   # A volume that holds a built repository, such as {persistentVolumeClaim: {claimName: models}}.
   # It is mounted read-only, and `pull` is then not used.
   volume: {}
-  # Otherwise each pod builds these before it starts. An entry may also have `revision`, `precision` and
-  # `config`, the text of its config.pbtxt. Name a commit as `revision`, so that all pods get the same weights.
+  # Otherwise each pod builds these before it starts. A hub id needs a whole commit as its `revision`, so that
+  # all pods get the same weights. An entry may also have `precision`, `adapter` with `adapterRevision`, and
+  # `config`, the text of its config.pbtxt.
   pull:
     - name: smollm2
       source: HuggingFaceTB/SmolLM2-360M-Instruct
+      revision: a10cc1512eabd3dde888204e902eca88bddb4951
   # A Secret whose entry `token` opens gated or private models.
   hubTokenSecret: ""
 
@@ -74,7 +76,7 @@ disruptionBudget:
   enabled: true
   maxUnavailable: 1
 
-# Needs an adapter that serves the pods' gauges through the custom metrics API.
+# Needs the pods' gauges in the custom metrics API. ../prometheus-adapter.yaml puts them there.
 autoscaling:
   enabled: false
   minReplicas: 2
@@ -89,7 +91,7 @@ podMonitor:
   enabled: false
   labels: {}
 
-# A sidecar that outlasts the drain, and rules that balance each call and retry refusals.
+# A sidecar that outlasts the drain, and rules that keep a session on one pod, balance other calls and retry refusals.
 istio:
   enabled: false
 

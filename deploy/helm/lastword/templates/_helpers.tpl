@@ -27,7 +27,7 @@ labels:
 {{ add .Values.drain.delaySeconds .Values.drain.seconds 10 }}
 {{- end }}
 
-{{/* What the server's container and the init containers have in common. */}}
+{{/* What the server's container and the init containers have in common. It ends inside securityContext. */}}
 {{- define "lastword.container" -}}
 {{- $repository := required "set image.repository to where you pushed the image" .Values.image.repository -}}
 {{- $tag := .Values.image.tag | default (print .Chart.AppVersion (.Values.gpu.enabled | ternary "-cuda" "")) -}}
@@ -37,6 +37,23 @@ securityContext:
   readOnlyRootFilesystem: true
   allowPrivilegeEscalation: false
   capabilities: { drop: [ALL] }
+{{- end }}
+
+{{/* A branch or a tag may move between one pod's start and the next. A folder is part of the image. */}}
+{{- define "lastword.requireCommit" -}}
+{{- if not (or (regexMatch "^[./]" .source) (regexMatch "^[0-9a-f]{40}$" (.revision | default ""))) -}}
+{{- $problem := printf "pods may build different weights from %s: set its %s in models.pull to a whole commit" .source .key -}}
+{{- fail (printf "%s, which `git ls-remote https://huggingface.co/%s %s` prints" $problem .source (.revision | default "main")) -}}
+{{- end -}}
+{{- end }}
+
+{{/* The count of pods, until an autoscaler has set it. If an upgrade left it out before, it would fall to 1. */}}
+{{- define "lastword.inheritedReplicas" -}}
+{{- with lookup "apps/v1" "Deployment" .Release.Namespace (include "lastword.name" .) -}}
+{{- if not (contains `"subresource":"scale"` (toJson .metadata.managedFields)) -}}
+{{ .spec.replicas }}
+{{- end -}}
+{{- end -}}
 {{- end }}
 
 {{/* The Secret that the chart makes, if nothing else would keep strangers out. */}}

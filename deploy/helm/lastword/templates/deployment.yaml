@@ -13,6 +13,8 @@ metadata:
 spec:
   {{- if not .Values.autoscaling.enabled }}
   replicas: {{ .Values.replicas }}
+  {{- else if include "lastword.inheritedReplicas" . }}
+  replicas: {{ include "lastword.inheritedReplicas" . }}
   {{- end }}
   strategy:
     rollingUpdate: { maxUnavailable: 0, maxSurge: 25% }
@@ -53,14 +55,26 @@ spec:
       {{- if not .Values.models.volume }}
       initContainers:
         {{- range $index, $model := .Values.models.pull }}
+        {{- include "lastword.requireCommit" (dict "source" .source "revision" .revision "key" "revision") }}
         - name: pull-{{ $index }}
           {{- include "lastword.container" $ | nindent 10 }}
+            {{- if $.Values.istio.enabled }}
+            # Until the sidecar runs, Istio's CNI lets out only the packets of the sidecar's own user.
+            runAsUser: 1337
+            {{- end }}
           command: [pull-once]
           args:
             - {{ quote .name }}
             - {{ quote .source }}
             {{- with .revision }}
             - {{ printf "--revision=%s" . | quote }}
+            {{- end }}
+            {{- if .adapter }}
+            {{- include "lastword.requireCommit" (dict "source" .adapter "revision" .adapterRevision "key" "adapterRevision") }}
+            - {{ printf "--adapter=%s" .adapter | quote }}
+            {{- end }}
+            {{- with .adapterRevision }}
+            - {{ printf "--adapter-revision=%s" . | quote }}
             {{- end }}
             {{- with .precision }}
             - --precision={{ . }}
