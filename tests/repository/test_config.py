@@ -95,6 +95,7 @@ def test_a_real_triton_config_loads_and_its_unused_fields_are_listed(tmp_path):
     assert read_config(tmp_path / "model") == Config(
         graph_file="decoder.onnx",
         latest_versions=2,
+        has_version_policy=True,
         device="cuda",
         gpu=1,
         aliases=("Org/Model", "llama3:8b"),

@@ -1,7 +1,9 @@
 """Loading and unloading by call and on demand."""
 
 import os
+import shutil
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import psutil
@@ -138,6 +140,36 @@ def test_on_demand_health_follows_breakage_and_repair_with_no_call(tmp_path):
         assert (server.status(), "max_batch_sise" in server.log) == ("NOT_SERVING", True)
         write_config(tmp_path / "model")
         wait_for(lambda: server.status() == "SERVING")
+
+
+def test_unknown_names_do_not_each_scan_the_repository_and_new_ones_are_still_found(tmp_path):
+    program = """
+import sys, time
+from tests.support.scripted_server import main
+def audit(event, arguments):
+    if event == "open" and str(arguments[0]).endswith("/bystander/config.pbtxt"):
+        print("READ", flush=True)
+        time.sleep(0.05)  # as for a large repository
+sys.addaudithook(audit)
+main()
+"""
+    write_config(tmp_path / "bystander")
+    command = (sys.executable, "-c", program)
+    with Server("--model-repository", tmp_path, "--load-on-demand", command=command) as server:
+        began, per_scan = time.monotonic(), server.log.count("READ")
+        for number in range(20):
+            assert server.refusal(model=f"typo-{number}", prompt="Hi").reason == "MODEL_NOT_FOUND"
+            assert refusal_of(lambda: server.ask("GetModel", model="org/typo:1")).code == "NOT_FOUND"
+        scans = server.log.count("READ") / per_scan
+        assert scans <= 2 + (time.monotonic() - began), "one at start-up, and then one a second"
+
+        write_scripted_version(tmp_path / "late/1")
+        assert server.generate(model="late:1", prompt="Hi", max_tokens=1).done.model == "late"
+        assert server.log.count("READ") / per_scan == scans
+        write_config(tmp_path / "later", aliases="org/later")
+        wait_for(lambda: server.refusal(model="org/later", prompt="Hi").reason == "MODEL_FAILED")
+        shutil.rmtree(tmp_path / "later")
+        assert server.refusal(model="org/later", prompt="Hi").reason == "MODEL_NOT_FOUND"
 
 
 def test_calls_that_wait_for_a_load_on_demand(tmp_path):

@@ -5,9 +5,10 @@ import grpc
 import pytest
 from opentelemetry.proto.collector.trace.v1 import trace_service_pb2, trace_service_pb2_grpc
 
+from tests.support.gateway import Gateway, write_model
 from tests.support.scripted import FAIL, script
 from tests.support.scripted_server import scripted_server
-from tests.support.server import wait_for
+from tests.support.server import refusal_of, wait_for
 from tests.support.smollm import EOS, HELLO, WORLD
 
 TRACE_ID, PARENT_ID = "ab" * 16, "cd" * 8
@@ -76,6 +77,26 @@ def test_an_id_cannot_forge_a_line_or_a_field_of_the_text_log(scripted, play):
     play(EOS, request_id='x outcome=FORGED"\n\x1b[2JFORGED')
     [line] = [line for line in scripted.log.splitlines() if "FORGED" in line]
     assert r' id="x outcome=FORGED\"\n\u001b[2JFORGED" method=Generate ' in line
+
+
+def test_the_header_names_a_request_that_has_no_id_of_its_own(scripted):
+    def named(header, **fields):
+        client = scripted.with_headers(**{"x-request-id": header})
+        return client.generate(model="model", prompt_token_ids=script(EOS), **fields).started.request_id
+
+    assert (named("from-proxy"), named("from-proxy", request_id="own")) == ("from-proxy", "own")
+    assert scripted.log.count("id=from-proxy ") == 1
+    assert refusal_of(lambda: named("x" * 2000)).field == "x-request-id"
+
+
+def test_the_http_port_has_the_metrics_under_its_keys(tmp_path):
+    write_model(tmp_path / "model")
+    with Gateway(tmp_path, "--api-key", "word") as server:
+        assert server.fetch("/metrics").status == 401
+        reply = server.fetch("/metrics", headers={"Authorization": "Bearer word"})
+        assert reply.headers["Content-Type"].startswith("text/plain; version=0.0.4")
+        assert b'lastword_model_ready{model="model"} 1.0\n' in reply.data
+        assert b"vllm:num_requests_waiting 0.0\n" in reply.data
 
 
 def test_counters_and_histograms(observed):

@@ -1,5 +1,6 @@
 """Changing models under traffic, in poll mode. Each test has a model of its own on one server."""
 
+import functools
 import shutil
 import threading
 from contextlib import contextmanager
@@ -107,13 +108,67 @@ def test_a_canary_is_promoted_and_rolled_back_by_config_alone(server, model):
     assert [model.version(suffix) for suffix in ("", ":2", ":latest")] == [1, 2, 2]
     assert server.generate(model="org/model:2", prompt="Hi", max_tokens=1).done.model == model.name
 
+    cut = server.generate(model=model.name, prompt="the", max_tokens=2)
     with model.under_traffic():
+        for default, former in ((2, 1), (1, 2)):
+            write_config(model.folder, default_version=default, aliases="org/model")
+            server.wait_for_log(f"{model.name}:{default} is now the default, in place of version {former}")
+            assert (model.version(), server.models()[model.name].versions) == (default, [1, 2])
+            is_default = functools.partial(server.metric, "lastword_model_version_default", model=model.name)
+            assert (is_default(version=str(default)), is_default(version=str(former))) == (1, 0)
+            resume = {"token_ids": cut.ids, "fingerprint": cut.started.fingerprint}
+            seeded = {"prompt": "the", "max_tokens": 3, "sampling": {"seed": cut.done.seed}}
+            *_, last = server.call(model=model.name, model_version=1, resume=resume, **seeded)
+            assert (last.done.token_ids[:2], len(last.done.token_ids)) == (cut.ids, 3)
+        assert server.log.count(f"{model.name}:1 is ready") == 1
+
         write_config(model.folder)
         model.wait_until(lambda listed: listed.versions == [2])
         assert server.refusal(model="org/model", prompt="Hi").code == "NOT_FOUND"
         write_config(model.folder, default_version=1)
         model.wait_until(lambda listed: listed.version == 1)
     assert server.log.count(f"{model.name}:2 is ready") == 1, "routing alone reloads nothing"
+
+
+def test_the_former_default_stays_until_the_next_canary_or_a_policy(server, model):
+    def promote(version, text=""):
+        write_config(model.folder, text, default_version=version)
+        model.wait_until(lambda listed: listed.version == version)
+        return server.models()[model.name].versions
+
+    write_config(model.folder, default_version=1)
+    for version in (1, 2):
+        model.publish(version)
+    model.wait_until(lambda listed: listed.versions == [1, 2])
+    assert promote(2) == [1, 2]
+    model.publish(3, files={"generation_config.json": {"top_p": 7}})
+    model.wait_until(lambda listed: "top_p" in listed.state_reason and listed.versions == [1, 2])
+    model.publish(4)
+    server.wait_for_log(f"{model.name}:2 is still the default; versions serving: 2, 4")
+    assert promote(4, "version_policy { latest { num_versions: 1 } }") == [4]
+
+
+def test_each_version_has_its_own_series(server, model):
+    write_config(model.folder, "version_policy { all {} }")
+    for version in (1, 2):
+        model.publish(version)
+    model.wait_until(lambda listed: listed.versions == [1, 2])
+    for version in (1, 2):
+        server.generate(model=f"{model.name}:{version}", prompt="the", max_tokens=3 * version)
+    server.refusal(model=model.name, prompt="the", max_tokens=-1)
+    running = server.call(
+        model=f"{model.name}:1", prompt="the", max_tokens=60000, sampling={"temperature": 0}
+    )
+    next(running)
+
+    def by_version(name):
+        return [server.metric(f"lastword_{name}", model=model.name, version=version) for version in "12"]
+
+    assert by_version("completion_tokens_total") == [3, 6]
+    assert by_version("time_between_tokens_seconds_count")[1] == 5
+    assert by_version("requests_total") == by_version("request_seconds_count") == [1, 1]
+    assert (by_version("refusals_total"), by_version("requests_running")) == ([0, 1], [1, 0])
+    server.leave(running)
 
 
 def test_a_bad_change_leaves_what_was_serving_and_a_good_one_applies(server, model):

@@ -37,27 +37,38 @@ def listen_for_grpc(server: grpc.aio.Server, options: Options, credentials: Cred
 
 
 def listen_for_probes(options: Options, catalog: Catalog, metrics: Metrics) -> str:
-    try:
-        server = ProbeServer(options.host.strip("[]"), options.metrics_port, catalog, metrics)
-    except OSError as error:
-        raise _cannot_listen(_address(options.host, options.metrics_port), "--metrics-port") from error
-    return _address(options.host, server.server_address[1])
+    listener = _listen(options.host, options.metrics_port, "--metrics-port")
+    ProbeServer(listener, catalog, metrics)
+    return _address(options.host, listener.getsockname()[1])
 
 
 async def listen_for_http(gateway: "Gateway", options: Options, credentials: Credentials) -> str:
     """Gives the URL, with the real port."""
     assert options.http_port is not None
-    host = options.host.strip("[]")
-    try:
-        listener = socket.create_server(
-            (host, options.http_port),
-            family=socket.AF_INET6 if ":" in host else socket.AF_INET,
-            dualstack_ipv6=host == "::" and socket.has_dualstack_ipv6(),  # as on the other ports
-        )
-    except OSError as error:
-        raise _cannot_listen(_address(host, options.http_port), "--http-port") from error
+    listener = _listen(options.host, options.http_port, "--http-port")
     await gateway.start(listener, credentials.https)
-    return f"{'https' if credentials.https else 'http'}://{_address(host, listener.getsockname()[1])}"
+    return f"{'https' if credentials.https else 'http'}://{_address(options.host, listener.getsockname()[1])}"
+
+
+def _listen(host: str, port: int, flag: str) -> socket.socket:
+    """As for gRPC, `0.0.0.0` and `::` both mean every address, of whichever families the machine has."""
+    name = host.strip("[]")
+    try:
+        if name in ("0.0.0.0", "::"):
+            if socket.has_dualstack_ipv6():
+                return socket.create_server(("::", port), family=socket.AF_INET6, dualstack_ipv6=True)
+            name = "0.0.0.0"
+        return socket.create_server((name, port), family=_family_of(name))
+    except OSError as error:
+        raise _cannot_listen(_address(host, port), flag) from error
+
+
+def _family_of(host: str) -> socket.AddressFamily:
+    """IPv4, for a name that has both."""
+    try:
+        return socket.AF_INET if ipaddress.ip_address(host).version == 4 else socket.AF_INET6
+    except ValueError:
+        return min(family for family, *_ in socket.getaddrinfo(host, None))
 
 
 def _address(host: str, port: int) -> str:

@@ -67,7 +67,7 @@ async def serve(
     if options.http_port is not None:
         from lastword.http.gateway import Gateway  # only now, since aiohttp costs time and memory
 
-        gateway = Gateway(catalog, tracker, inference, models, options.cors_origin)
+        gateway = Gateway(catalog, tracker, inference, models, metrics.scrape, options.cors_origin)
         url = await listen_for_http(gateway, options, credentials)
         log.info("listening for HTTP on %s", url)
 

@@ -133,7 +133,7 @@ class Runner:
             if looks == _BEATS:
                 self._fail(f"its engine is hung, in a step of over {timeout:g} s")
             elif self.failure and not looks:
-                log.warning("%s is running again", self.model.name)
+                log.warning("%s:%d is running again", self.model.name, self.model.version)
                 self.failure = None
                 self._halted.clear()
                 self._supervision.on_health_change()
@@ -147,7 +147,7 @@ class Runner:
     def _fail(self, failure: str, error: Exception | None = None) -> None:
         self.failure = failure
         self._halted.set()
-        log.error("%s", self._failed(), exc_info=error)
+        log.error("%s:%d cannot serve: %s", self.model.name, self.model.version, failure, exc_info=error)
         self.refuse_queued(self._failed())
         self.end_all(Ending(StopReason.ERROR, error=str(self._failed())))
         self._supervision.on_health_change()

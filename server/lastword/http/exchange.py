@@ -38,6 +38,7 @@ class Services:
     tracker: CallTracker
     inference: Inference
     models: Models
+    scrape: Callable[[], bytes]
     ignored_fields: ignored.IgnoredFields = field(default_factory=ignored.IgnoredFields)
     bulk_threads: ThreadPoolExecutor = field(default_factory=lambda: ThreadPoolExecutor(2, "http"))
 

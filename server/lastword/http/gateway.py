@@ -4,7 +4,7 @@ import asyncio
 import logging
 import socket
 import ssl
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from functools import partial
 from http import HTTPStatus
 from typing import Protocol
@@ -49,9 +49,10 @@ class Gateway:
         tracker: CallTracker,
         inference: Inference,
         models: Models,
+        scrape: Callable[[], bytes],
         origins: Collection[str],
     ) -> None:
-        self._services = Services(catalog, tracker, inference, models)
+        self._services = Services(catalog, tracker, inference, models, scrape)
         self._origins = Origins(origins, tracker.keys)
         self._tls: Tls | None = None
         app = web.Application()

@@ -33,7 +33,7 @@ class RequestLog:
             "id": call.request_id,
             "method": call.method,
             "model": call.model,
-            "version": call.model_version,
+            "version": call.model_version or None,
             "key": call.key_name,
             "outcome": call.outcome,
             "reason": call.refusal and call.refusal.reason.name,

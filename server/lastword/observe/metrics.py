@@ -1,6 +1,7 @@
 """Prometheus metrics. docs/operations.md lists them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
 
 import prometheus_client as prometheus
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
@@ -10,6 +11,7 @@ from lastword.observe.stderr import StderrHandler
 from lastword.service import Call, Catalog, Load, State
 
 _SECONDS = (0.005, 0.01, 0.02, 0.04, 0.08, 0.16, 0.32, 0.64, 1.25, 2.5, 5, 10, 20, 40, 80, 160, 320)
+_VERSION = ("model", "version")
 
 # Each gauge's name, the name under which inference gateways look for it, its meaning and its value.
 _GAUGES: tuple[tuple[str, str, str, Callable[[Load], float]], ...] = (
@@ -26,10 +28,10 @@ _GAUGES: tuple[tuple[str, str, str, Callable[[Load], float]], ...] = (
 
 class Metrics:
     def __init__(self, catalog: Catalog, stderr: StderrHandler) -> None:
-        self.registry = prometheus.CollectorRegistry()
-        self.registry.register(_Gauges(catalog))
-        self.registry.register(_DroppedLines(stderr))
-        prometheus.ProcessCollector(registry=self.registry)
+        self._registry = prometheus.CollectorRegistry()
+        self._registry.register(_Gauges(catalog))
+        self._registry.register(_DroppedLines(stderr))
+        prometheus.ProcessCollector(registry=self._registry)
 
         self._requests = self._counter(
             "requests", "Requests that ran, by how they ended.", "method", "stop_reason"
@@ -45,34 +47,38 @@ class Metrics:
         self._gaps = self._histogram("time_between_tokens", "From one token of an answer to the next.")
         self._total = self._histogram("request", "From arrival to the end, for requests that left the queue.")
 
-    def gaps_of(self, model: str) -> Callable[[float], None]:
-        return self._gaps.labels(model).observe
+    def scrape(self) -> bytes:
+        return prometheus.generate_latest(self._registry)
+
+    def gaps_of(self, call: Call) -> Callable[[float], None]:
+        return self._gaps.labels(*_labels(call.model, call.model_version)).observe
 
     def call_ended(self, call: Call) -> None:
+        version = _labels(call.model, call.model_version)
         if call.refusal:
-            self._refusals.labels(call.model, call.method, call.refusal.reason.name).inc()
+            self._refusals.labels(*version, call.method, call.refusal.reason.name).inc()
             return
-        self._requests.labels(call.model, call.method, call.outcome).inc()
+        self._requests.labels(*version, call.method, call.outcome).inc()
         if call.started_at is None or call.ended_at is None:
             return
-        self._prompt_tokens.labels(call.model).inc(call.usage.prompt_token_count)
-        self._cached_tokens.labels(call.model).inc(call.usage.cached_token_count)
-        self._completion_tokens.labels(call.model).inc(
+        self._prompt_tokens.labels(*version).inc(call.usage.prompt_token_count)
+        self._cached_tokens.labels(*version).inc(call.usage.cached_token_count)
+        self._completion_tokens.labels(*version).inc(
             call.usage.completion_token_count - call.resumed_token_count
         )
-        self._draft_tokens.labels(call.model).inc(call.draft_token_count)
-        self._accepted_draft_tokens.labels(call.model).inc(call.accepted_draft_token_count)
-        self._queue.labels(call.model).observe(call.started_at - call.arrived_at)
-        self._total.labels(call.model).observe(call.ended_at - call.arrived_at)
+        self._draft_tokens.labels(*version).inc(call.draft_token_count)
+        self._accepted_draft_tokens.labels(*version).inc(call.accepted_draft_token_count)
+        self._queue.labels(*version).observe(call.started_at - call.arrived_at)
+        self._total.labels(*version).observe(call.ended_at - call.arrived_at)
         if call.first_result_at and call.usage.completion_token_count:
-            self._first_token.labels(call.model).observe(call.first_result_at - call.arrived_at)
+            self._first_token.labels(*version).observe(call.first_result_at - call.arrived_at)
 
     def _counter(self, name: str, meaning: str, *labels: str) -> prometheus.Counter:
-        return prometheus.Counter(f"lastword_{name}", meaning, ["model", *labels], registry=self.registry)
+        return prometheus.Counter(f"lastword_{name}", meaning, [*_VERSION, *labels], registry=self._registry)
 
     def _histogram(self, name: str, meaning: str) -> prometheus.Histogram:
         return prometheus.Histogram(
-            f"lastword_{name}_seconds", meaning, ["model"], buckets=_SECONDS, registry=self.registry
+            f"lastword_{name}_seconds", meaning, _VERSION, buckets=_SECONDS, registry=self._registry
         )
 
 
@@ -83,15 +89,26 @@ class _Gauges(Collector):
         self._catalog = catalog
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
-        entries, runners = self._catalog.entries, self._catalog.runners
-        loads = {
-            name: Load.of([runner for runner in runners if runner.model.name == name]) for name in entries
+        entries, runners = self._catalog.entries.values(), self._catalog.runners
+        groups: dict[tuple[str, str], list[Any]] = {
+            _labels(entry.name, 0): [] for entry in entries if not entry.versions
         }
+        for runner in runners:
+            groups.setdefault(_labels(runner.model.name, runner.model.version), []).append(runner)
+        loads = {version: Load.of(group) for version, group in groups.items()}
         for name, gateway_name, meaning, read in _GAUGES:
-            yield _by_model(name, meaning, {model: read(load) for model, load in loads.items()})
+            yield _gauge(name, meaning, _VERSION, {version: read(load) for version, load in loads.items()})
             yield GaugeMetricFamily(gateway_name, f"{meaning} For the whole replica.", read(Load.of(runners)))
-        ready = {name: float(entry.state is State.READY) for name, entry in entries.items()}
-        yield _by_model("model_ready", "1 if the model is loaded and takes requests.", ready)
+
+        ready = {(entry.name,): entry.state is State.READY for entry in entries}
+        yield _gauge("model_ready", "1 if the model is loaded and takes requests.", ["model"], ready)
+        defaults = {
+            _labels(entry.name, number): number == entry.acting_default
+            for entry in entries
+            for number in entry.ready_versions
+        }
+        meaning = "For each serving version, 1 if it takes the requests that name none."
+        yield _gauge("model_version_default", meaning, _VERSION, defaults)
 
 
 class _DroppedLines(Collector):
@@ -103,8 +120,13 @@ class _DroppedLines(Collector):
         yield CounterMetricFamily("lastword_log_lines_dropped", meaning, self._stderr.dropped_count)
 
 
-def _by_model(name: str, meaning: str, values: dict[str, float]) -> GaugeMetricFamily:
-    family = GaugeMetricFamily(f"lastword_{name}", meaning, labels=["model"])
-    for model, value in values.items():
-        family.add_metric([model], value)
+def _labels(model: str, version: int) -> tuple[str, str]:
+    """To Prometheus, an empty label is none."""
+    return model, str(version or "")
+
+
+def _gauge(name: str, meaning: str, labels: Sequence[str], values: Mapping[Any, float]) -> GaugeMetricFamily:
+    family = GaugeMetricFamily(f"lastword_{name}", meaning, labels=labels)
+    for series, value in values.items():
+        family.add_metric(series, value)
     return family

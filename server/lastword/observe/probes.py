@@ -12,8 +12,6 @@ from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
 from typing import Any
 
-import prometheus_client as prometheus
-
 from lastword.observe.metrics import Metrics
 from lastword.service import Catalog
 
@@ -24,12 +22,11 @@ _PLAIN_TEXT = "text/plain; version=0.0.4; charset=utf-8"
 class ProbeServer(socketserver.ThreadingTCPServer):
     """Not an HTTPServer, which looks its own name up in the DNS."""
 
-    allow_reuse_address = daemon_threads = True
-    request_queue_size = 64
+    daemon_threads = True
 
-    def __init__(self, host: str, port: int, catalog: Catalog, metrics: Metrics) -> None:
-        self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        super().__init__((host, port), _Handler)
+    def __init__(self, listener: socket.socket, catalog: Catalog, metrics: Metrics) -> None:
+        socketserver.BaseServer.__init__(self, listener.getsockname(), _Handler)  # which makes no socket
+        self.socket = listener
         self._catalog = catalog
         self._metrics = metrics
         self._loop = asyncio.get_running_loop()
@@ -46,7 +43,7 @@ class ProbeServer(socketserver.ThreadingTCPServer):
 
     async def _answer(self, path: str) -> tuple[HTTPStatus, bytes]:
         if path == "/metrics":
-            return HTTPStatus.OK, prometheus.generate_latest(self._metrics.registry)
+            return HTTPStatus.OK, self._metrics.scrape()
         if path == "/livez":
             return _verdict(None if self._catalog.is_alive else "an engine is dead or hung")
         if path == "/readyz":

@@ -48,6 +48,13 @@ class Entry:
         return sorted(number for number, version in self.versions.items() if not version.failure)
 
     @property
+    def acting_default(self) -> int | None:
+        """The version for requests that name none."""
+        if self.default_version in self.versions:
+            return self.default_version
+        return max(self.ready_versions, default=None)
+
+    @property
     def failure(self) -> str | None:
         return next((v.failure for v in self.versions.values() if v.failure), self.load_error)
 
@@ -71,9 +78,9 @@ class Entry:
         """`tag` is a number, "latest", or None for the default."""
         self._check_ready()
         ready = self.ready_versions
-        if tag is None and self.default_version in self.versions:
-            return self.versions[self.default_version or 0]
-        if tag in (None, "latest"):
+        if tag is None:
+            return self.versions[self.acting_default or 0]
+        if tag == "latest":
             return self.versions[ready[-1]]
         if isinstance(tag, str) or tag not in self.versions:
             wanted = quoted(tag) if isinstance(tag, str) else tag

@@ -58,6 +58,7 @@ class Config(VersionConfig):
     latest_versions: int | None = 1
     """How many of the newest to serve. None means all, or `specific_versions` if there are any."""
     specific_versions: tuple[int, ...] = ()
+    has_version_policy: bool = False
     default_version: int | None = None
     aliases: tuple[str, ...] = ()
     unused: tuple[str, ...] = ()
@@ -148,7 +149,7 @@ def _read_field(name: str, value: Any, model_name: str) -> dict[str, Any]:
                 raise ValueError("default_model_filename must name a file inside the version's folder")
             return {"graph_file": value}
         case "version_policy":
-            return _read_version_policy(value)
+            return _read_version_policy(value) | {"has_version_policy": True}
         case "instance_group":
             return _read_instance_groups(value)
     return {}

@@ -14,6 +14,7 @@ from lastword.core.errors import ModelError, first_line
 from lastword.hosting.version import Version
 from lastword.modelfiles.layout import CONFIG_FILE
 from lastword.repository.catalog import Catalog, Entry
+from lastword.repository.config import Config
 from lastword.repository.scan import Files, Scan, files_of
 from lastword.requests.model import Generator, Model
 from lastword.runtime.memory import return_freed_memory
@@ -36,6 +37,7 @@ class Reconciler:
         self._load_version = load_version
         self._lock = asyncio.Lock()
         self._applied: Scan | None = None
+        self._former_default: int | None = None
         self._retirements: set[asyncio.Task[None]] = set()
 
     async def update(self, scan: Scan, *, retry: bool = False, wary: bool = False) -> None:
@@ -93,7 +95,7 @@ class Reconciler:
         loaded, problems = await self._load_wanted(scan, wary)
 
         # All at once, so that no request meets the new versions under the old default.
-        before = entry.versions
+        before, default_before = entry.versions, entry.acting_default
         if loaded and config.default_version in (None, *loaded):
             entry.versions, entry.default_version = loaded, config.default_version
             self._take_aliases(config.aliases)
@@ -102,9 +104,21 @@ class Reconciler:
         # Else nothing serves, since a canary must not get the traffic of a default that will not load.
         for version in {*before.values(), *loaded.values()} - set(entry.versions.values()):
             self._retire(version)
+        if before and (default_before != entry.acting_default or before.keys() != entry.versions.keys()):
+            self._log_versions(default_before)
         return problems
 
+    def _log_versions(self, default_before: int | None) -> None:
+        entry = self.entry
+        change = "is still the default"
+        if default_before not in (None, entry.acting_default):
+            change = f"is now the default, in place of version {default_before}"
+        serving = ", ".join(map(str, entry.ready_versions))
+        log.info("%s:%s %s; versions serving: %s", entry.name, entry.acting_default, change, serving)
+
     def _take_aliases(self, aliases: tuple[str, ...]) -> None:
+        if aliases != self.entry.aliases:
+            log.info("%s now has the aliases: %s", self.entry.name, ", ".join(aliases) or "none")
         self.entry.aliases = aliases
         for other in self._catalog.entries.values():
             if other is not self.entry and (
@@ -139,7 +153,19 @@ class Reconciler:
                 await attempt(number)
         if config.default_version and config.default_version not in loaded:
             await attempt(config.default_version)
+        self._former_default = former = self._kept_for_rollback(config, newest=max(loaded, default=0))
+        if former and former in scan.versions and former not in loaded:
+            await attempt(former)
         return loaded, problems
+
+    def _kept_for_rollback(self, config: Config, newest: int) -> int | None:
+        """With no policy, the version that a promotion replaces stays warm until the next canary."""
+        entry = self.entry
+        if config.has_version_policy or not (config.default_version and entry.versions):
+            return None
+        if entry.acting_default != config.default_version:
+            return entry.acting_default
+        return self._former_default if newest <= max(entry.versions) else None
 
     async def _version(self, number: int, scan: Scan, wary: bool) -> Version:
         folder = self.folder / str(number)

@@ -4,9 +4,10 @@ import asyncio
 import functools
 import logging
 import math
+import time
 from collections.abc import Coroutine, Hashable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
@@ -20,11 +21,12 @@ from lastword.repository.building import build
 from lastword.repository.catalog import Catalog, Entry, State
 from lastword.repository.config import Config
 from lastword.repository.reconciler import Reconciler
-from lastword.repository.scan import Scan, StoredDraft, model_names, scan_model
+from lastword.repository.scan import Scan, StoredDraft, scan_model, scan_repository
 
 log = logging.getLogger(__name__)
 
 _IDLE_LOOK_SECONDS = 0.25
+_REST_PER_SCAN = 20  # so that unknown names take at most a twentieth of a core
 
 BUILT_IN: Mapping[str, Config] = {
     "minilm": Config(source="sentence-transformers/all-MiniLM-L6-v2"),
@@ -67,8 +69,11 @@ class Repository:
         self._reconcilers: dict[str, Reconciler] = {}
         self._tasks: set[asyncio.Task[None]] = set()
 
-        self._scans = self._scan()
-        self._list(self._scans)
+        self._looking = asyncio.Lock()
+        self._scan_began = self._rested_at = -math.inf
+
+        self._scans: dict[str, Scan] = {}
+        self._list(scan_repository(policy.root, policy.built_in))
         self._check_startup_models()
         for name, reconciler in self._reconcilers.items():
             reconciler.entry.is_required = reconciler.entry.is_loading = self._is_startup_model(name)
@@ -89,11 +94,11 @@ class Repository:
             if self._catalog.loads_on_demand:
                 chores.create_task(self._unload_idle())
 
-    async def refresh(self) -> None:
-        """Makes the catalog list what is in the repository now, where the control mode allows that."""
+    async def refresh(self, model: str | None = None) -> None:
+        """Brings the catalog up to date, or only what `model` may mean, if the control mode allows."""
         mode = self._policy.control_mode
         if mode == "explicit" or (mode == "none" and self._catalog.loads_on_demand):
-            await self._look_again()
+            await self._apart(self._look_again() if model is None else self._look_for(model))
 
     async def load(self, entry: Entry) -> None:
         self._check_explicit()
@@ -204,20 +209,43 @@ class Repository:
             undo.pop_all()
         return Version(runners, origin)
 
-    async def _look_again(self) -> None:
+    async def _look_for(self, model: str) -> None:
+        """Only a whole scan can find a new alias. Any caller can make names up, so those are spaced out."""
+        name = model.partition(":")[0]
+        await self._look_at(name)
+        if name not in self._scans:
+            await self._look_again(unless_resting=True)
+            with suppress(Refusal):
+                await self._look_at(self._catalog.find(model, None, None)[0].name)
+
+    async def _look_at(self, name: str) -> None:
+        async with self._looking:
+            found = await self._scan(only=name)
+            if found is not None and (found or name in self._scans):
+                self._list({other: scan for other, scan in self._scans.items() if other != name} | found)
+
+    async def _look_again(self, *, unless_resting: bool = False) -> None:
+        """All who ask during one scan share the next."""
+        asked = time.monotonic()
+        async with self._looking:
+            if self._scan_began > asked or (unless_resting and asked < self._rested_at):
+                return
+            self._scan_began = time.monotonic()
+            if (found := await self._scan()) is not None:
+                self._list(found)
+            now = time.monotonic()
+            self._rested_at = now + (now - self._scan_began) * _REST_PER_SCAN
+
+    async def _scan(self, only: str | None = None) -> dict[str, Scan] | None:
         try:
-            self._scans = await asyncio.to_thread(self._scan)
+            return await asyncio.to_thread(scan_repository, self._policy.root, self._policy.built_in, only)
         except OSError as error:  # a volume that is away for a moment must not unload everything
             log.warning("cannot read %s: %s", self._policy.root, error.strerror)
-        self._list(self._scans)
+            return None
 
-    def _scan(self) -> dict[str, Scan]:
-        root, built_in = self._policy.root, self._policy.built_in
-        names = {*built_in, *(model_names(root) if root.exists() or not built_in else ())}
-        return {name: scan_model(root / name, built_in.get(name)) for name in names}
-
-    def _list(self, scans: Mapping[str, Scan]) -> None:
+    def _list(self, scans: dict[str, Scan]) -> None:
         """A model whose folder has gone stays listed for as long as it is loaded."""
+        self._scans = scans
         loaded = {
             name
             for name, reconciler in self._reconcilers.items()

@@ -50,16 +50,25 @@ class Scan:
     error: str | None = None
 
 
-def model_names(root: Path) -> list[str]:
-    """A checkout or a volume has folders of its own, which are no models."""
-    folders = (path for path in root.iterdir() if not path.name.startswith(".") and _may_be_folder(path))
+def scan_repository(root: Path, built_in: Mapping[str, Config], only: str | None = None) -> dict[str, Scan]:
+    stored = model_names(root, only) if root.exists() or not built_in else ()
+    names = {*stored, *(name for name in built_in if only in (None, name))}
+    return {name: scan_model(root / name, built_in.get(name)) for name in names}
+
+
+def model_names(root: Path, only: str | None = None) -> list[str]:
+    """`only` may be a caller's text, so it is compared with names and never made a path."""
+    listed = (name for name in os.listdir(root) if only in (None, name))  # noqa: PTH208 (paths are slow)
     # A name that is not UTF-8 will be refused like any bad one, but it must be possible to say so.
-    names = (os.fsencode(folder.name).decode(errors="backslashreplace") for folder in folders)
-    return [name for name in names if name != "lost+found"]
+    return [
+        os.fsencode(name).decode(errors="backslashreplace") for name in listed if _may_be_model(root / name)
+    ]
 
 
-def _may_be_folder(path: Path) -> bool:
-    """One that cannot be looked at must fail alone, in its own scan."""
+def _may_be_model(path: Path) -> bool:
+    """A checkout or a volume has folders of its own. One that cannot be looked at must fail alone."""
+    if path.name.startswith(".") or path.name == "lost+found":
+        return False
     try:
         return stat.S_ISDIR(path.stat().st_mode)
     except OSError as error:
@@ -86,7 +95,7 @@ def _find_draft(name: str, target: Path) -> StoredDraft:
     """The version that answers a request which names none."""
     if name == target.name:
         raise ModelError(f"{name} is this model itself: name a smaller one with the same vocabulary")
-    if name not in model_names(target.parent):
+    if not model_names(target.parent, only=name):
         remedy = "`lastword pull` it there, and give its folder's name, with no version"
         raise ModelError(f"{target.parent} has no model {quoted(name)}: {remedy}")
     folder = target.with_name(name)

@@ -43,6 +43,8 @@ class CallTracker:
         self, method: str, headers: Headers, request_id: str = "", *, needs_admin: bool = False
     ) -> Iterator[tuple[Call, Key]]:
         """A call that leaves the block in good order, with no ending of its own, is complete."""
+        field = "request_id" if request_id else "x-request-id"
+        request_id = request_id or headers.get(field, "")
         call = Call(
             method,
             request_id[: limits.SHORT_TEXT_BYTES] or secrets.token_hex(12),
@@ -53,7 +55,7 @@ class CallTracker:
             key = self.keys.check(headers.get("authorization", ""), needs_admin=needs_admin)
             call.key_name, call.key_digest = key.name, key.digest
             self.check_accepting()
-            check_short_text("request_id", request_id)
+            check_short_text(field, request_id)
         except Refusal as refusal:
             call.refusal = refusal
             self.report(call)

@@ -39,9 +39,9 @@ class Inference:
         catalog: Catalog,
         repository: Repository,
         tracker: CallTracker,
-        gaps_of: Callable[[str], Callable[[float], None]],
+        gaps_of: Callable[[Call], Callable[[float], None]],
     ) -> None:
-        """`gaps_of` gives, for a model's name, where to record the times between its tokens."""
+        """`gaps_of` gives, for a call, where to record the times between its tokens."""
         self._catalog = catalog
         self._repository = repository
         self._tracker = tracker
@@ -52,7 +52,7 @@ class Inference:
     def generate(self, proto: pb.GenerateRequest, headers: Headers) -> Responses[pb.GenerateResponse]:
         def make_stream(model: Generator, call: Call, key: Key) -> AnswerStream:
             request, so_far = resume(proto, validate(proto, model, key.digest), model)
-            stream = AnswerStream(request, so_far, model, call, self._gaps_of(model.name))
+            stream = AnswerStream(request, so_far, model, call, self._gaps_of(call))
             stream.sent = SentAnswer(request.resumed, so_far.text[: so_far.received], request.sampling.seed)
             return stream
 
@@ -133,7 +133,7 @@ class Inference:
     async def _find(self, proto: _Proto, call: Call, task: Task) -> Version:
         number = proto.model_version if proto.HasField("model_version") else None
         if self._catalog.loads_on_demand and not self._catalog.has_ready(proto.model, task):
-            await self._repository.refresh()
+            await self._repository.refresh(proto.model)
         entry, tag = self._catalog.find(proto.model, number, task)
         call.model = entry.name
         if self._catalog.loads_on_demand and entry.state is not State.READY:

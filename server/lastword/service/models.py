@@ -33,7 +33,7 @@ class Models:
     ) -> pb.GetModelResponse:
         """`task` decides what an empty name means."""
         self._check_key(headers)
-        await self._repository.refresh()
+        await self._repository.refresh(proto.model)
         number = proto.model_version if proto.HasField("model_version") else None
         return pb.GetModelResponse(model=_describe(*self._catalog.find(proto.model, number, task)))
 
@@ -41,7 +41,7 @@ class Models:
         """The version that a request would run on. As for a request, it is loaded on demand or refused."""
         self._check_key(headers)
         if self._catalog.loads_on_demand and not self._catalog.has_ready(model, task):
-            await self._repository.refresh()
+            await self._repository.refresh(model)
         entry, tag = self._catalog.find(model, None, task)
         if self._catalog.loads_on_demand and entry.state is not State.READY:
             self._tracker.check_accepting()
@@ -62,7 +62,7 @@ class Models:
 
     async def load(self, proto: pb.LoadModelRequest, headers: Headers) -> pb.LoadModelResponse:
         with self._tracker.receive("LoadModel", headers, needs_admin=True) as (call, _):
-            await self._repository.refresh()
+            await self._repository.refresh(proto.model)
             entry = self._catalog.named(proto.model)
             call.model = entry.name
             await self._repository.load(entry)

@@ -17,6 +17,7 @@ LLAMA_CPP = Dialect(
         Route("POST", "/detokenize", text.detokenize, "Detokenize"),
         Route("GET", "/props", server.props),
         Route("GET", "/slots", server.slots),
+        Route("GET", "/metrics", server.metrics),
         Route("GET", "/health", server.health, needs_key=False),
         Route("GET", "/v1/health", server.health, needs_key=False),
     ),

@@ -1,4 +1,4 @@
-"""/props, /slots and /health. A slot is a place for one running request."""
+"""/props, /slots, /metrics and /health. A slot is a place for one running request."""
 
 import itertools
 from http import HTTPStatus
@@ -41,6 +41,11 @@ async def slots(exchange: Exchange) -> web.Response:
     _check_for_slot(exchange, has_one=len(running) < model.max_batch_size)
     places = enumerate(itertools.zip_longest(range(model.max_batch_size), running))
     return exchange.reply([_slot(number, model, sequence) for number, (_, sequence) in places])
+
+
+async def metrics(exchange: Exchange) -> web.Response:
+    headers = {"Content-Type": "text/plain; version=0.0.4; charset=utf-8", "Cache-Control": "no-store"}
+    return web.Response(body=exchange.services.scrape(), headers=headers)
 
 
 async def health(exchange: Exchange) -> web.Response:
