@@ -46,9 +46,9 @@ def seen(python, server):
     return json.loads(printed)
 
 
-def generated(server, seed):
+def generated(server, seed, **fields):
     sampling = {"temperature": 0.9, "top_p": 0.95, "seed": seed}
-    return server.generate(prompt=PROMPT, max_tokens=24, ignore_eos=True, sampling=sampling).text
+    return server.generate(prompt=PROMPT, max_tokens=24, ignore_eos=True, sampling=sampling, **fields)
 
 
 def on_the_wire(field):
@@ -100,14 +100,14 @@ def test_it_lists_loads_and_unloads(seen):
 
 def test_it_reads_metadata_config_and_statistics(seen):
     assert seen["server"]["name"] == "lastword"
-    assert seen["metadata"]["outputs"] == [{"name": "embedding", "datatype": "FP32", "shape": ["-1", "384"]}]
+    assert seen["metadata"]["outputs"][0] == {"name": "embedding", "datatype": "FP32", "shape": ["-1", "384"]}
     assert seen["config"]["input"][0] == {"name": "text_input", "data_type": "TYPE_STRING", "dims": ["1"]}
     assert seen["config"]["model_transaction_policy"] == {"decoupled": True}
     assert [model["inference_count"] for model in seen["statistics"]] == ["3"]
 
 
 def test_it_streams_the_text_that_generate_gives_for_the_seed(seen, server):
-    expected = {"a": generated(server, 7), "b": generated(server, 1)}
+    expected = {"a": generated(server, 7).text, "b": generated(server, 1).text}
     assert expected["a"] != expected["b"]
     for request_id, text in expected.items():
         *parts, last = seen["stream"]["responses"][request_id]
@@ -120,5 +120,25 @@ def test_it_streams_the_text_that_generate_gives_for_the_seed(seen, server):
     assert seen["whole"] == PROMPT + expected["a"]
 
 
+def test_every_response_has_the_further_outputs_of_vllms_backend(seen, server):
+    answer, parts = generated(server, 7, logprobs=2), seen["further"]
+    assert "".join(part["text_output"] for part in parts) == answer.text
+    assert [part["finish_reason"] for part in parts] == [*["None"] * (len(parts) - 1), "length"]
+    places = []
+    for part in parts:
+        new = json.loads(part["logprobs"])
+        places += new
+        so_far = sum(record.logprob for record in answer.logprobs[: len(places)])
+        assert len(new) == part["num_output_tokens"] > 0
+        assert part["num_input_tokens"] == answer.done.usage.prompt_token_count
+        assert part["cumulative_logprob"] == pytest.approx(so_far)
+    for place, record in zip(places, answer.logprobs, strict=True):
+        expected = {str(token.token_id): token.logprob for token in (record, *record.top)}
+        assert {token_id: token["logprob"] for token_id, token in place.items()} == expected
+        assert {token["rank"] for token in place.values()} == {1, 2, record.rank}
+    assert "Request timeout expired" in seen["late"]
+
+
 def test_it_gets_the_vectors_that_embed_gives(seen, server):
     assert seen["vectors"] == [list(row.values) for row in server.embed(texts=TEXTS)[0]]
+    assert seen["json_vector"] == seen["vectors"][0]

@@ -25,14 +25,15 @@ def packed(*elements):
     return b"".join(struct.pack("<I", len(element)) + element for element in elements)
 
 
-def request(text="Hi", model="model", *, fields=None, settings=None, **flags):
+def request(text="Hi", model="model", *, fields=None, settings=None, embedding_request=None, **flags):
     texts = [text] if isinstance(text, str) else text
     proto = triton.ModelInferRequest(model_name=model, **(fields or {}))
     inputs = [("text_input", "BYTES", len(texts), packed(*map(str.encode, texts)))]
     inputs += [(name, "BOOL", 1, bytes([flag])) for name, flag in flags.items()]
-    if settings is not None:
-        spelt = settings if isinstance(settings, str) else json.dumps(settings)
-        inputs.append(("sampling_parameters", "BYTES", 1, packed(spelt.encode())))
+    for name, given in (("sampling_parameters", settings), ("embedding_request", embedding_request)):
+        if given is not None:
+            spelt = given if isinstance(given, str) else json.dumps(given)
+            inputs.append((name, "BYTES", 1, packed(spelt.encode())))
     for name, datatype, count, raw in inputs:
         proto.inputs.add(name=name, datatype=datatype, shape=[count])
         proto.raw_input_contents.append(raw)
@@ -58,7 +59,17 @@ def open_stream(server, requests):
 
 def outputs(response):
     pairs = zip(response.outputs, response.raw_output_contents, strict=True)
-    return {output.name: raw[4:].decode() for output, raw in pairs}
+    numbers = {"FP32": "<f", "UINT32": "<I"}
+    return {
+        output.name: raw[4:].decode()
+        if output.datatype == "BYTES"
+        else struct.unpack(numbers[output.datatype], raw)[0]
+        for output, raw in pairs
+    }
+
+
+def scheduled(**parameters):
+    return {"parameters": {name: {"int64_param": value} for name, value in parameters.items()}}
 
 
 def is_final(message):
@@ -134,6 +145,12 @@ def test_inputs_may_come_as_contents_and_settings_as_parameters(scripted):
     ("settings", "ending"),
     [
         ({"max_tokens": "1", "temperature": "0.1", "top_k": -1, "n": 1, "seed": None}, (" apple", "length")),
+        (
+            {"structured_outputs": json.dumps({"regex": "ab", "json": None, "_backend_was_auto": False})},
+            ("ab", "stop"),
+        ),
+        ({"guided_decoding": {"choice": [" apple", "pear"]}}, (" apple", "stop")),
+        ({"structured_outputs": {"json": {"const": 7}}}, ("7", "stop")),
         ({"stop": "wor"}, (" apple ", "stop")),
         ({"stop": ["world peace"]}, (" apple world", "stop")),
         ({"stop_token_ids": [WORLD]}, (" apple", "stop")),
@@ -151,6 +168,55 @@ def test_a_finish_reason_that_is_asked_for_is_in_every_response(scripted):
     proto = request(settings={"max_tokens": 3}, stream=True, return_finish_reason=True)
     *parts, last = (outputs(message.infer_response) for message in open_stream(scripted, [proto]))
     assert ({part["finish_reason"] for part in parts}, last["finish_reason"]) == ({"None"}, "length")
+
+
+EXTRAS = ("finish_reason", "cumulative_logprob", "logprobs", "num_input_tokens", "num_output_tokens")
+
+
+@pytest.mark.parametrize("extra", EXTRAS)
+def test_each_further_output_comes_only_if_it_is_asked_for(scripted, saying, extra):
+    flags = {f"return_{name}": name == extra for name in EXTRAS}
+    proto = request(saying(HELLO, WORLD, EOS), exclude_input_in_output=True, **flags)
+    # The stop token counts, as in vLLM. There are no logprobs to list, since no setting asked for any.
+    value = dict(zip(EXTRAS, ("stop", pytest.approx(0, abs=1e-6), "null", 5, 3), strict=True))[extra]
+    assert outputs(infer(scripted, proto)) == {"text_output": "Hello world", extra: value}
+
+
+def test_logprobs_have_the_drawn_token_first_and_the_stop_token_last(scripted, saying):
+    settings = {"logprobs": 1, "logit_bias": {APPLE: -100}}
+    proto = request(
+        saying(APPLE, EOS), settings=settings, return_logprobs=True, return_cumulative_logprob=True
+    )
+    given = outputs(infer(scripted, proto))
+    first, last = json.loads(given["logprobs"])
+    assert list(first.items()) == [
+        (str(HELLO), {"logprob": pytest.approx(-30), "rank": 2, "decoded_token": "Hello"}),
+        (str(APPLE), {"logprob": pytest.approx(0, abs=1e-6), "rank": 1, "decoded_token": " apple"}),
+    ]
+    assert (list(last), given["cumulative_logprob"]) == ([str(EOS)], pytest.approx(-30))
+
+
+def test_a_lower_level_of_priority_goes_first_and_any_level_before_none(tmp_path, saying):
+    with scripted_server(tmp_path, config="max_batch_size: 1", step_seconds=0.005) as server:
+        blocker, requests = server.call(prompt="Hi", max_tokens=60000, ignore_eos=True), queue.Queue()
+        next(blocker)
+        call = open_stream(server, iter(requests.get, None))
+        for count, level in enumerate((0, 2**62, 2, 1), 1):
+            requests.put(request(saying(EOS), fields={"id": str(level), **scheduled(priority=level)}))
+            wait_for(lambda: server.ask("GetLoad").queued_request_count == count)  # noqa: B023
+        blocker.cancel()
+        requests.put(None)
+        assert [int(message.infer_response.id) for message in call] == [1, 2, 2**62, 0]
+
+
+def test_a_request_that_outlasts_its_timeout_is_an_error(scripted, guarded, saying):
+    assert outputs(infer(scripted, request(saying(EOS), fields=scheduled(timeout=2**63 - 1))))[
+        "finish_reason"
+    ]
+    endless = request(model="slow", fields=scheduled(timeout=50_000), settings={"max_tokens": 60000})
+    vectors = request(TEXTS * 500, "encoder", fields=scheduled(timeout=1))
+    for attempt in (lambda: infer(scripted, endless), lambda: infer(guarded, vectors, KEY)):
+        assert refusal_of(attempt).message == "Request timeout expired"
 
 
 def altered(raws=None, **tensor):
@@ -180,7 +246,18 @@ def altered(raws=None, **tensor):
         (request(text_input=True), "twice"),
         (request(""), "text_input is empty"),
         (request(stream=True), "use ModelStreamInfer"),
-        (request(fields={"outputs": [{"name": "logprobs"}]}), "not 'logprobs'"),
+        (request(fields={"outputs": [{"name": "logits"}]}), "not 'logits'"),
+        (request(fields=scheduled(priority=-1)), "priority must be an integer"),
+        (request(fields={"parameters": {"timeout": {"string_param": "1"}}}), "timeout must be an integer"),
+        (request(settings={"structured_outputs": "["}), "structured_outputs is not JSON"),
+        (request(settings={"structured_outputs": 7}), "must be a JSON object"),
+        (request(settings={"structured_outputs": {"regex": "a", "choice": ["a"]}}), "only one"),
+        (request(settings={"structured_outputs": {"choice": []}}), "choices"),
+        (request(settings={"guided_decoding": {"whitespace_pattern": " "}}), "not 'whitespace_pattern'"),
+        (request(embedding_request={"input": [1, 2]}), "must be one text"),
+        (request(embedding_request={"input": "\ud800"}), "text"),
+        (request(embedding_request={"input": "a", "pooling_params": {"dimensions": []}}), "dimensions must"),
+        (request(embedding_request={"input": "a", "pooling_params": {"softmax": 1}}), "not 'softmax'"),
         (request(fields={"model_version": "9" * 30}), "model_version"),
         (request(fields={"parameters": {"sequence_id": {"int64_param": 1}}}), "not 'sequence_id'"),
         (request(settings="{"), "not JSON"),
@@ -323,6 +400,15 @@ def test_an_encoder_loads_on_demand_and_gives_the_vectors_that_embed_gives(guard
     [output], [raw] = response.outputs, response.raw_output_contents
     assert (output.name, output.datatype, output.shape) == ("embedding", "FP32", [2, 4])
     assert np.frombuffer(raw, "<f4").reshape(2, 4).tolist() == [list(row.values) for row in embeddings]
+
+
+def test_an_embedding_request_gives_its_vector_as_json(guarded):
+    asked = {"input": TEXTS[0], "pooling_params": {"dimensions": [4]}}
+    flags = {"stream": False, "return_num_input_tokens": True, "return_num_output_tokens": True}
+    given = outputs(infer(guarded, request("", "encoder", embedding_request=asked, **flags), KEY))
+    [row], _ = guarded.with_headers(**dict(KEY)).embed(model="encoder", texts=TEXTS[:1], dimensions=4)
+    assert json.loads(given.pop("text_output")) == list(row.values)
+    assert given == {"num_input_tokens": row.token_count, "num_output_tokens": 0}
 
 
 def test_a_decoder_without_pooling_refuses_to_embed(scripted):

@@ -9,7 +9,12 @@ from lastword.rpc.triton.tensors import Tensor
 from lastword.v1 import models_pb2 as pb
 
 _PLATFORM = "onnxruntime_onnx"
-_DATA_TYPES = {"BOOL": triton.TYPE_BOOL, "BYTES": triton.TYPE_STRING, "FP32": triton.TYPE_FP32}
+_DATA_TYPES = {
+    "BOOL": triton.TYPE_BOOL,
+    "BYTES": triton.TYPE_STRING,
+    "FP32": triton.TYPE_FP32,
+    "UINT32": triton.TYPE_UINT32,
+}
 
 _Index = triton.RepositoryIndexResponse.ModelIndex
 
@@ -50,13 +55,15 @@ def index(model: pb.Model) -> list[_Index]:
 
 
 def _inputs(model: pb.Model) -> Sequence[Tensor]:
+    embeds = pb.TASK_EMBED in model.tasks
     if pb.TASK_GENERATE in model.tasks:
-        return tensors.GENERATE_INPUTS
-    return [tensors.TEXTS] if pb.TASK_EMBED in model.tasks else []
+        return [*tensors.GENERATE_INPUTS, *([tensors.EMBEDDING_REQUEST] if embeds else [])]
+    return tensors.EMBED_INPUTS if embeds else []
 
 
 def _outputs(model: pb.Model) -> Sequence[Tensor]:
     outputs = list(tensors.GENERATE_OUTPUTS) if pb.TASK_GENERATE in model.tasks else []
     if pb.TASK_EMBED in model.tasks:
-        outputs.append(dataclasses.replace(tensors.EMBEDDING, shape=(-1, model.embedding_dimensions)))
-    return outputs
+        outputs += (tensor for tensor in tensors.EMBED_OUTPUTS if tensor not in outputs)
+    vectors = dataclasses.replace(tensors.EMBEDDING, shape=(-1, model.embedding_dimensions))
+    return [vectors if tensor is tensors.EMBEDDING else tensor for tensor in outputs]

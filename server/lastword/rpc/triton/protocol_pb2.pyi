@@ -31,6 +31,8 @@ class _DataTypeEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_DataType.Val
     """Never sent."""
     TYPE_BOOL: _DataType.ValueType  # 1
     """"BOOL"."""
+    TYPE_UINT32: _DataType.ValueType  # 4
+    """"UINT32"."""
     TYPE_FP32: _DataType.ValueType  # 11
     """"FP32"."""
     TYPE_STRING: _DataType.ValueType  # 13
@@ -43,6 +45,8 @@ TYPE_INVALID: DataType.ValueType  # 0
 """Never sent."""
 TYPE_BOOL: DataType.ValueType  # 1
 """"BOOL"."""
+TYPE_UINT32: DataType.ValueType  # 4
+""""UINT32"."""
 TYPE_FP32: DataType.ValueType  # 11
 """"FP32"."""
 TYPE_STRING: DataType.ValueType  # 13

@@ -12,7 +12,9 @@ from lastword.rpc.services import answering
 from lastword.rpc.status import Context
 from lastword.rpc.triton import descriptions, tensors
 from lastword.rpc.triton import protocol_pb2 as triton
-from lastword.rpc.triton.jobs import Embedding, Generation, Responses, version_number
+from lastword.rpc.triton.embedding import Embedding, is_embedding_request
+from lastword.rpc.triton.generation import Generation
+from lastword.rpc.triton.jobs import Responses, version_number
 from lastword.rpc.triton.protocol_pb2_grpc import GRPCInferenceServiceServicer
 from lastword.rpc.triton.statistics import Statistics
 from lastword.rpc.triton.streaming import answer_all
@@ -22,7 +24,7 @@ from lastword.service.inference import Inference
 from lastword.service.models import Models
 from lastword.v1 import inference_pb2, models_pb2
 
-_EXTENSIONS = ("model_configuration", "model_repository", "parameters", "statistics")
+_EXTENSIONS = ("model_configuration", "model_repository", "parameters", "schedule_policy", "statistics")
 
 
 class TritonService(GRPCInferenceServiceServicer):
@@ -150,7 +152,7 @@ class TritonService(GRPCInferenceServiceServicer):
     async def _run(
         self, request: triton.ModelInferRequest, headers: Headers, *, can_stream: bool
     ) -> Responses:
-        if self._catalog.loads_on_demand and not request.outputs:
+        if self._catalog.loads_on_demand and not (request.outputs or is_embedding_request(request)):
             await self._demand(request, headers)
         with self._reading("ModelStreamInfer" if can_stream else "ModelInfer", headers, request.id):
             job = Embedding(request) if self._embeds(request) else Generation(request, can_stream=can_stream)
@@ -159,9 +161,11 @@ class TritonService(GRPCInferenceServiceServicer):
                 yield response
 
     def _embeds(self, request: triton.ModelInferRequest) -> bool:
-        """Triton has one call for every job, so the wanted outputs decide, and failing that the model."""
+        """Triton has one call for every job, so the tensors decide, and failing that the model."""
+        if is_embedding_request(request):
+            return True
         if request.outputs:
-            return request.outputs[0].name == tensors.EMBEDDING.name
+            return any(output.name == tensors.EMBEDDING.name for output in request.outputs)
         tasks = self._version(request).runners
         return Task.EMBED in tasks and Task.GENERATE not in tasks
 

@@ -1,6 +1,7 @@
 """Puts a request's settings, under vLLM's names, into our messages. Ranges are checked by the service."""
 
 import json
+from datetime import timedelta
 from typing import Any
 
 from google.protobuf import json_format
@@ -10,12 +11,26 @@ from google.protobuf.message import Message
 from lastword.core.errors import first_line, invalid, quoted
 from lastword.core.limits import check_bytes
 from lastword.rpc.triton import protocol_pb2 as triton
-from lastword.rpc.triton.tensors import SAMPLING
+from lastword.rpc.triton.tensors import EMBEDDING_REQUEST, SAMPLING
 from lastword.v1 import inference_pb2 as pb
 
 _JSON_BYTES = 256 << 10  # it is parsed on the event loop
 
-_OF_ANSWER = ("max_tokens", "min_tokens", "stop", "stop_token_ids", "ignore_eos", "skip_special_tokens")
+_PRIORITY_LEVELS = 1000
+_LONGEST_TIMEOUT = 10**15  # microseconds, or 31 years
+
+# A final response is always sent, so there is no need to ask for one.
+_OF_TRITON = ("priority", "timeout", "triton_enable_empty_final_response")
+_OF_ANSWER = (
+    "max_tokens",
+    "min_tokens",
+    "stop",
+    "stop_token_ids",
+    "ignore_eos",
+    "skip_special_tokens",
+    "logprobs",
+)
+_CONSTRAINTS = ("structured_outputs", "guided_decoding")  # vLLM's name, and its older one
 _OF_SAMPLING = tuple(field.name for field in pb.Sampling.DESCRIPTOR.fields)
 _OF_EMBEDDING = ("normalize", "dimensions", "truncate", "prompt_name")
 
@@ -28,12 +43,25 @@ _KINDS = {
 }
 
 
+def priority(request: triton.ModelInferRequest) -> int:
+    """Triton's levels run down from 1, and 0 is none."""
+    level = _whole_parameter(request, "priority")
+    return level and max(_PRIORITY_LEVELS + 1 - level, 1)
+
+
+def timeout(request: triton.ModelInferRequest) -> timedelta:
+    """Zero is none."""
+    return timedelta(microseconds=min(_whole_parameter(request, "timeout"), _LONGEST_TIMEOUT))
+
+
 def set_sampling(proto: pb.GenerateRequest, request: triton.ModelInferRequest, json_text: str) -> None:
-    for name, value in (_parameters(request) | _parse(json_text)).items():
+    for name, value in (_parameters(request) | _parse(SAMPLING.name, json_text)).items():
         if value is None or (name in ("n", "best_of") and value in (1, "1")):
             continue  # these ask for what we do anyway
-        _check_known(name, (*_OF_ANSWER, *_OF_SAMPLING))
-        if name == "logit_bias":
+        _check_known(name, (*_OF_ANSWER, *_OF_SAMPLING, *_CONSTRAINTS))
+        if name in _CONSTRAINTS:
+            _set_constraint(proto, name, _parse(name, value))
+        elif name == "logit_bias":
             _set_biases(proto.sampling, value)
         elif name == "top_k" and value in (-1, "-1"):  # vLLM's word for no limit
             proto.sampling.top_k = 0
@@ -47,30 +75,71 @@ def set_embedding(proto: pb.EmbedRequest, request: triton.ModelInferRequest) -> 
         _set(proto, name, value)
 
 
+def set_embedding_request(proto: pb.EmbedRequest, json_text: str) -> None:
+    field = EMBEDDING_REQUEST.name
+    given = _parse(field, json_text)
+    for name in given:
+        _check_known(name, ("input", "pooling_params"), field)
+    if not isinstance(given.get("input"), str):
+        raise invalid(f"{field}.input", "must be one text, since token ids may be another model's")
+    _set(proto, "texts", given["input"])
+    for name, value in _parse("pooling_params", given.get("pooling_params") or {}).items():
+        _check_known(name, ("dimensions",), "pooling_params")
+        _set(proto, name, value[0] if isinstance(value, list) and len(value) == 1 else value)
+
+
 def _parameters(request: triton.ModelInferRequest) -> dict[str, Any]:
-    # A final response is always sent, so there is no need to ask for one.
-    return {
-        name: getattr(parameter, choice)
-        for name, parameter in request.parameters.items()
-        if (choice := parameter.WhichOneof("parameter_choice"))
-        and name != "triton_enable_empty_final_response"
-    }
+    given = {name: _value(parameter) for name, parameter in request.parameters.items()}
+    return {name: value for name, value in given.items() if value is not None and name not in _OF_TRITON}
 
 
-def _parse(json_text: str) -> dict[str, Any]:
-    check_bytes(SAMPLING.name, len(json_text.encode()), _JSON_BYTES)
-    try:
-        settings = json.loads(json_text or "{}")
-    except (ValueError, RecursionError) as error:
-        raise invalid(SAMPLING.name, f"is not JSON: {first_line(error)}") from None
-    if not isinstance(settings, dict):
-        raise invalid(SAMPLING.name, 'must be a JSON object, such as {"max_tokens": 64}')
-    return settings
+def _value(parameter: triton.InferParameter) -> Any:
+    choice = parameter.WhichOneof("parameter_choice")
+    return choice and getattr(parameter, choice)
 
 
-def _check_known(name: str, known: tuple[str, ...]) -> None:
+def _whole_parameter(request: triton.ModelInferRequest, name: str) -> int:
+    value = _value(request.parameters[name]) if name in request.parameters else 0
+    if type(value) is not int or value < 0:
+        raise invalid(name, "must be an integer from 0 up")
+    return value
+
+
+def _parse(field: str, given: Any) -> dict[str, Any]:
+    """Takes an object, or its JSON."""
+    if isinstance(given, str):
+        check_bytes(field, len(given.encode(errors="replace")), _JSON_BYTES)
+        try:
+            given = json.loads(given or "{}")
+        except (ValueError, RecursionError) as error:
+            raise invalid(field, f"is not JSON: {first_line(error)}") from None
+    if not isinstance(given, dict):
+        raise invalid(field, "must be a JSON object")
+    return given
+
+
+def _check_known(name: str, known: tuple[str, ...], field: str = "parameters") -> None:
     if name not in known:
-        raise invalid("parameters", f"may set only {', '.join(known)}, not {quoted(name)}")
+        raise invalid(field, f"may set only {', '.join(known)}, not {quoted(name)}")
+
+
+def _set_constraint(proto: pb.GenerateRequest, field: str, given: dict[str, Any]) -> None:
+    """vLLM's clients send every option, and the unused ones as null or false."""
+    used = {name: value for name, value in given.items() if value is not None and value is not False}
+    for name, value in used.items():
+        _check_known(name, ("json", "json_object", "regex", "grammar", "choice"), field)
+        if len(used) > 1:
+            raise invalid(field, "must set only one constraint")
+        match name:
+            case "json":
+                _set(proto, "json_schema", json.dumps(value) if isinstance(value, dict) else value)
+            case "json_object":
+                proto.json_schema = '{"type": "object"}'
+            case "choice":
+                proto.choices.SetInParent()
+                _set(proto.choices, "values", value, within="choice.")
+            case _:
+                _set(proto, name, value)
 
 
 def _set_biases(sampling: pb.Sampling, biases: Any) -> None:

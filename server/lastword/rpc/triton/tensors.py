@@ -3,7 +3,7 @@
 import math
 import struct
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from lastword.core import limits
 from lastword.core.errors import invalid, quoted
@@ -28,14 +28,30 @@ PROMPT = Tensor("text_input", "BYTES")
 STREAM = Tensor("stream", "BOOL", is_optional=True)
 SAMPLING = Tensor("sampling_parameters", "BYTES", is_optional=True)
 EXCLUDE_INPUT = Tensor("exclude_input_in_output", "BOOL", is_optional=True)
-RETURN_FINISH_REASON = Tensor("return_finish_reason", "BOOL", is_optional=True)
+TEXTS = Tensor("text_input", "BYTES", (-1,))
+EMBEDDING_REQUEST = Tensor("embedding_request", "BYTES", is_optional=True)
+
 TEXT_OUTPUT = Tensor("text_output", "BYTES")
 FINISH_REASON = Tensor("finish_reason", "BYTES")
-TEXTS = Tensor("text_input", "BYTES", (-1,))
+CUMULATIVE_LOGPROB = Tensor("cumulative_logprob", "FP32")
+LOGPROBS = Tensor("logprobs", "BYTES")
+NUM_INPUT_TOKENS = Tensor("num_input_tokens", "UINT32")
+NUM_OUTPUT_TOKENS = Tensor("num_output_tokens", "UINT32")
 EMBEDDING = Tensor("embedding", "FP32", (-1, -1))
 
-GENERATE_INPUTS = (PROMPT, STREAM, SAMPLING, EXCLUDE_INPUT, RETURN_FINISH_REASON)
-GENERATE_OUTPUTS = (TEXT_OUTPUT, FINISH_REASON)
+_COUNTS = (NUM_INPUT_TOKENS, NUM_OUTPUT_TOKENS)
+_SWITCHES = {
+    output: Tensor(f"return_{output.name}", "BOOL", is_optional=True)
+    for output in (FINISH_REASON, CUMULATIVE_LOGPROB, LOGPROBS, *_COUNTS)
+}
+"""For each output that must be asked for, the input that does so."""
+
+GENERATE_INPUTS = (PROMPT, STREAM, SAMPLING, EXCLUDE_INPUT, *_SWITCHES.values())
+GENERATE_OUTPUTS = (TEXT_OUTPUT, *_SWITCHES)
+EMBED_INPUTS = (TEXTS, EMBEDDING_REQUEST, *(_SWITCHES[output] for output in _COUNTS))
+EMBED_OUTPUTS = (EMBEDDING, TEXT_OUTPUT, *_COUNTS)
+# vLLM's backend has one signature for both jobs, and passes over the inputs that embedding does not need.
+EMBEDDING_REQUEST_INPUTS = (EMBEDDING_REQUEST, *(replace(each, is_optional=True) for each in GENERATE_INPUTS))
 
 
 class Inputs:
@@ -61,6 +77,9 @@ class Inputs:
     def flag(self, tensor: Tensor, default: bool) -> bool:
         return self._elements[tensor] != [b"\0"] if tensor in self._elements else default
 
+    def asks_for(self, output: Tensor, default: bool = False) -> bool:
+        return output not in _SWITCHES or self.flag(_SWITCHES[output], default)
+
     def text(self, tensor: Tensor) -> str:
         return "".join(self.texts(tensor))
 
@@ -83,9 +102,13 @@ def check_no_parameters(field: str, names: Iterable[str]) -> None:
         raise invalid(field, f"has the parameter {quoted(name)}, which lastword lacks: leave it out")
 
 
-def add_text(response: triton.ModelInferResponse, tensor: Tensor, text: str) -> None:
-    encoded = text.encode()
-    add_output(response, tensor, [1], _LENGTH.pack(len(encoded)) + encoded)
+def add_value(response: triton.ModelInferResponse, tensor: Tensor, value: str | float) -> None:
+    if isinstance(value, str):
+        encoded = value.encode()
+        raw = _LENGTH.pack(len(encoded)) + encoded
+    else:
+        raw = struct.pack("<f" if tensor.datatype == "FP32" else "<I", value)
+    add_output(response, tensor, [1], raw)
 
 
 def add_output(response: triton.ModelInferResponse, tensor: Tensor, shape: list[int], raw: bytes) -> None:
