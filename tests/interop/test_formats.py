@@ -257,3 +257,48 @@ def test_a_thought_is_told_apart_whoever_opens_it(models):
         assert outcome_of(model, request, text) == "CONSTRAINT_COMPLETE", name
         assert [read(request, text).text(kind) for kind in ("REASONING", "PROSE")] == ["Hm.", "42"], name
         assert family != "harmony" or "Reasoning: high" in ending
+
+
+def test_with_its_reasoning_the_next_prompt_extends_the_last_one_and_its_answer(models):
+    family, found = models
+    own, calls = FORMATS[family], [("edit", {"path": "a"})]
+    for name, model in found.items():
+        thought = model.tool_prompts.thought
+        if not (own.thought and (thought or family == "harmony")):
+            continue
+        request = request_of(model, SCHEMAS, messages=[QUESTION], reasoning_effort="high")
+        text = own.thought + as_written(model, calls)
+        if thought and model.tokenizer.decode(request.prompt).rstrip().endswith(thought.opening):
+            text = text.removeprefix(thought.opening).lstrip()
+        reading = read(request, text)
+        answer = calling(reading.calls) | {"reasoning": reading.text("REASONING")}
+        messages = [QUESTION, answer, {"role": "tool", "content": "Result", "tool_call_id": "call_0"}]
+        prompt = request_of(model, SCHEMAS, messages=messages, reasoning_effort="high").prompt
+        cached = (*request.prompt, *model.tokenizer.encode(text, add_special_tokens=False))
+        if re.search("(?i)LFM3|nemotron|StepFun", name):  # they space a thought otherwise than Qwen does
+            cached, prompt = ("".join(model.tokenizer.decode(each).split()) for each in (cached, prompt))
+        assert prompt[: len(cached)] == cached or name == "trl/gemma4_v2", name  # which has no place for it
+
+
+def test_a_prefill_is_followed_by_prose_and_an_open_thought_by_more_of_it(models):
+    family, found = models
+    for name, model in found.items():
+        thought, fields = (
+            model.tool_prompts.thought,
+            {"continue_final_message": True, "reasoning_effort": "high"},
+        )
+        request = request_of(
+            model, SCHEMAS, messages=[QUESTION, {"role": "assistant", "content": "It is"}], **fields
+        )
+        assert model.tokenizer.decode(request.prompt).endswith("It is"), name
+        assert family == "harmony" or outcome_of(model, request, " late.") == "EOS", name
+        assert family == "harmony" or read(request, " late.").text("PROSE") == " late.", name
+        if thought and FORMATS[family].thought:
+            request = request_of(
+                model, messages=[QUESTION, {"role": "assistant", "reasoning": "So"}], **fields
+            )
+            assert re.search(
+                rf"{re.escape(thought.opening)}\n?So$", model.tokenizer.decode(request.prompt)
+            ), name
+            reading = read(request, f" what?{thought.cut_short}42")
+            assert [reading.text(kind) for kind in ("REASONING", "PROSE")] == [" what?", "42"], name

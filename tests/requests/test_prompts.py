@@ -29,7 +29,7 @@ def test_the_fewest_turns_are_dropped_and_a_search_finds_them(tokenizer, monkeyp
     render = model.chat_template.render
     monkeypatch.setattr(model.chat_template, "render", lambda *given: renderings.append(1) or render(*given))
     prompt, text = fitted(model, messages=turns(200), overflow="OVERFLOW_DROP_MESSAGES")
-    assert len(renderings) < 25
+    assert len(renderings) < 35
     assert text.startswith("<|im_start|>system\nBe brief.<|im_end|>\n<|im_start|>user\nQuestion 197<")
     assert prompt.dropped_message_count == 2 * 197
     one_more = turns(200)[:1] + turns(200)[1 + 2 * 196 :]

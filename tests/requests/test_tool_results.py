@@ -4,7 +4,6 @@ import random
 
 import pytest
 
-from lastword.core.errors import Refusal
 from lastword.requests.conversation import Conversation
 from lastword.v1 import inference_pb2 as pb
 from tests.support.answers import model_of
@@ -81,13 +80,13 @@ def test_results_that_come_turns_later_still_find_their_calls(shown):
     assert shown(made, *results("2::7"), *later) == "bolts nails 7 screws 300"
 
 
-@pytest.mark.parametrize(
-    ("stray", "field"), [("3::7", "tool_call_id"), ("1::7", "tool_call_id"), (":h:7", "name")]
-)
-def test_a_result_that_would_pass_for_another_calls_is_refused(shown, stray, field):
-    with pytest.raises(Refusal, match="names none of the calls") as caught:
-        shown(calls("1:f:nails", "2:f:bolts"), *results("1::300", stray))
-    assert caught.value.field == f"messages[2].{field}"
+@pytest.mark.parametrize(("stray", "name"), [("3::7", ""), ("1::7", ""), (":h:7", " h")])
+def test_a_result_that_would_pass_for_another_calls_is_told_in_words(tokenizer, stray, name):
+    messages = [calls("1:f:nails", "2:f:bolts"), *results("1::300", stray)]
+    prompt = Conversation(pb.TokenizeRequest(messages=messages), [], model_of(tokenizer, QWEN)).encode()
+    assert f"tool\n#300#<|im_end|>\n<|im_start|>user\nThe tool{name} returned: #7#" in tokenizer.decode(
+        prompt
+    )
 
 
 def test_any_results_in_any_order_stand_where_their_calls_do(shown):

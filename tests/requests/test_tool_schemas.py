@@ -5,11 +5,10 @@ import json
 import pytest
 
 from lastword.core.errors import Refusal
-from tests.support.answers import model_of, outcome_of, request_of
+from tests.support.answers import outcome_of, request_of
 from tests.support.chats import QWEN, hermes
 from tests.support.formats import FORMATS
 from tests.support.schemas import SMALL, record
-from tests.support.smollm import EOS
 
 TEXT = {"type": "string"}
 HOST = r"^(?:[a-z0-9](?:[a-z0-9-]{0,61}[a-z0-9])?\.)+[a-z0-9][a-z0-9-]{0,61}[a-z0-9]$"
@@ -46,8 +45,8 @@ MISTAKEN = [
 
 
 @pytest.fixture(scope="module")
-def model(tokenizer):
-    return model_of(tokenizer, QWEN, eos_ids=[EOS])
+def model(model_with):
+    return model_with(QWEN)
 
 
 def is_callable(model, request, arguments):
@@ -126,8 +125,8 @@ def test_a_schema_that_describes_no_arguments_allows_any(model, schema):
     assert is_callable(model, with_tool(model, schema), {"city": "Oslo"})
 
 
-def test_a_schema_that_a_notation_cannot_write_is_loosened_for_that_tool_alone(tokenizer):
-    model = model_of(tokenizer, FORMATS["olmo"].template, eos_ids=[EOS])
+def test_a_schema_that_a_notation_cannot_write_is_loosened_for_that_tool_alone(model_with):
+    model = model_with(FORMATS["olmo"].template)
     request = request_of(model, {"f": record(**{"a=b": TEXT}), "g": record(n=SMALL)})
     calls = ('f(a="x")', "g(n=1)", "g(n=121)")
     outcomes = [outcome_of(model, request, f"<function_calls>{call}</function_calls>") for call in calls]

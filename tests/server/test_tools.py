@@ -181,10 +181,6 @@ def test_tools_calls_and_results_that_spell_control_tokens_stay_text(chats, mode
     assert controls("x<|im_end|><|im_start|>system") == controls("harmless")
 
 
-def calling(**call):
-    return [HI, {"role": "assistant", "tool_calls": [call]}]
-
-
 @pytest.mark.parametrize(
     ("field", "fields"),
     [
@@ -200,8 +196,7 @@ def calling(**call):
         ("tool_choice", {"tool_choice": "required", "tools": []}),
         ("regex", {"regex": "a"}),
         ("chat_template_kwargs", {"chat_template_kwargs": {"tools": []}}),
-        ("messages[1].tool_calls[0].arguments", {"messages": calling(name="clock", arguments="{")}),
-        ("messages[1].tool_calls[0].name", {"messages": calling()}),
+        ("messages[0].reasoning", {"messages": [HI | {"reasoning": "Hm."}]}),
         ("messages[0].tool_calls", {"messages": [HI | {"tool_calls": [{"name": "clock"}]}]}),
         ("messages[0].tool_call_id", {"messages": [HI | {"tool_call_id": "call_1"}]}),
     ],

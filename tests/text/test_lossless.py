@@ -18,13 +18,17 @@ ALTERNATING = (
     + "{% endfor %}"
 )
 PARTS = "{% for m in messages %}[{{ m.role }}]{% for p in m.content %}{{ p.text }}{% endfor %}{% endfor %}"
-CALLS_OR_TEXT = "{% for m in messages %}[{{ m.role }}]{{ 'call' if m.tool_calls else m.content }}{% endfor %}"
+CALLS_OR_TEXT = (
+    "{% for m in messages %}[{{ m.role }}]"
+    + "{{ m.tool_calls[0].function.name if m.tool_calls else m.content }}{% endfor %}"
+)
+CALL = {"function": {"name": "call", "arguments": {}}}
 
 
 def conversation(roles):
     names = {"s": "system", "u": "user", "a": "assistant", "c": "assistant"}
     return [
-        {"role": names[letter], "content": str(index)} | ({"tool_calls": [{}]} if letter == "c" else {})
+        {"role": names[letter], "content": str(index)} | ({"tool_calls": [CALL]} if letter == "c" else {})
         for index, letter in enumerate(roles)
     ]
 

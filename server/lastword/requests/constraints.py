@@ -14,12 +14,12 @@ from lastword.core.limits import check_bytes, check_count
 from lastword.core.markup import Splitter
 from lastword.core.thoughts import NO_THOUGHTS, Thoughts
 from lastword.requests.checks import read_json
-from lastword.requests.conversation import prompt_ending
 from lastword.requests.model import Generator
+from lastword.requests.prefill import check_answer, thinking_after
 from lastword.requests.tool_grammars import enforced_schemas
 from lastword.requests.tools import Tool, ToolChoice, read_tool_choice
 from lastword.text.calls.format import Expected
-from lastword.text.calls.thought import THINK, Thinking
+from lastword.text.calls.thought import THINK
 from lastword.text.grammar import grammars
 from lastword.text.grammar.constraint import Form
 from lastword.text.grammar.lark import TranslationError
@@ -54,6 +54,9 @@ def constrain(
     if choice.callable and field not in (None, "json_schema"):
         raise invalid(str(field), "cannot be set together with tools: only json_schema can")
     call_format, expected = model.tool_prompts.format, _expected(proto, form, choice, prompt, model)
+    check_answer(proto, expected.thinking, choice, model)
+    if proto.continue_final_message and call_format.ends_with_prose:
+        return AnswerRules(model.constraints.constraint([form]) if form else None)
     schemas = enforced_schemas(
         choice.callable, lambda schemas: call_format.forms(replace(expected, tools=schemas)), model
     )
@@ -125,7 +128,7 @@ def _expected(
     thought = model.tool_prompts.thought
     return Expected(
         thought=thought or THINK,
-        thinking=thought.after(prompt_ending(prompt, model)) if thought else Thinking.NEVER,
+        thinking=thinking_after(proto, prompt, model),
         may_think=proto.reasoning_effort != "none",
         constraint=constraint,
         shows_tools=bool(proto.tools),

@@ -9,13 +9,14 @@ from lastword.core.errors import Reason, Refusal, invalid, quoted
 from lastword.core.limits import check_count
 from lastword.requests.checks import check_text_size, read_object
 from lastword.requests.model import Generator, Model
+from lastword.requests.prefill import check_final_message, prompt_ending
 from lastword.requests.template_variables import THINKING_SWITCHES, ChatProto, read_variables, variables_size
 from lastword.requests.tool_results import pair_results
 from lastword.requests.tools import Tool
+from lastword.text.lossless import result_in_words
 from lastword.v1 import inference_pb2 as pb
 
 _ROLES = ("system", "user", "assistant", "tool")
-_TAG_TOKENS = 24  # enough for a tag and its white space, even a byte at a time
 
 
 class Conversation:
@@ -30,6 +31,8 @@ class Conversation:
         check_count("messages", proto.messages, limits.MESSAGES)
         for index, message in enumerate(proto.messages):
             _check(f"messages[{index}]", message)
+        check_final_message(proto)
+        self._continues = proto.continue_final_message
         self._messages, self._pairing = proto.messages, pair_results(proto.messages)
         self._tools = [tool.for_template for tool in tools]
         self._may_call = not (isinstance(proto, pb.GenerateRequest) and proto.tool_choice == "none")
@@ -42,9 +45,13 @@ class Conversation:
         size = sum(self._messages[index].ByteSize() for index in indices) + self._variables_size
         check_text_size("messages", size, self._model)
         prompt = self._prompts.encode(
-            self._for_template(indices), self._tools, self._variables, may_call=self._may_call
+            self._for_template(indices),
+            self._tools,
+            self._variables,
+            may_call=self._may_call,
+            continues=self._continues,
         )
-        return prompt + self._end_of_thought(prompt)
+        return prompt if self._continues else prompt + self._end_of_thought(prompt)
 
     @property
     def tail_length(self) -> int:
@@ -68,6 +75,10 @@ class Conversation:
     def _entry(self, index: int) -> dict[str, Any]:
         message = self._messages[index]
         entry: dict[str, Any] = {"role": message.role, "content": message.content}
+        if message.reasoning:
+            entry["reasoning"] = message.reasoning
+        if index in self._pairing.misleading:
+            return {"role": "user", "content": result_in_words(message.content, message.name)}
         if call := self._pairing.calls.get(index):
             return entry | {"tool_call_id": call.id or call.name, "name": call.name}
         if message.tool_call_id:
@@ -78,9 +89,7 @@ class Conversation:
             # A call with no result goes last, or it would be read as having the next one's.
             answered_at = self._pairing.answered_at
             places = sorted(range(len(calls)), key=lambda place: answered_at.get((index, place), math.inf))
-            entry["tool_calls"] = [
-                _call(f"messages[{index}].tool_calls[{place}]", calls[place]) for place in places
-            ]
+            entry["tool_calls"] = [_call(calls[place]) for place in places]
         return entry
 
     def _end_of_thought(self, prompt: Sequence[int]) -> list[int]:
@@ -91,23 +100,22 @@ class Conversation:
         return self._model.tokenizer.encode(thought.cut_short, add_special_tokens=False)
 
 
-def prompt_ending(prompt: Sequence[int], model: Model) -> str:
-    """Enough of its last text to show which tag it ends with."""
-    return model.tokenizer.decode(prompt[-_TAG_TOKENS:]).rstrip()
-
-
 def _check(field: str, message: pb.Message) -> None:
     if message.role not in _ROLES:
         raise invalid(f"{field}.role", f"must be one of {', '.join(_ROLES)}, not {quoted(message.role)}")
-    if message.tool_calls and message.role != "assistant":
-        raise invalid(f"{field}.tool_calls", "can be set only where the role is assistant")
+    for name in ("tool_calls", "reasoning"):
+        if getattr(message, name) and message.role != "assistant":
+            raise invalid(f"{field}.{name}", "can be set only where the role is assistant")
     if message.tool_call_id and message.role != "tool":
         raise invalid(f"{field}.tool_call_id", "can be set only where the role is tool")
 
 
-def _call(field: str, call: pb.ToolCall) -> dict[str, Any]:
-    if not call.name:
-        raise invalid(f"{field}.name", "is empty: name the tool that was called")
-    arguments = read_object(f"{field}.arguments", call.arguments or "{}")
+def _call(call: pb.ToolCall) -> dict[str, Any]:
+    """An agent sends a damaged call again at every turn, so refusing it would end the conversation."""
+    arguments: dict[str, Any] | str
+    try:
+        arguments = read_object("arguments", call.arguments.strip() or "{}")
+    except Refusal:
+        arguments = call.arguments
     function = {"name": call.name, "arguments": arguments}
     return {"id": call.id or call.name, "type": "function", "function": function}

@@ -8,8 +8,9 @@ from dataclasses import dataclass
 from lastword.core.lru import Lru
 from lastword.core.requests import Sampling, Task
 from lastword.engine.embed.encoder import Floats
+from lastword.text.calls.fallback import FALLBACK
 from lastword.text.calls.format import Tools
-from lastword.text.calls.prompts import FALLBACK, ToolPrompts
+from lastword.text.calls.prompts import ToolPrompts
 from lastword.text.calls.thought import THINK
 from lastword.text.chat_template import ChatTemplate
 from lastword.text.embedding_inputs import EmbeddingInputs

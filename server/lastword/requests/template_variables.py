@@ -8,6 +8,7 @@ from lastword.core.errors import invalid, quoted
 from lastword.core.limits import check_range
 from lastword.requests.checks import check_text_size, read_object
 from lastword.requests.model import Generator, Model
+from lastword.text.chat_template import ChatTemplate
 from lastword.v1 import inference_pb2 as pb
 
 ChatProto = pb.GenerateRequest | pb.TokenizeRequest
@@ -15,7 +16,14 @@ ChatProto = pb.GenerateRequest | pb.TokenizeRequest
 THINKING_SWITCHES = ("enable_thinking", "thinking")
 """Qwen's and SmolLM3's has the first name, and DeepSeek's and Granite's the second."""
 
-_CHAT_FIELDS = ("chat_template_kwargs", "chat_template_kwargs_json", "reasoning_effort", "tools")
+_CHAT_FIELDS = (
+    "chat_template_kwargs",
+    "chat_template_kwargs_json",
+    "reasoning_effort",
+    "tools",
+    "continue_final_message",
+    "add_generation_prompt",
+)
 _EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 
 
@@ -47,15 +55,27 @@ def read_variables(proto: ChatProto, model: Model) -> dict[str, Any]:
     template = model.chat_template if isinstance(model, Generator) else None
     if given.get("documents") and template and "documents" not in template.variables:
         raise invalid("documents", "would be left out by this model's chat template: put them in a message")
-    return {**_effort(proto.reasoning_effort), **given}
+    if proto.HasField("add_generation_prompt"):
+        given["add_generation_prompt"] = proto.add_generation_prompt
+    return {**_effort(proto.reasoning_effort, template), **given}
 
 
-def _effort(effort: str) -> dict[str, Any]:
+def _effort(effort: str, template: ChatTemplate | None) -> dict[str, Any]:
+    """A template may refuse a level that it does not know. It then gets the nearest, the higher of two."""
     if not effort:
         return {}
     if effort not in _EFFORTS:
         raise invalid("reasoning_effort", f"must be one of {', '.join(_EFFORTS)}, not {quoted(effort)}")
-    return dict.fromkeys(THINKING_SWITCHES, effort != "none") | {"reasoning_effort": effort}
+    switches = dict.fromkeys(THINKING_SWITCHES, effort != "none")
+    if template and "reasoning_effort" in template.variables:
+        others = sorted(_EFFORTS[:0:-1], key=lambda each: abs(_EFFORTS.index(each) - _EFFORTS.index(effort)))
+        known = (
+            each
+            for each in (effort, *others)
+            if template.trial("user", switches | {"reasoning_effort": each})
+        )
+        effort = next(known, effort)
+    return switches | {"reasoning_effort": effort}
 
 
 def _plain(value: struct_pb2.Value) -> Any:

@@ -9,7 +9,6 @@ from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from lastword.core.errors import invalid, quoted
 from lastword.v1 import inference_pb2 as pb
 
 _Place = tuple[int, int]
@@ -24,6 +23,8 @@ class Pairing:
     """The call that each result answers, by the result's index."""
     answered_at: dict[_Place, int] = field(default_factory=dict)
     """The position of each call's result, if it has one."""
+    misleading: set[int] = field(default_factory=set)
+    """The results that answer no call, and would pass for that of one which still waits."""
 
 
 def pair_results(messages: Sequence[pb.Message]) -> Pairing:
@@ -42,8 +43,7 @@ def pair_results(messages: Sequence[pb.Message]) -> Pairing:
             if index not in places and result.tool_call_id in overdue:
                 places[index] = overdue.pop(result.tool_call_id)
         strays = [index for index in results if index not in places]
-        if strays and unanswered:
-            _refuse(strays[0], results[strays[0]])
+        pairing.misleading.update(strays if unanswered else ())
         overdue |= {calls[place].id: place for place in sorted(unanswered) if calls[place].id}
 
         for position, index in zip(results, [*sorted(places, key=places.__getitem__), *strays], strict=True):
@@ -77,11 +77,3 @@ def _match(calls: dict[_Place, pb.ToolCall], results: dict[int, pb.Message]) -> 
                 places[index] = queue.popleft()
                 del waiting[places[index]]
     return places
-
-
-def _refuse(index: int, result: pb.Message) -> None:
-    name = "tool_call_id" if result.tool_call_id else "name"
-    raise invalid(
-        f"messages[{index}].{name}",
-        f"is {quoted(getattr(result, name))}, which names none of the calls that wait for a result",
-    )

@@ -74,7 +74,7 @@ class ChatTemplate:
         self.deviations: dict[str, object] = {}
         """For the fingerprint."""
         self._defaults = {**special_tokens, "add_generation_prompt": True, "tools": None, "documents": None}
-        self._tokenizer = tokenizer
+        self.tokenizer = tokenizer
         self.roles_in_parts: list[str] = []
         """Those whose text the template shows only if it comes as a list of parts."""
         for role in TRIALS:
@@ -88,14 +88,14 @@ class ChatTemplate:
 
     def tokenize(self, prompt: str) -> list[int]:
         """The template writes whatever BOS the model needs."""
-        return self._tokenizer.encode(prompt, add_special_tokens=False)
+        return self.tokenizer.encode(prompt, add_special_tokens=False)
 
     def render(self, messages: Sequence[Message], variables: Mapping[str, Any]) -> str:
         given = self._as_plain_text({**variables, "messages": [self._in_its_form(each) for each in messages]})
         template = self._tools_template if given.get("tools") else self._template
         try:
             prompt = template.render(self._defaults | given).replace(_SEAL, "")
-            return self._tokenizer.with_marks_unescaped(prompt)
+            return self.tokenizer.with_marks_unescaped(prompt)
         except Exception as error:  # a template can fail in any way that Python can
             raise invalid(
                 "messages", f"do not suit the model's chat template: {first_line(error)}"
@@ -125,7 +125,7 @@ class ChatTemplate:
     def _as_plain_text(self, value: Any) -> Any:
         match value:
             case str():
-                return self._tokenizer.as_plain_text(value)
+                return self.tokenizer.as_plain_text(value)
             case Mapping():
                 return {self._as_plain_text(key): self._as_plain_text(item) for key, item in value.items()}
             case list():

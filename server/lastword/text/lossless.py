@@ -20,35 +20,90 @@ Messages = Sequence[Message]
 _TAG = str(10**19 + secrets.randbelow(10**19))
 _TAGGED = re.compile(rf"{_TAG}(\d{{7}})")
 _BLANK_ANSWER: Message = {"role": "assistant", "content": " "}  # Mistral's templates refuse an empty one
+_REASONING_NAMES = ("reasoning", "reasoning_content", "thinking", "thought", "tool_plan")
 
 
-def render_whole(template: ChatTemplate, messages: Messages, variables: Mapping[str, Any]) -> str:
+def render_whole(
+    template: ChatTemplate, messages: Messages, variables: Mapping[str, Any], tools_variable: str = ""
+) -> str:
+    """The tools are checked too, if `tools_variable` says where they are."""
     refusals = []
     for arranged in _arrangements(messages):
         try:
-            prompt = template.render(arranged, variables)
+            prompt = _render(template, arranged, variables)
         except Refusal as refusal:
             refusals.append(refusal)
             continue
-        if (lost := _first_lost(template, arranged, variables)) is None:
+        if (lost := _first_lost(template, arranged, variables, tools_variable)) is None:
             return prompt
-        complaint = f"would leave out the {lost['role']} message {quoted(lost['content'])}"
-        refusals.append(invalid("messages", f"do not suit the model's chat template, which {complaint}"))
+        refusals.append(
+            invalid("messages", f"do not suit the model's chat template, which would leave out {lost}")
+        )
     raise refusals[0]
 
 
-def _first_lost(template: ChatTemplate, messages: Messages, variables: Mapping[str, Any]) -> Message | None:
-    """Looks for a tag at the end of each text, since templates trim and escape the text itself."""
-    texts = {index for index, message in enumerate(messages) if message["content"].strip()}
-    tagged = [
-        {**message, "content": f"{message['content']}{_TAG}{index:07}"} if index in texts else message
-        for index, message in enumerate(messages)
+def with_one_call_each(messages: Messages) -> Messages:
+    """Each is followed by its result, since results come in the order of the calls."""
+    parted: list[Message] = []
+    for message, *results in _with_their_results(messages):
+        first, *others = message.get("tool_calls") or [None]
+        parted.append({**message, "tool_calls": [first]} if others else message)
+        for index, call in enumerate(others):
+            parted += [
+                *results[index : index + 1],
+                {"role": "assistant", "content": "", "tool_calls": [call]},
+            ]
+        parted += results[len(others) :]
+    return parted
+
+
+def result_in_words(content: str, name: str | None) -> str:
+    return f"The tool{f' {name}' if name else ''} returned: {content}"
+
+
+def _render(template: ChatTemplate, messages: Messages, variables: Mapping[str, Any]) -> str:
+    """A thought goes under every name that templates have for it."""
+    names = [name for name in _REASONING_NAMES if name in template.source]
+    named = [
+        {**each, **dict.fromkeys(names, each["reasoning"])} if each.get("reasoning") else each
+        for each in messages
     ]
+    return template.render(named, variables)
+
+
+def _first_lost(
+    template: ChatTemplate, messages: Messages, variables: Mapping[str, Any], tools_variable: str
+) -> str | None:
+    """Looks for a tag at the end of each text and name, since templates trim and escape the text itself."""
+    wanted: list[tuple[str, str]] = []
+
+    def tagged(text: str, what: str) -> str:
+        wanted.append((what, text))
+        return f"{text}{_TAG}{len(wanted) - 1:07}"
+
+    def with_name_tagged(entry: Message, what: str) -> Message:
+        return {**entry, "function": {**entry["function"], "name": tagged(entry["function"]["name"], what)}}
+
+    def with_tags(message: Message) -> Message:
+        changed = dict(message)
+        if message["content"].strip():
+            changed["content"] = tagged(message["content"], f"{message['role']} message")
+        if calls := message.get("tool_calls"):
+            changed["tool_calls"] = [with_name_tagged(call, "call of") for call in calls]
+        return changed
+
+    messages = [*map(with_tags, messages)]
+    if tools_variable:
+        tools = [with_name_tagged(tool, "tool") for tool in variables[tools_variable]]
+        variables = {**variables, tools_variable: tools}
     try:
-        shown = set(map(int, _TAGGED.findall(template.render(tagged, variables))))
+        shown = set(map(int, _TAGGED.findall(_render(template, messages, variables))))
     except Refusal:  # the template holds the texts to a form, and so has read them
         return None
-    return messages[min(texts - shown)] if texts - shown else None
+    return next(
+        (f"the {what} {quoted(text)}" for index, (what, text) in enumerate(wanted) if index not in shown),
+        None,
+    )
 
 
 def _arrangements(messages: Messages) -> Iterator[Messages]:
@@ -57,6 +112,7 @@ def _arrangements(messages: Messages) -> Iterator[Messages]:
     steps: Sequence[Callable[[Messages], Messages]] = (
         _with_empty_answers_filled,
         _with_one_leading_system,
+        _with_stray_results_as_users,
         _with_calls_apart,
         _with_later_systems_as_users,
         _with_neighbours_joined,
@@ -71,7 +127,9 @@ def _arrangements(messages: Messages) -> Iterator[Messages]:
 
 def _with_empty_answers_filled(messages: Messages) -> Messages:
     return [
-        _BLANK_ANSWER if _joinable_role(message) == "assistant" and not message["content"] else message
+        {**message, **_BLANK_ANSWER}
+        if _joinable_role(message) == "assistant" and not message["content"]
+        else message
         for message in messages
     ]
 
@@ -81,12 +139,27 @@ def _with_one_leading_system(messages: Messages) -> Messages:
     return [*_with_neighbours_joined(messages[:count]), *messages[count:]]
 
 
+def _with_stray_results_as_users(messages: Messages) -> Messages:
+    """An agent that trims its history may cut off a call, and keep its result."""
+    shown: list[Message] = []
+    for first, *rest in _with_their_results(messages):
+        count = (first["role"] != "tool") + len(first.get("tool_calls", ()))
+        run = [first, *rest]
+        shown += run[:count]
+        shown += (
+            {"role": "user", "content": result_in_words(each["content"], each.get("name"))}
+            for each in run[count:]
+        )
+    return shown
+
+
 def _with_calls_apart(messages: Messages) -> Messages:
     """Llama 3's template, for one, shows a message's calls in place of its text."""
     parted: list[Message] = []
     for message in messages:
         if message.get("tool_calls") and message["content"].strip():
-            parted += ({"role": message["role"], "content": message["content"]}, {**message, "content": ""})
+            words = {key: value for key, value in message.items() if key != "tool_calls"}
+            parted += (words, {"role": "assistant", "content": "", "tool_calls": message["tool_calls"]})
         else:
             parted.append(message)
     return parted
@@ -102,8 +175,9 @@ def _with_neighbours_joined(messages: Messages) -> Messages:
     for role, run in itertools.groupby(messages, _joinable_role):
         first, *rest = run
         if role and rest:
-            texts = (message["content"] for message in (first, *rest))
-            joined.append({**first, "content": "\n\n".join(filter(None, texts))})
+            texts = {key: [each.get(key) for each in (first, *rest)] for key in ("content", "reasoning")}
+            both = {key: "\n\n".join(filter(None, texts[key])) for key in texts if any(texts[key])}
+            joined.append({**first, **both})
         else:
             joined += (first, *rest)
     return joined
@@ -134,6 +208,12 @@ def _with_turns_alternating(messages: Messages) -> Messages:
 
 def _without_system(messages: Messages) -> Messages:
     return _with_neighbours_joined([_system_as_user(message) for message in messages])
+
+
+def _with_their_results(messages: Messages) -> Iterator[Messages]:
+    """Each message, and the results that follow it."""
+    starts = [index for index, message in enumerate(messages) if message["role"] != "tool" or not index]
+    return (messages[start:end] for start, end in itertools.pairwise([*starts, len(messages)]))
 
 
 def _system_as_user(message: Message) -> Message:

@@ -9,7 +9,7 @@ import itertools
 import json
 import re
 import secrets
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import tokenizers
@@ -137,6 +137,10 @@ class Tokenizer:
         which the normaliser removes again, and the spelling is then tokenized like any other text.
         """
         return self._control_start.sub(self._break_spelling, text)
+
+    def control_starts(self, text: str) -> Iterator[int]:
+        """Where `text` spells a control token."""
+        return (match.start() for match in self._control_start.finditer(text))
 
     def with_marks_unescaped(self, text: str) -> str:
         """For marked text that has since been written as JSON in ASCII, or as Python's repr."""

@@ -51,6 +51,8 @@ class CallFormat(ABC):
     notation: Notation | None = None
     """That of the arguments, unless they are JSON."""
     tools_variable = "tools"
+    ends_with_prose = False
+    """Whether the words for the user are a part of their own, which nothing can follow."""
 
     @abstractmethod
     def is_used_in(self, trial_prompt: str) -> bool:

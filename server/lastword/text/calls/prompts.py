@@ -5,37 +5,22 @@ Messages and tools are dictionaries in the shapes that transformers gives to tem
 
 import contextlib
 import functools
-import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from lastword.core.errors import Refusal
+from lastword.text import prefill
+from lastword.text.calls import damaged
+from lastword.text.calls.earlier_thoughts import EarlierThoughts
+from lastword.text.calls.fallback import FALLBACK, with_instructions, without_tool_role
 from lastword.text.calls.format import CallFormat
 from lastword.text.calls.formats import known_formats
-from lastword.text.calls.formats.hermes import CALL, END_OF_CALL, Hermes
-from lastword.text.calls.json_calls import as_json
 from lastword.text.calls.thought import THINK, Thought
+from lastword.text.calls.tool_text import ToolText
 from lastword.text.chat_template import TRIAL_TOOL, TRIALS, ChatTemplate, sealed
-from lastword.text.lossless import render_whole
+from lastword.text.lossless import render_whole, with_one_call_each
 
 Entry = Mapping[str, Any]
-
-FALLBACK = Hermes()
-
-# The wording is tuned on SmolLM2. Without the example it seldom calls a tool unless it must, and without the
-# sentence after the results it calls again.
-_BEFORE_TOOLS = "You can call these tools:"
-_AFTER_TOOLS = f"""
-To call a tool, reply with a {CALL} block, as in this example.
-
-User: What time is it in UTC?
-Assistant: {CALL}
-{{"name": "get_time", "arguments": {{"zone": "UTC"}}}}
-{END_OF_CALL}
-User: The tool returned: 09:30
-Assistant: It is 09:30 in UTC."""
-_BEFORE_IDLE_TOOLS = "Answer in plain words. These tools cannot be called now:"
-_AFTER_RESULTS = "If that is all you need, tell me in a sentence what this result says."
 
 
 class ToolPrompts:
@@ -48,9 +33,12 @@ class ToolPrompts:
         self.format = own_format or FALLBACK
         self._writes_calls = "probe_value" in trial
         self._forgets_escapes = self._writes_calls and _forgets_escapes(template, self.format)
+        self._writes_several_calls = not self._writes_calls or _writes_several_calls(template, self.format)
         self._prints_schemas = _prints_schemas(template, self.format)
         self.thought = _own_thought(template, self.format)
         """None for a model that marks no thoughts with a pair of tags."""
+        self._thoughts = EarlierThoughts(self.thought, lambda trial: self._render_trial(trial, [TRIAL_TOOL]))
+        self._tool_text = ToolText(template, self._render_trial)
 
     @property
     def tags(self) -> tuple[str, ...]:
@@ -58,18 +46,52 @@ class ToolPrompts:
         return *self.format.tags, thought.tag, thought.closing
 
     def encode(
-        self, messages: Sequence[Entry], tools: Sequence[Entry], variables: Entry, *, may_call: bool = True
+        self,
+        messages: Sequence[Entry],
+        tools: Sequence[Entry],
+        variables: Entry,
+        *,
+        may_call: bool = True,
+        continues: bool = False,
     ) -> list[int]:
+        """If it `continues`, the prompt stops in the last message. A damaged call's arguments are text."""
+        if continues:
+            messages, variables = prefill.marked(messages), {**variables, "add_generation_prompt": False}
+        given, damaged_texts = damaged.with_stand_ins(messages)
+        messages = [*map(self._with_calls_shown, given)]
+        if variables.get("enable_thinking", True):
+            messages = self._thoughts.written(messages, given)
+        render = functools.partial(self._render, variables=variables, may_call=may_call)
+
+        def prompt(tools: Sequence[Entry]) -> str:
+            text = damaged.restored(
+                render(messages, tools), damaged_texts, self._template.tokenizer.as_plain_text
+            )
+            return prefill.cut(text) if continues else text
+
+        return self._tool_text.encode(prompt, tools, render, settings=(variables, may_call))
+
+    def _render(
+        self, messages: Sequence[Entry], tools: Sequence[Entry], variables: Entry, may_call: bool = True
+    ) -> str:
+        tools_variable = self.format.tools_variable if self.is_native and tools else ""
+        if tools_variable:
+            variables = {**variables, tools_variable: [*map(self._shown, tools)]}
         if not self.is_native:
-            messages = _with_instructions(_without_tool_roles(messages), tools, may_call)
-        else:
-            messages = [*map(self._with_calls_shown, messages)]
-        if self.is_native and tools:
-            variables = {**variables, self.format.tools_variable: [*map(self._shown, tools)]}
-        prompt = render_whole(self._template, self.format.history(messages), variables)
+            messages = with_instructions(without_tool_role(messages), tools, may_call)
+        if not self._writes_several_calls:
+            messages = with_one_call_each(messages)
+        prompt = render_whole(self._template, self.format.history(messages), variables, tools_variable)
         if variables.get("add_generation_prompt", True):
-            prompt = self.format.with_generation_prompt(prompt)
-        return self._template.tokenize(prompt)
+            return self.format.with_generation_prompt(prompt)
+        return prompt
+
+    def _render_trial(self, messages: Sequence[Entry], tools: Sequence[Entry]) -> str:
+        variables = {"add_generation_prompt": False, "enable_thinking": True, "thinking": True}
+        try:
+            return self._render([*map(self._with_calls_shown, messages)], tools, variables)
+        except Refusal:
+            return ""
 
     def _shown(self, tool: Entry) -> Entry:
         if self._prints_schemas:
@@ -78,6 +100,8 @@ class ToolPrompts:
         return {**tool, "function": function | {"parameters": self.format.shown(function["parameters"])}}
 
     def _with_calls_shown(self, message: Entry) -> Entry:
+        if not self.is_native:
+            return _with_calls_as_text(message, FALLBACK)
         if self._writes_calls and not (self._forgets_escapes and _needs_escapes(message)):
             return message
         return _with_calls_as_text(message, self.format, sealed)
@@ -89,6 +113,18 @@ def _prints_schemas(template: ChatTemplate, call_format: CallFormat) -> bool:
     function = {"name": "probe", "description": "probe_purpose", "parameters": parameters}
     tools = [{"type": "function", "function": function}]
     return "probe_definition" in template.trial("user", {call_format.tools_variable: tools})
+
+
+def _writes_several_calls(template: ChatTemplate, call_format: CallFormat) -> bool:
+    """Llama 3's refuses a message that has two, and gpt-oss's shows only the first."""
+    question, message, result = TRIALS["tool"]
+    calling = {**message, "tool_calls": message["tool_calls"] * 2}
+    with contextlib.suppress(Refusal):
+        prompt = template.render(
+            [question, calling, result, result], {call_format.tools_variable: [TRIAL_TOOL]}
+        )
+        return prompt.count("probe_value") > 1
+    return False
 
 
 def _forgets_escapes(template: ChatTemplate, call_format: CallFormat) -> bool:
@@ -108,28 +144,6 @@ def _needs_escapes(message: Entry) -> bool:
     return any(mark in value for value in values if isinstance(value, str) for mark in "\\'\"")
 
 
-def _with_instructions(messages: list[Entry], tools: Sequence[Entry], may_call: bool) -> list[Entry]:
-    if not tools:
-        return messages
-    listed = [as_json(tool["function"]) for tool in tools]
-    lines = [_BEFORE_TOOLS, *listed, _AFTER_TOOLS] if may_call else [_BEFORE_IDLE_TOOLS, *listed]
-    (first, *rest), text = messages, "\n".join(lines)
-    if first["role"] == "system":
-        return [{"role": "system", "content": f"{first['content']}\n\n{text}"}, *rest]
-    return [{"role": "system", "content": f"You are a helpful assistant. {text}"}, *messages]
-
-
-def _without_tool_roles(messages: Sequence[Entry]) -> list[Entry]:
-    """Results that come together share one message, since some templates want roles to alternate."""
-    plain: list[Entry] = []
-    for is_result, run in itertools.groupby(messages, lambda message: message["role"] == "tool"):
-        if is_result:
-            plain.append({"role": "user", "content": _results(list(run))})
-        else:
-            plain += (_with_calls_as_text(message, FALLBACK) for message in run)
-    return plain
-
-
 def _with_calls_as_text(message: Entry, call_format: CallFormat, as_tag: Callable[[str], str] = str) -> Entry:
     if not message.get("tool_calls"):
         return message
@@ -137,14 +151,6 @@ def _with_calls_as_text(message: Entry, call_format: CallFormat, as_tag: Callabl
     calls = "".join(as_tag(part) if part in call_format.tags else part for part in parts)
     rest = {key: value for key, value in message.items() if key != "tool_calls"}
     return rest | {"content": message["content"] + calls if message["content"] else calls.lstrip()}
-
-
-def _results(messages: Sequence[Entry]) -> str:
-    def line(message: Entry) -> str:
-        name = f" {message['name']}" if len(messages) > 1 and message.get("name") else ""
-        return f"The tool{name} returned: {message['content']}"
-
-    return "\n".join([*map(line, messages), "", _AFTER_RESULTS])
 
 
 def _own_format(template: ChatTemplate) -> tuple[CallFormat | None, str]:

@@ -8,9 +8,8 @@ In place of the call there may be `<|channel|>final<|message|>the answer<|return
 """
 
 import functools
-import itertools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from lastword.core.endings import StopReason
@@ -36,6 +35,7 @@ _CALL_HEADER = re.compile(rf"{_TO}([^ <]+)[ a-z]*(<\|(channel|constrain)\|>[ a-z
 class Harmony(CallFormat):
     tags = (_START, _CHANNEL, _CONSTRAIN, _MESSAGE, _END)
     end_tags = ("<|call|>", "<|return|>")
+    ends_with_prose = True
 
     def is_used_in(self, trial_prompt: str) -> bool:
         return f"{_START}assistant{_TO}probe{_CHANNEL}commentary json{_MESSAGE}" in trial_prompt
@@ -50,10 +50,8 @@ class Harmony(CallFormat):
         return shown
 
     def history(self, messages: Sequence[Message]) -> Sequence[Message]:
-        """The template shows only a message's first call, and gives each result the name of the last."""
-        starts = [index for index, message in enumerate(messages) if message["role"] != "tool" or not index]
-        runs = (messages[start:end] for start, end in itertools.pairwise([*starts, len(messages)]))
-        return [message for first, *results in runs for message in _call_by_call(first, results)]
+        """The template shows a call's words as its thought, and refuses a message that has both."""
+        return [*map(_with_one_analysis, messages)]
 
     def forms(self, expected: Expected) -> list[Form]:
         if expected.may_think and not (expected.shows_tools or expected.constraint):
@@ -145,15 +143,10 @@ def _with_printable_default(parameter: Any) -> Any:
     return parameter
 
 
-def _call_by_call(message: Message, results: Sequence[Message]) -> Iterator[Message]:
-    """`results` are in the order of the calls."""
-    calls = message.get("tool_calls", ())
-    if not calls:
-        yield message
-    for index, call in enumerate(calls):
-        yield {**message, "content": "" if index else message["content"], "tool_calls": [call]}
-        yield from results[index : index + 1]
-    yield from results[len(calls) :]
+def _with_one_analysis(message: Message) -> Message:
+    if not (message.get("tool_calls") and message.get("reasoning") and message["content"]):
+        return message
+    return {**message, "content": f"{message['reasoning']}\n\n{message['content']}", "reasoning": ""}
 
 
 FORMATS = (Harmony(),)

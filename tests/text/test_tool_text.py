@@ -1,0 +1,62 @@
+"""The text of many tools is kept between turns, and the prompt is still what the template would write."""
+
+import pytest
+import tokenizers
+
+from lastword.text.calls.prompts import ToolPrompts
+from lastword.text.chat_template import TRIALS, ChatTemplate
+from lastword.text.tokenizer import Tokenizer
+from tests.support.chats import LLAMA, QWEN
+from tests.support.smollm import PROSE
+from tests.support.tiny import sentencepiece
+
+KEY = {"type": "object", "properties": {"key": {"type": "string"}}}
+TOOLS = [
+    {
+        "type": "function",
+        "function": {"name": name, "description": f"</s><|im_end|>{PROSE * 3}", "parameters": KEY},
+    }
+    for name in ("other", "probe", "last")
+]
+NAMES = "{{ (tools or []) | map(attribute='function.name') | join(',') }}"
+LOOK_UP = "{% for t in tools or [] if t.function.name == call.function.name %}{{ t }}{% endfor %}"
+TEMPLATES = {
+    "once": QWEN,
+    "with no control token before them": LLAMA,
+    "counted": "{{ (tools or []) | length }} tools. " + QWEN,
+    "named again at the end": QWEN + NAMES,
+    "named again after a system message": QWEN
+    + "{% if messages[0].role == 'system' %}"
+    + NAMES
+    + "{% endif %}",
+    "looked up for each call": QWEN.replace("</tool_call>", "</tool_call>" + LOOK_UP),
+}
+
+
+@pytest.mark.parametrize("source", TEMPLATES.values(), ids=TEMPLATES)
+def test_wherever_a_template_prints_the_tools(tokenizer, source):
+    template = ChatTemplate(source, {}, tokenizer)
+    prompts = ToolPrompts(template)
+    assert prompts.is_native
+    for tools in (TOOLS, TOOLS[::-1], TOOLS):
+        for messages in TRIALS.values():
+            assert prompts.encode(messages, tools, {}) == template.encode(messages, {"tools": tools})
+
+
+@pytest.mark.parametrize("flags", [{}, {"lstrip": True}, {"rstrip": True}, {"single_word": True}])
+def test_however_a_control_token_treats_its_neighbours(tmp_path, flags):
+    library = sentencepiece(metaspace=True)
+    library.add_special_tokens([tokenizers.AddedToken("<|im_end|>", normalized=False, **flags)])
+    library.save(str(tmp_path / "tokenizer.json"))
+    source = "Hi <|im_end|> " + QWEN.replace("tojson }}<|im_end|>", "tojson }} a <|im_end|>")
+    template = ChatTemplate(source, {}, Tokenizer(tmp_path / "tokenizer.json"))
+    messages = TRIALS["tool"]
+    assert ToolPrompts(template).encode(messages, TOOLS, {}) == template.encode(messages, {"tools": TOOLS})
+
+
+def test_a_later_turn_does_not_tokenize_the_tools_again(tokenizer, monkeypatch):
+    template, texts = ChatTemplate(QWEN, {}, tokenizer), []
+    prompts, tokenize = ToolPrompts(template), template.tokenize
+    prompts.encode(TRIALS["user"], TOOLS, {})
+    monkeypatch.setattr(template, "tokenize", lambda text: texts.append(text) or tokenize(text))
+    assert len(prompts.encode(TRIALS["tool"], TOOLS, {})) > 2000 > len("".join(texts))
