@@ -3,6 +3,7 @@
 Tests depend on those programs' rules, messages and layouts, so each is held to a series of releases.
 """
 
+import os
 import shutil
 import subprocess
 import sys
@@ -79,6 +80,19 @@ def llama_cpp_python():
 
 def grpc_tool(name):
     return conda("grpc-tools", "grpcurl=1.9", "buf=1.66") / "bin" / name
+
+
+def go_tool(package):
+    """Takes `PATH@VERSION`."""
+    name = package.partition("@")[0].rpartition("/")[2]
+    return (
+        installed(
+            name,
+            package,
+            lambda prefix: run("go", "install", package, env=os.environ | {"GOBIN": str(prefix)}),
+        )
+        / name
+    )
 
 
 def deploy_tool(name):

@@ -1,9 +1,6 @@
 import json
-from concurrent.futures import ThreadPoolExecutor
 
-import grpc
 import pytest
-from opentelemetry.proto.collector.trace.v1 import trace_service_pb2, trace_service_pb2_grpc
 
 from tests.support.gateway import Gateway, write_model
 from tests.support.scripted import FAIL, script
@@ -14,29 +11,13 @@ from tests.support.smollm import EOS, HELLO, WORLD
 TRACE_ID, PARENT_ID = "ab" * 16, "cd" * 8
 
 
-class Collector(trace_service_pb2_grpc.TraceServiceServicer):
-    def __init__(self):
-        self.spans = []
-
-    def Export(self, request, context):
-        self.spans += [
-            span for r in request.resource_spans for scope in r.scope_spans for span in scope.spans
-        ]
-        return trace_service_pb2.ExportTraceServiceResponse()
-
-
 @pytest.fixture(scope="module")
-def observed(tmp_path_factory):
-    """A server that has had one call of each outcome, and the spans that it sent."""
-    collector, receiver = Collector(), grpc.server(ThreadPoolExecutor(1))
-    trace_service_pb2_grpc.add_TraceServiceServicer_to_server(collector, receiver)
-    variables = {
-        "OTEL_EXPORTER_OTLP_ENDPOINT": f"http://127.0.0.1:{receiver.add_insecure_port('127.0.0.1:0')}"
-    }
-    receiver.start()
+def server(tmp_path_factory):
+    """A server that has had one call of each outcome."""
     root = tmp_path_factory.mktemp("observed")
-    flags = {"config": "max_batch_size: 1", "env": variables | {"OTEL_BSP_SCHEDULE_DELAY": "50"}}
-    with scripted_server(root, "--log-format", "json", step_seconds=0.005, **flags) as server:
+    with scripted_server(
+        root, "--log-format", "json", step_seconds=0.005, config="max_batch_size: 1"
+    ) as server:
         traced = server.with_headers(traceparent=f"00-{TRACE_ID}-{PARENT_ID}-01")
         traced.generate(request_id="whole", prompt_token_ids=script(HELLO, WORLD, WORLD, EOS))
         server.with_headers(traceparent="nonsense").generate(
@@ -48,12 +29,10 @@ def observed(tmp_path_factory):
         next(call)
         call.cancel()
         server.wait_for_log("CANCELLED")
-        yield server, collector.spans
-    receiver.stop(None)
+        yield server
 
 
-def test_each_request_gets_one_line_of_json_with_its_id_and_none_of_its_text(observed):
-    server, _ = observed
+def test_each_request_gets_one_line_of_json_with_its_id_and_none_of_its_text(server):
     lines = [line for line in map(json.loads, server.log.splitlines()) if line["message"] == "request"][:5]
     assert [(line["id"], line["outcome"]) for line in lines] == [
         ("whole", "EOS"),
@@ -99,8 +78,7 @@ def test_the_http_port_has_the_metrics_under_its_keys(tmp_path):
         assert b"vllm:num_requests_waiting 0.0\n" in reply.data
 
 
-def test_counters_and_histograms(observed):
-    server, _ = observed
+def test_counters_and_histograms(server):
     assert [
         server.metric("lastword_requests_total", model="model", stop_reason=r) for r in ("EOS", "ERROR")
     ] == [1, 1]
@@ -117,8 +95,7 @@ def test_counters_and_histograms(observed):
     )
 
 
-def test_gauges_and_get_load_show_who_runs_and_who_waits(observed):
-    server, _ = observed
+def test_gauges_and_get_load_show_who_runs_and_who_waits(server):
     running = server.call(request_id="first", prompt="confidential", max_tokens=60000)
     next(running), next(running)
     waiting = [server.call(prompt="Hi") for _ in range(2)]
@@ -140,18 +117,3 @@ def test_gauges_and_get_load_show_who_runs_and_who_waits(observed):
     wait_for(
         lambda: server.metric("vllm:kv_cache_usage_perc") == server.metric("lastword_requests_running") == 0
     )
-
-
-def test_a_span_continues_the_callers_trace(observed):
-    _, spans = observed
-    call = wait_for(lambda: next((s for s in spans if s.parent_span_id.hex() == PARENT_ID), None))
-    phases = [span for span in spans if span.parent_span_id == call.span_id]
-    assert (call.trace_id.hex(), call.name) == (TRACE_ID, "Generate")
-    assert [span.name for span in phases] == ["queue", "prefill", "decode"]
-    assert (
-        call.start_time_unix_nano
-        == phases[0].start_time_unix_nano
-        < phases[2].end_time_unix_nano
-        == call.end_time_unix_nano
-    )
-    assert {a.key: a.value.int_value for a in call.attributes}["gen_ai.usage.output_tokens"] == 3

@@ -14,6 +14,7 @@ from lastword.app.drain import Signals, drain
 from lastword.app.greeting import greet
 from lastword.app.listening import listen_for_grpc, listen_for_http, listen_for_probes
 from lastword.app.options import Options, StartupError
+from lastword.app.telemetry import start_tracing
 from lastword.hosting.runner import Supervision
 from lastword.hosting.worker import TimeSlicer
 from lastword.kernels import installed_kernels
@@ -53,8 +54,9 @@ async def serve(
     )
     repository = _repository(options, catalog, load)
     metrics, statistics, reports = Metrics(catalog, stderr), Statistics(), LoadReports(catalog)
-    tracers, flush_spans = _tracing()
-    tracker = CallTracker(catalog, credentials.keys, [metrics, statistics, reports], [RequestLog(), *tracers])
+    tracing = start_tracing()
+    recorders: list[Observer] = [RequestLog(), tracing] if tracing else [RequestLog()]
+    tracker = CallTracker(catalog, credentials.keys, [metrics, statistics, reports], recorders)
     inference = Inference(catalog, repository, tracker, metrics.gaps_of)
     models = Models(catalog, repository, tracker)
     server = create_server(catalog, tracker, inference, models, statistics, reports, _connection_age(options))
@@ -82,7 +84,7 @@ async def serve(
     for chore in chores:
         chore.cancel()
     await asyncio.gather(*chores, return_exceptions=True)
-    _exit(flush_spans)
+    _exit(tracing.flush if tracing else None)
 
 
 def _repository(options: Options, catalog: Catalog, load: Loader) -> Repository:
@@ -122,21 +124,6 @@ def _connection_age(options: Options) -> float | None:
     if options.max_connection_age is None and options.tls_client_ca:
         return _MUTUAL_TLS_CONNECTION_SECONDS
     return options.max_connection_age
-
-
-def _tracing() -> tuple[list[Observer], Callable[[], None] | None]:
-    """Only where a collector is named. The SDK's default would have us call localhost unasked."""
-    if not any(os.environ.get(f"OTEL_EXPORTER_OTLP_{part}ENDPOINT") for part in ("", "TRACES_")):
-        return [], None
-    try:
-        from lastword.observe.tracing import Tracing
-    except ImportError:
-        log.warning(
-            "an OpenTelemetry collector is named, but no spans are sent without lastword's `otel` extra"
-        )
-        return [], None
-    tracing = Tracing()
-    return [tracing], tracing.flush
 
 
 def _in_background(work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:

@@ -4,6 +4,7 @@ It holds no prompt, answer or key, so none of those can leak through them.
 """
 
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from lastword.core.endings import Ending
@@ -15,13 +16,16 @@ from lastword.v1 import inference_pb2 as pb
 class Call:
     method: str
     request_id: str
-    traceparent: str = ""
-    tracestate: str = ""
+    trace_headers: Mapping[str, str] = field(default_factory=dict)
     key_name: str = ""
     key_digest: bytes = field(default=b"", repr=False)
     model: str = ""
     """Empty until a model is found, so that callers cannot invent metric labels."""
     model_version: int = 0
+    is_chat: bool | None = None
+    """Unknown until a request to generate has been read."""
+    settings: dict[str, float] = field(default_factory=dict)
+    """The numbers that it set for sampling, and `max_tokens`."""
     usage: pb.Usage = field(default_factory=pb.Usage)
     resumed_token_count: int = 0
     """The part of the completion that another stream generated."""
@@ -37,6 +41,14 @@ class Call:
     ending: Ending | None = None
     """With neither this nor a refusal, the caller left."""
     is_counted: bool = False
+
+    def note(self, request: pb.GenerateRequest) -> None:
+        self.is_chat = bool(request.messages)
+        self.settings = {
+            own.name: value for own, value in request.sampling.ListFields() if not own.is_repeated
+        }
+        if request.HasField("max_tokens"):
+            self.settings["max_tokens"] = request.max_tokens
 
     @property
     def outcome(self) -> str:

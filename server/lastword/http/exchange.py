@@ -20,7 +20,7 @@ from lastword.http import body, ignored
 from lastword.http.fields import Fields
 from lastword.http.status import headers_of, status_of
 from lastword.service import Call, Catalog
-from lastword.service.calls import CallTracker
+from lastword.service.calls import CallTracker, trace_headers
 from lastword.service.inference import Inference
 from lastword.service.models import Models
 
@@ -29,7 +29,6 @@ log = logging.getLogger(__name__)
 _Result = TypeVar("_Result")
 
 _REQUEST_ID = re.compile(r"[ -~]{1,256}")
-_SHARED_HEADERS = ("authorization", "traceparent", "tracestate")
 
 
 @dataclass(frozen=True)
@@ -66,15 +65,14 @@ class Exchange:
     def __init__(self, request: web.Request, dialect: Dialect, route: Route, services: Services) -> None:
         self.request = request
         self.services = services
-        self.headers = {name: request.headers.get(name, "") for name in _SHARED_HEADERS}
+        traced = trace_headers(request.headers)
+        self.headers = {**traced, "authorization": request.headers.get("Authorization", "")}
         self._given_id = request.headers.get("X-Request-Id", "")
         self.request_id = self._given_id if _REQUEST_ID.fullmatch(self._given_id) else secrets.token_hex(12)
         self._dialect = dialect
         self._route = route
         self._fields = Fields({})
-        self._call = Call(
-            route.method, self.request_id, self.headers["traceparent"], self.headers["tracestate"]
-        )
+        self._call = Call(route.method, self.request_id, traced)
 
     def admit(self) -> None:
         """Before the body is read, so that a stranger cannot have us parse one."""

@@ -27,7 +27,7 @@ def configure_logging(log_format: str) -> StderrHandler:
 class RequestLog:
     def call_ended(self, call: Call) -> None:
         # A refusal's message may quote the request, so only its reason is logged.
-        trace = _TRACEPARENT.fullmatch(call.traceparent)
+        trace = _TRACEPARENT.fullmatch(call.trace_headers.get("traceparent", ""))
         timings = call.timings
         fields = {
             "id": call.request_id,

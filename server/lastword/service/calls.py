@@ -22,6 +22,24 @@ Headers = Mapping[str, str]
 """With names in lower case."""
 
 
+# Those that OpenTelemetry's propagators read: W3C's, Zipkin's, Jaeger's, X-Ray's and OpenTracing's.
+_TRACE_PREFIXES = (
+    "traceparent",
+    "tracestate",
+    "b3",
+    "x-b3-",
+    "uber-trace-id",
+    "x-amzn-trace-id",
+    "ot-tracer-",
+)
+
+
+def trace_headers(headers: Mapping[str, str]) -> Headers:
+    return {
+        name.lower(): value for name, value in headers.items() if name.lower().startswith(_TRACE_PREFIXES)
+    }
+
+
 class Observer(Protocol):
     def call_ended(self, call: Call) -> None: ...
 
@@ -48,8 +66,7 @@ class CallTracker:
         call = Call(
             method,
             request_id[: limits.SHORT_TEXT_BYTES] or secrets.token_hex(12),
-            traceparent=headers.get("traceparent", ""),
-            tracestate=headers.get("tracestate", ""),
+            trace_headers(headers),
         )
         try:
             key = self.keys.check(headers.get("authorization", ""), needs_admin=needs_admin)

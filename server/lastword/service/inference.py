@@ -131,6 +131,8 @@ class Inference:
                 yield version
 
     async def _find(self, proto: _Proto, call: Call, task: Task) -> Version:
+        if isinstance(proto, pb.GenerateRequest):
+            call.note(proto)
         number = proto.model_version if proto.HasField("model_version") else None
         if self._catalog.loads_on_demand and not self._catalog.has_ready(proto.model, task):
             await self._repository.refresh(proto.model)
