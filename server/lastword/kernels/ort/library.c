@@ -100,11 +100,7 @@ static const OrtCustomOp CALLBACKS = {
     .KernelDestroy = destroy_kernel,
 };
 
-static const Operator *const DEFINITIONS[] = {
-    &LINEAR, &ROUTER, &EXPERTS, &EMBEDDING, &ROTATE, &ACTIVATION, &GATED_ACTIVATION,
-    &PAGED_ATTENTION, &SHARED_ATTENTION, &ENCODER_ATTENTION, &CAUSAL_CONV, &DELTA_RULE,
-    &LAYER_NORM, &DENSE,
-};
+static const Operator *const DEFINITIONS[] = {OPERATORS(ADDRESS_OF)};
 enum { OPERATOR_COUNT = sizeof DEFINITIONS / sizeof *DEFINITIONS };
 
 /* The domain and its operators must outlive every session, so they are made once and kept. */

@@ -24,13 +24,6 @@ bool string_attribute(const Node *node, const char *name, char *value, size_t si
     return succeeded(node->api, status) || needed <= size;
 }
 
-Problem read_activation(const Node *node, Activation *activation) {
-    const int64_t number = int_attribute(node, "activation", SILU);
-    REQUIRE(number >= 0 && number < ACTIVATION_COUNT, "there is no such activation");
-    *activation = (Activation)number;
-    return NULL;
-}
-
 Tensor input(const Call *call, size_t index) {
     const OrtApi *api = call->api;
     const OrtValue *value = NULL;
@@ -49,13 +42,6 @@ bool output(const Call *call, size_t index, const int64_t *shape, size_t rank, v
     OrtStatus *status = api->KernelContext_GetOutput(call->context, index, shape, rank, &value);
     return succeeded(api, status) && value &&
            succeeded(api, api->GetTensorMutableData(value, data));
-}
-
-bool output_matrix(const Call *call, size_t rows, size_t columns, float **data) {
-    void *memory = NULL;
-    bool made = output(call, 0, (int64_t[]){(int64_t)rows, (int64_t)columns}, 2, &memory);
-    *data = memory;
-    return made;
 }
 
 void *borrow(const Call *call, size_t bytes) {

@@ -51,21 +51,23 @@ typedef struct {
     Problem (*compute)(const void *settings, const Call *call);
 } Operator;
 
-extern const Operator LINEAR, ROUTER, EXPERTS, EMBEDDING, ROTATE, ACTIVATION, GATED_ACTIVATION;
-extern const Operator PAGED_ATTENTION, SHARED_ATTENTION, ENCODER_ATTENTION, CAUSAL_CONV, DELTA_RULE;
-extern const Operator LAYER_NORM, DENSE;
+/* Every operator. To add one, name it here. */
+#define OPERATORS(X)                                                                        \
+    X(LINEAR) X(ROUTER) X(EXPERTS) X(EMBEDDING) X(ROTATE) X(ACTIVATION) X(GATED_ACTIVATION) \
+    X(PAGED_ATTENTION) X(SHARED_ATTENTION) X(ENCODER_ATTENTION) X(CAUSAL_CONV) X(DELTA_RULE) \
+    X(LAYER_NORM) X(DENSE)
+#define DECLARE_OPERATOR(name) extern const Operator name;
+#define ADDRESS_OF(name) &name,
+OPERATORS(DECLARE_OPERATOR)
 
 int64_t int_attribute(const Node *node, const char *name, int64_t otherwise);
 float float_attribute(const Node *node, const char *name, float otherwise);
 /* Leaves `value` alone if the attribute is unset. Returns false if it does not fit into `size` bytes. */
 bool string_attribute(const Node *node, const char *name, char *value, size_t size);
-/* The attribute `activation`, which is SILU if it is unset. */
-Problem read_activation(const Node *node, Activation *activation);
 
 Tensor input(const Call *call, size_t index);
 /* Returns false if the output could not be made. */
 bool output(const Call *call, size_t index, const int64_t *shape, size_t rank, void **data);
-bool output_matrix(const Call *call, size_t rows, size_t columns, float **data);
 
 /* Scratch memory, or NULL. The session's arena keeps it for the next call, whereas malloc would map a large
  * piece afresh each time. */
@@ -76,6 +78,21 @@ void give_back(const Call *call, void *memory);
  * After a problem, some of their output may be unwritten. */
 __attribute__((warn_unused_result))
 Problem run_tasks(const Call *call, void (*task)(void *, size_t), size_t count, void *shared);
+
+/* The attribute `activation`, which is SILU if it is unset. */
+static inline Problem read_activation(const Node *node, Activation *activation) {
+    const int64_t number = int_attribute(node, "activation", SILU);
+    REQUIRE(number >= 0 && number < ACTIVATION_COUNT, "there is no such activation");
+    *activation = (Activation)number;
+    return NULL;
+}
+
+static inline bool output_matrix(const Call *call, size_t rows, size_t columns, float **data) {
+    void *memory = NULL;
+    bool made = output(call, 0, (int64_t[]){(int64_t)rows, (int64_t)columns}, 2, &memory);
+    *data = memory;
+    return made;
+}
 
 /* For light work on rows of `width` floats: few enough to fill many threads, but worth waking one for. */
 static inline size_t rows_per_task(size_t width) { return ceil_div(4096, larger(width, 1)); }
