@@ -33,7 +33,7 @@ trained: .venv/installed-dev
 sanitize: .venv/installed-dev
 	mkdir -p build
 	$(CC) $(C_FLAGS) -O1 -g1 -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all \
-		-fPIC -shared $(KERNELS) -lm -o build/sanitized.so
+		-DNO_UNROLLING -fPIC -shared $(KERNELS) -lm -o build/sanitized.so
 	LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) libstdc++.so.6" ASAN_OPTIONS=detect_leaks=0 \
 		KERNEL_LIBRARY=build/sanitized.so $(BIN)/pytest -q --capture=sys tests/kernels tests/runtime/test_lowering*.py
 

@@ -16,6 +16,7 @@ setup(
             extra_compile_args=[
                 "-std=c11",
                 "-O3",
+                "-g0",  # Python's own flags ask for debug information, which nearly doubles the time
                 "-ffp-contract=off",
                 "-fno-math-errno",
                 "-fno-trapping-math",  # changes no value, and lets loops with conditions be vectorised

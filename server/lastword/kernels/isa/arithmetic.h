@@ -7,9 +7,17 @@
 
 #include "isa.h"
 
+/* For sanitized builds, whose checks make unrolled loops take minutes to compile. */
+#ifdef NO_UNROLLING
+#define UNROLL(count)
+#else
+#define PRAGMA(text) _Pragma(#text)
+#define UNROLL(count) PRAGMA(GCC unroll count)
+#endif
+
 /* A loop that is unrolled early. That lets the compiler keep its arrays in registers, and vectorise
  * the loop around it. */
-#define EACH(index, count) _Pragma("GCC unroll 8") for (size_t index = 0; index < (count); index++)
+#define EACH(index, count) UNROLL(8) for (size_t index = 0; index < (count); index++)
 
 /* exp(x) is 2^n * exp(r), where n = round(x / ln 2) and r = x - n ln 2. */
 #define EXP_FLOOR -60.0f /* below this the result is 0, which keeps slow subnormals out */

@@ -24,7 +24,7 @@ SHARED void cap_scores(float *scores, size_t count, float cap) {
 }
 
 /* A loop over a strip. It is unrolled only once it is vectorised, which keeps its arrays in registers. */
-#define EACH_COLUMN(j, width) _Pragma("GCC unroll 4") for (size_t j = 0; j < (width); j++)
+#define EACH_COLUMN(j, width) UNROLL(4) for (size_t j = 0; j < (width); j++)
 
 SHARED float dot(const float *a, const float *b, size_t width) {
     float sums[STRIP] = {0}, total = 0;

@@ -11,7 +11,7 @@
 #include "rotated.h"
 
 #define INLINE static inline TARGET __attribute__((always_inline))
-#define EACH_LANE(index, count) _Pragma("GCC unroll 16") for (size_t index = 0; index < (count); index++)
+#define EACH_LANE(index, count) UNROLL(16) for (size_t index = 0; index < (count); index++)
 
 enum {
     PARTS = sizeof(Level), /* multiplications that a quad takes */
@@ -48,8 +48,7 @@ typedef struct {
 
 _Static_assert(sizeof(RowGroup) <= ROW_GROUP_BYTES, "a row must fit");
 
-#define EACH_DISTANCE(distance, end) \
-    _Pragma("GCC unroll 6") for (size_t distance = 1; distance < (end); distance *= 2)
+#define EACH_DISTANCE(distance, end) UNROLL(6) for (size_t distance = 1; distance < (end); distance *= 2)
 
 /* 1 in the first lane of each pair that lies `distance` apart, and -1 in the second. */
 INLINE Floats butterfly_signs(size_t distance) {
