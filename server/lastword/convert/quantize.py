@@ -71,24 +71,31 @@ def to_4_bits(weights: Floats, group_size: int = 32) -> Quantized:
 
 def to_rotated(weights: Floats, bits: int) -> Quantized:
     """For 8-bit arithmetic. The inputs are whole groups. 6-bit levels are stored in 8."""
-    stored_bits = 4 if bits == 4 else 8
 
     def round_rotated(groups: Floats) -> tuple[Floats, Floats, Floats]:
         groups = rotate(groups)
         scales = _bfloat16_scales(groups, bits)
         levels = np.rint(groups / scales[:, None]).clip(-(1 << bits - 1), (1 << bits - 1) - 1)
-        return levels + (1 << stored_bits - 1), scales, np.zeros_like(scales)
+        return levels + _stored_zero(bits), scales, np.zeros_like(scales)
 
     levels, scales, _ = _by_groups(weights, GROUP, round_rotated)
-    return Quantized(stored_bits, GROUP, _two_to_a_byte(levels) if bits == 4 else levels, scales, None)
+    return _stored_rotated(levels, scales, bits)
 
 
 def from_signed_levels(levels: Floats, scales: Floats, bits: int) -> Quantized:
     """The form that `to_rotated` gives, for levels [outputs, inputs] that were chosen in another way."""
-    stored = (levels + (8 if bits == 4 else 128)).astype(np.uint8, order="C").reshape(len(levels), -1, GROUP)
+    stored = (levels + _stored_zero(bits)).astype(np.uint8, order="C")
+    return _stored_rotated(stored.reshape(len(levels), -1, GROUP), scales, bits)
+
+
+def _stored_zero(bits: int) -> int:
+    return 8 if bits == 4 else 128
+
+
+def _stored_rotated(levels: Bytes, scales: Floats, bits: int) -> Quantized:
     if bits == 4:
-        return Quantized(4, GROUP, _two_to_a_byte(stored), scales, None)
-    return Quantized(8, GROUP, stored, scales, None)
+        return Quantized(4, GROUP, _two_to_a_byte(levels), scales, None)
+    return Quantized(8, GROUP, levels, scales, None)
 
 
 def _bfloat16_scales(groups: Floats, bits: int) -> Floats:

@@ -2,8 +2,9 @@
 
 import re
 
+from lastword.convert.layers.linear import QKV
+
 _MLP = re.compile(r"\blayers\.(\d+)\..*(gate|up|down)_proj$")
-_QKV = (".qkv_proj", ".q_proj", ".k_proj", ".v_proj")
 
 
 def bits_of(name: str, *, usual: int, layers: int) -> int:
@@ -13,4 +14,4 @@ def bits_of(name: str, *, usual: int, layers: int) -> int:
     """
     mlp = _MLP.search(name)
     is_outer_mlp = mlp is not None and min(int(mlp[1]), layers - 1 - int(mlp[1])) < round(layers / 8)
-    return usual + 2 * (is_outer_mlp or (usual == 4 and name.endswith(_QKV)))
+    return usual + 2 * (is_outer_mlp or (usual == 4 and name.endswith(QKV)))

@@ -1,6 +1,6 @@
 """Linear layers and embeddings: how a weight matrix is stored and applied at each precision."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from typing import Protocol
 
@@ -24,8 +24,9 @@ from lastword.core.errors import ModelError
 from lastword.kernels.packing import SIX_BIT_MARK
 from lastword.kernels.rotation import GROUP
 
+QKV = (".qkv_proj", ".q_proj", ".k_proj", ".v_proj")
 # At int4 with no calibration these keep 8 bits. Q, K and V cost 7% in size and save a third of the KL.
-_SENSITIVE = ("lm_head", ".qkv_proj", ".q_proj", ".k_proj", ".v_proj")
+_SENSITIVE = ("lm_head", *QKV)
 
 
 class Matrix(Protocol):
@@ -41,10 +42,7 @@ class Matrix(Protocol):
 def linear(
     builder: Builder, name: str, x: ir.Value, inputs: int, outputs: int, *, bias: bool = False
 ) -> ir.Value:
-    pieces = _pieces(builder, name, outputs, inputs)
-    matrix = _reserve(builder, name, outputs, inputs, smoothing=smoothing_factors(x))
-    for piece in pieces:
-        matrix.write(piece)
+    matrix = read_matrix(builder, name, outputs, inputs, smoothing=smoothing_factors(x))
     y = matrix.multiply(name, x)
     return _biased(builder.graph, name, y, builder.checkpoint.read(f"{name}.bias", outputs)) if bias else y
 
@@ -67,19 +65,24 @@ def write_linear(
 
 
 def read_matrix(
-    builder: Builder, name: str, rows: int, columns: int, *, is_table: bool = False, is_tied: bool = False
+    builder: Builder,
+    name: str,
+    rows: int,
+    columns: int,
+    *,
+    is_table: bool = False,
+    is_tied: bool = False,
+    smoothing: Floats | None = None,
 ) -> Matrix:
-    """A head, or a table. That is only looked up, unless it is tied to the head."""
-    pieces = _pieces(builder, name, rows, columns)
-    matrix = _reserve(builder, name, rows, columns, is_table=is_table, is_tied=is_tied)
+    """A table is only looked up, unless it is tied to the head.
+
+    It is read in pieces, since an embedding or a head can be many times the size of a layer.
+    """
+    pieces = builder.checkpoint.pieces(f"{name}.weight", rows, columns, rows=rows_in_a_piece(columns))
+    matrix = _reserve(builder, name, rows, columns, is_table=is_table, is_tied=is_tied, smoothing=smoothing)
     for piece in pieces:
         matrix.write(piece)
     return matrix
-
-
-def _pieces(builder: Builder, name: str, rows: int, columns: int) -> Iterator[Floats]:
-    """An embedding or a head can be many times the size of a layer."""
-    return builder.checkpoint.pieces(f"{name}.weight", rows, columns, rows=rows_in_a_piece(columns))
 
 
 def to_halves(name: str, weights: Floats) -> NDArray[np.float16]:

@@ -135,7 +135,7 @@ def _take_offers(step: StepEstimate, drafts: list[Draft], most_rows: int) -> lis
     return grown
 
 
-class Calibration:
+class ChanceCorrection:
     """Corrects the chances that a drafter claims, by how its guesses have fared in one answer.
 
     It is a logistic regression with nothing but an offset, learnt a token at a time.

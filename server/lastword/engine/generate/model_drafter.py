@@ -10,7 +10,7 @@ from collections.abc import Collection, Mapping
 from lastword.engine.cache.layout import CacheLayout
 from lastword.engine.cache.manager import CacheManager
 from lastword.engine.generate.decoder import Chunk, Decoder, Row
-from lastword.engine.generate.drafts import Calibration, Draft, Guess, StepEstimate
+from lastword.engine.generate.drafts import ChanceCorrection, Draft, Guess, StepEstimate
 from lastword.engine.generate.sequence import Sequence
 
 _USUAL_HIT_RATE = 0.7
@@ -104,7 +104,7 @@ class _Follower:
         self._known = len(sequence.tokens)
         self._pending: list[tuple[list[int], float]] = []
         """The drafts that it has guessed since it knew so many tokens, and how sure it was of their ends."""
-        self._overall, self._confidence = Calibration(), Calibration()
+        self._overall, self._confidence = ChanceCorrection(), ChanceCorrection()
 
     @property
     def hit_rate(self) -> float:

@@ -6,7 +6,7 @@ It checks its guess against every token, whether or not that guess was run, so i
 import math
 from collections.abc import Collection
 
-from lastword.engine.generate.drafts import Calibration, Draft, Guess, StepEstimate
+from lastword.engine.generate.drafts import ChanceCorrection, Draft, Guess, StepEstimate
 from lastword.engine.generate.sequence import Sequence
 
 _MATCH_LENGTHS = (1, 2, 3, 4, 6, 8, 16, 32)
@@ -33,7 +33,7 @@ class NgramDrafter:
 class _Matcher:
     def __init__(self, tokens: list[int]) -> None:
         self._history = _as_text(tokens)
-        self._calibration = Calibration()
+        self._correction = ChanceCorrection()
         self._source, self._length = _longest_match(self._history)
         """Where the next token is expected to be copied from, and how many tokens match before that."""
 
@@ -48,14 +48,14 @@ class _Matcher:
         expected = self._history[self._source : end] + (drafted := _as_text(guesses))
         if not self._length or not expected.startswith(drafted):
             return None
-        chance = self._calibration.chance(_usual_chance(self._length + len(guesses)))
+        chance = self._correction.chance(_usual_chance(self._length + len(guesses)))
         return Guess(ord(expected[len(guesses)]), chance)
 
     def _add(self, token: str) -> None:
         is_hit = False
         if self._length:
             is_hit = self._history[self._source] == token
-            self._calibration.learn(_usual_chance(self._length), is_hit)
+            self._correction.learn(_usual_chance(self._length), is_hit)
         self._history += token
         if is_hit:
             self._source, self._length = self._source + 1, self._length + 1
