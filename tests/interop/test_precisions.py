@@ -7,9 +7,8 @@ from tests.support.decoders import load, logits_after, mean_kl, stock_logits
 from tests.support.smollm import PROSE, SMOLLM
 
 
-@pytest.mark.parametrize(
-    ("precision", "most_kl"), [("fp16", 1e-4), ("int8", 0.003), ("int6", 0.006), ("int4", 0.067)]
-)
+# int6 is calibrated as int4 is, which takes minutes, so it is left to tests/trained.
+@pytest.mark.parametrize(("precision", "most_kl"), [("fp16", 1e-4), ("int8", 0.003), ("int4", 0.067)])
 def test_stays_close_to_fp32(tmp_path, smollm_fp32, tokenizer, kernels, precision, most_kl):
     token_ids = tokenizer.encode(PROSE, add_special_tokens=True)[:512]
     folder = pull(SMOLLM, tmp_path / "smollm", precision=precision)
