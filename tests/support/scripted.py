@@ -93,6 +93,17 @@ def held(model_folder, after=0):
         hold.unlink()
 
 
+class FreeDecoder(FakeDecoder):
+    """Follows no script and reads no history, so that a benchmark sees only the server's own work."""
+
+    def __init__(self):
+        super().__init__(follow_script, blocks=4200)
+        self._row = HostRow(follow_script(np.zeros(1)))
+
+    def run(self, batch):
+        return [self._row] * sum(chunk.logit_count for chunk in batch)
+
+
 class ScriptedDecoder(FakeDecoder):
     def __init__(self, model_folder, step_seconds=0, blocks=4200):
         super().__init__(follow_script, blocks)

@@ -16,7 +16,7 @@ def write_config(model_folder, text="", **parameters):
 
 
 def write_scripted_version(folder, *, files=None, **behaviour):
-    """`behaviour` is `load_seconds`, `can_speculate` and ScriptedDecoder's arguments. `files` are JSON."""
+    """`behaviour` is `load_seconds`, `can_speculate`, `is_free` or for ScriptedDecoder. `files` are JSON."""
     folder.mkdir(parents=True)
     for name in ("tokenizer.json", "tokenizer_config.json"):
         shutil.copyfile(smollm_file(name), folder / name)
@@ -36,7 +36,7 @@ def main():
     from lastword import cli
     from lastword.runtime.load import GraphFile, LoadedDecoder
     from lastword.runtime.signature import Signature
-    from tests.support.scripted import ScriptedDecoder
+    from tests.support.scripted import FreeDecoder, ScriptedDecoder
 
     class ScriptedGraph:
         is_decoder = True
@@ -49,7 +49,8 @@ def main():
             time.sleep(behaviour.pop("load_seconds", 0))
             # A script is in its prompt, so drafts would run through it faster than most tests intend.
             abilities = {"reproducible": True, "can_speculate": behaviour.pop("can_speculate", False)}
-            decoder = ScriptedDecoder(self.path.parents[1], **behaviour)
+            is_free = behaviour.pop("is_free", False)
+            decoder = FreeDecoder() if is_free else ScriptedDecoder(self.path.parents[1], **behaviour)
             return LoadedDecoder(decoder, Signature(VOCABULARY, (), None), "scripted", **abilities)
 
     def open_graph(path):
