@@ -25,7 +25,7 @@ NOT_RUN = {
     # They take many minutes.
     "docs/benchmarks.md": [
         f".venv/bin/python -m benchmarks.{name}"
-        for name in ("peers", "report", "depth", "drafts", "overheads")
+        for name in ("peers", "report", "depth", "drafts", "neighbours", "overheads")
     ],
     "docs/performance.md": [
         *(
