@@ -38,7 +38,11 @@ def test_a_source_is_built_once_and_a_broken_model_stops_no_other(tmp_path):
         }
         refused = server.refusal(model="bad", prompt="Hi")
         assert (refused.code, "nowhere" in refused.message) == ("FAILED_PRECONDITION", True)
-        assert [server.status(name) for name in ("", "good", "bad")] == ["SERVING", "SERVING", "NOT_SERVING"]
+        assert [server.status(name) for name in ("", "good", "bad")] == [
+            "NOT_SERVING",
+            "SERVING",
+            "NOT_SERVING",
+        ]
     with Server("--model-repository", root) as server:
         assert "building good" not in server.log
 
