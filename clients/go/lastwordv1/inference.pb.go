@@ -238,7 +238,8 @@ type GenerateRequest struct {
 	Model string `protobuf:"bytes,1,opt,name=model,proto3" json:"model,omitempty"`
 	// Unset means the model's default version, else its newest ready one.
 	ModelVersion *int64 `protobuf:"varint,2,opt,name=model_version,json=modelVersion,proto3,oneof" json:"model_version,omitempty"`
-	// Names the request in `started` and in the log. Empty means that the server makes a name.
+	// Names the request in `started` and in the log. Empty means the `x-request-id` header, or else
+	// that the server makes a name.
 	RequestId string `protobuf:"bytes,3,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	// Orders the queue. Higher runs first.
 	Priority int32 `protobuf:"varint,4,opt,name=priority,proto3" json:"priority,omitempty"`

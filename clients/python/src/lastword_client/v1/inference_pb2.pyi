@@ -195,7 +195,9 @@ class GenerateRequest(_message.Message):
     model_version: _builtins.int
     """Unset means the model's default version, else its newest ready one."""
     request_id: _builtins.str
-    """Names the request in `started` and in the log. Empty means that the server makes a name."""
+    """Names the request in `started` and in the log. Empty means the `x-request-id` header, or else
+    that the server makes a name.
+    """
     priority: _builtins.int
     """Orders the queue. Higher runs first."""
     prompt: _builtins.str

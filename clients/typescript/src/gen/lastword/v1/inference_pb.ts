@@ -35,7 +35,8 @@ export type GenerateRequest = Message$1<"lastword.v1.GenerateRequest"> & {
   modelVersion?: bigint | undefined;
 
   /**
-   * Names the request in `started` and in the log. Empty means that the server makes a name.
+   * Names the request in `started` and in the log. Empty means the `x-request-id` header, or else
+   * that the server makes a name.
    *
    * @generated from field: string request_id = 3;
    */
