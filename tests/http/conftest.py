@@ -3,7 +3,7 @@ import tokenizers
 
 from lastword.convert.pull import pull
 from tests.support.encoders import write_bert
-from tests.support.gateway import MIRROR, TEMPLATE, Gateway, write_model
+from tests.support.gateway import MIRROR, TEMPLATE, TRANSCRIPT, Gateway, write_model
 from tests.support.scripted_server import write_config
 
 
@@ -25,9 +25,10 @@ def gateway(tmp_path_factory, smollm_int8):
     write_model(root / "small", parameters={"context_length": 40, "default_max_tokens": 9})
     write_model(root / "base", template=None)
     write_model(root / "thinker", template="{# <think> </think> enable_thinking #}" + TEMPLATE)
-    write_model(root / "with_bos")
+    write_model(root / "with_bos", template="<|endoftext|>" + TEMPLATE)
     _add_bos(root / "with_bos/1/tokenizer.json")
     write_model(root / "mirror", template=MIRROR)
+    write_model(root / "transcript", template=TRANSCRIPT)
     pull(str(write_bert(sources / "bert")), root / "embedder")
     write_config(root / "embedder", **{"prompt.query": "query: "})
     pull(str(write_bert(sources / "cross", cross=True)), root / "reranker")

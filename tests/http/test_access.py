@@ -125,6 +125,11 @@ def test_keys_and_mutual_tls_are_grpcs_and_follow_their_files(tmp_path):
         refused = [*(gateway.fetch(path, b"not read") for path in posts), *map(gateway.fetch, gets)]
         assert {(reply.status, reply.headers["WWW-Authenticate"]) for reply in refused} == {(401, "Bearer")}
         assert refused[0].json["error"]["code"] == "invalid_api_key"
+        right, wrong = {"X-Api-Key": "s3cret"}, {"X-Api-Key": "dummy"}
+        for headers in (right, right | {"Authorization": "Bearer dummy"}, wrong | KEY):
+            assert {gateway.fetch(path, headers=headers).status for path in gets} == {200}
+            assert gateway.fetch("/completion", ASKED, headers).status == 200
+        assert gateway.fetch("/v1/messages", {}, wrong).json["error"]["type"] == "authentication_error"
         assert gateway.fetch("/").status == gateway.fetch("/completion", ASKED, KEY).status == 200
         foreign = gateway.fetch("/completion", ASKED, KEY | {"Origin": "https://app.example"})
         assert (foreign.status, "--cors-origin" in foreign.complaint) == (403, True)

@@ -65,10 +65,8 @@ IMAGE = {"type": "image_url", "image_url": {"url": "data:,"}}
         (CHAT, {"n": 129}, "n must be an integer from 1 to 128"),
         (CHAT, {"stream": "yes"}, "stream must be true or false"),
         (CHAT, {"stop": ["a", None]}, "stop[1] must be a string"),
-        (CHAT, {"continue_final_message": True}, "continue_final_message is not supported"),
         (CHAT, {"messages": []}, "messages is empty"),
         (CHAT, {"messages": [{"content": "Hi"}]}, "messages[0].role is missing"),
-        (CHAT, {"messages": [{"role": "user", "content": "\ud83d"}]}, "messages[0].content holds half of"),
         (
             CHAT,
             {"messages": [{"role": "user", "content": [IMAGE]}]},
@@ -130,6 +128,37 @@ def full_requests():
     for route in ("/v1/embeddings", "/embedding", "/api/embed"):
         yield route, {"model": "embedder", "input": ["a"], "dimensions": 2, "encoding_format": "float"}
     yield "/v1/rerank", {"model": "reranker", "query": "a", "documents": ["b", {"text": "c"}], "top_n": 1}
+    thought, used = (
+        {"type": "thinking", "thinking": "", "signature": "a"},
+        {"id": "c", "name": "f", "input": {}},
+    )
+    source = {"type": "document", "source": {"type": "content", "content": [{"type": "text", "text": "a"}]}}
+    result = {"type": "tool_result", "tool_use_id": "c", "content": [source], "is_error": True}
+    turns = [
+        {"role": "assistant", "content": [thought, {"type": "tool_use", **used}]},
+        {"role": "user", "content": [result, *parts]},
+    ]
+    anthropic = {
+        "messages": turns,
+        "tools": [{"name": "f", "input_schema": {}}],
+        "tool_choice": {"type": "none"},
+    }
+    yield "/v1/messages", {"model": "model", "max_tokens": 2, "system": "a", **anthropic}
+    custom = {
+        "type": "custom",
+        "name": "g",
+        "format": {"type": "grammar", "syntax": "lark", "definition": "a"},
+    }
+    codex = {
+        "tools": [{"type": "namespace", "name": "n", "tools": [custom]}, {"type": "web_search"}],
+        "tool_choice": {
+            "type": "allowed_tools",
+            "mode": "auto",
+            "tools": [{"type": "namespace", "name": "n"}],
+        },
+        "input": [{"type": "reasoning", "summary": [], "encrypted_content": "a"}, *items],
+    }
+    yield "/v1/responses", {"model": "model", "max_output_tokens": 2, **codex}
     yield "/detokenize", {"model": "model", "tokens": [1]}
 
 

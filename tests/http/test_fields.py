@@ -8,7 +8,7 @@ from tests.support.gateway import EOS, ROUTES, marked, raw, scripted_body, text_
 from tests.support.scripted import script
 from tests.support.smollm import IM_START
 
-CHAT, TEXT, RESPONSES, COMPLETION, GENERATE, OLLAMA_CHAT = ROUTES
+CHAT, TEXT, RESPONSES, COMPLETION, GENERATE, OLLAMA_CHAT, MESSAGES = ROUTES
 EMBED, RERANK, INFILL = "/v1/embeddings", "/v1/rerank", "/infill"
 VLLM, LLAMA, OLLAMA = (CHAT, TEXT, RESPONSES), (CHAT, TEXT, COMPLETION), (GENERATE, OLLAMA_CHAT)
 VECTORS = (EMBED, "/embedding")
@@ -33,8 +33,6 @@ REFUSED = [
     (LLAMA, "preserved_tokens", ["<|im_start|>"], []),
     (LLAMA, "lora", [{"id": 0, "scale": 1}], []),
     (LLAMA, "image_data", [{"id": 1, "data": "AAAA"}], []),
-    (LLAMA, "reasoning_budget_tokens", 0, -1),
-    (LLAMA, "thinking_budget_tokens", 64, -1),
     (LLAMA, "best_of", 2, 1),
     ([CHAT], "reasoning_format", "none", "auto", "deepseek"),
     ([CHAT], "parse_tool_calls", False, True),
@@ -46,7 +44,6 @@ REFUSED = [
     (VLLM, "allowed_token_ids", [1], []),
     (VLLM, "bad_words", ["Hello"], []),
     (VLLM, "include_stop_str_in_output", True, False),
-    (VLLM, "thinking_token_budget", 0, -1),
     (VLLM, "truncation_side", "right", "left"),
     (VLLM, "return_tokens_as_token_ids", True, False),
     (VLLM, "return_token_ids", True, False),
@@ -65,10 +62,8 @@ REFUSED = [
     (VLLM, "structured_outputs.disable_additional_properties", True, False),
     ([TEXT], "prompt_embeds", "AAAA"),
     ([CHAT, COMPLETION], "echo", True, False),
-    ([CHAT], "continue_final_message", True, False),
     ([CHAT], "add_special_tokens", True, False),
     ([CHAT], "chat_template", "{{ messages }}"),
-    ([CHAT], "messages[0].prefix", True, False),
     ([CHAT], "messages[0].tools", [{"type": "function"}], []),
     ([CHAT], "messages[0].audio", {"id": "a"}),
     ([CHAT], "messages[0].function_call", {"name": "f"}),
@@ -76,17 +71,21 @@ REFUSED = [
     ([CHAT], "function_call", {"name": "f"}, "none", "auto"),
     ([CHAT], "audio", {"voice": "ash"}),
     ([CHAT], "web_search_options", {}),
-    ([CHAT], "verbosity", "low", "medium"),
     ([CHAT], "reasoning_effort", "little", "", "none", "high"),
     ([CHAT, RESPONSES], "include_reasoning", False, True),
     ([CHAT, RESPONSES], "moderation", {"model": "a"}),
-    ([RESPONSES], "text.verbosity", "high", "medium"),
     ([RESPONSES], "reasoning.mode", "pro", "standard"),
     ([RESPONSES], "reasoning.effort", "little", "low"),
     ([RESPONSES], "context_management", [{"type": "compaction"}], []),
     ([RESPONSES], "conversation", "conv_1"),
     ([RESPONSES], "previous_input_messages", [{"role": "user"}], []),
     ([RESPONSES], "background", True, False),
+    ([MESSAGES], "container", "container_1"),
+    ([MESSAGES], "mcp_servers", [{"type": "url", "name": "a"}], []),
+    ([MESSAGES], "thread", {"type": "create"}),
+    ([MESSAGES], "compaction", {"type": "summarize"}),
+    ([MESSAGES], "output_config.effort", "little", "low", "max"),
+    ([MESSAGES], "thinking.type", "on", "adaptive", "disabled"),
     (OLLAMA, "options.mirostat", 1, 0),
     (OLLAMA, "options.tfs_z", 2, 1),
     (OLLAMA, "options.penalize_newline", False, True),
@@ -121,6 +120,11 @@ HARMLESS = [
     (VLLM, {"length_penalty": 2, "spaces_between_special_tokens": True, "stream_interval": 4}),
     ([CHAT], {"prediction": {"type": "content", "content": "a"}, "modalities": ["text"]}),
     ([RESPONSES], {"reasoning": {"summary": "auto"}, "include": ["reasoning.encrypted_content"]}),
+    ([CHAT, RESPONSES], {"verbosity": "low", "text": {"verbosity": "low"}}),
+    (
+        [MESSAGES],
+        {"metadata": {"user_id": "a"}, "service_tier": "auto", "speed": "fast", "inference_geo": "us"},
+    ),
     (LLAMA, {"mirostat_tau": 5, "mirostat_eta": 0.1, "dynatemp_exponent": 1, "xtc_threshold": 0.1}),
     (
         LLAMA,
@@ -140,6 +144,10 @@ SHOWN = [
     ([CHAT], {"reasoning_effort": "none"}, ":Hi;noneFalse?"),
     ([CHAT], {"reasoning_effort": "low", "chat_template_kwargs": {"enable_thinking": 0}}, ":Hi;low0?"),
     ([CHAT, RESPONSES], {"reasoning": {"effort": "high"}}, ":Hi;highTrue?"),
+    ([CHAT, MESSAGES], {"thinking": {"type": "disabled"}}, ":Hi;noneFalse?"),
+    ([CHAT, MESSAGES], {"thinking": {"type": "adaptive"}}, ":Hi;True?"),
+    ([MESSAGES], {"thinking": {"type": "adaptive"}, "output_config": {"effort": "low"}}, ":Hi;lowTrue?"),
+    ([MESSAGES], {"thinking": {"type": "disabled"}, "output_config": {"effort": "low"}}, ":Hi;noneFalse?"),
     ([OLLAMA_CHAT], {"think": False}, ":Hi;noneFalse?"),
     ([OLLAMA_CHAT], {"think": True}, ":Hi;True?"),
     ([OLLAMA_CHAT], {"think": "low"}, ":Hi;lowTrue?"),

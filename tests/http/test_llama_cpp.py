@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.support.gateway import EOS, TEMPLATE, Gateway, raw, scripted_body, text_in, write_model
+from tests.support.gateway import EOS, TEMPLATE, Gateway, raw, scripted_body, tell, text_in, write_model
 from tests.support.scripted import BEGIN, GO
 from tests.support.server import wait_for
 from tests.support.smollm import APPLE, HELLO, WORLD
@@ -70,6 +70,60 @@ def test_chats_and_models_need_no_v1(gateway):
     body = scripted_body("/v1/chat/completions", f"Hello{EOS}")
     assert text_in(gateway.ok("/chat/completions", body)) == "Hello"
     assert gateway.ok("/models") == gateway.ok("/v1/models")
+
+
+def test_its_other_paths_answer_as_openais_do(gateway):
+    assert text_in(gateway.ok("/responses", scripted_body("/v1/responses", f"Hello{EOS}"))) == "Hello"
+    body = {"query": "a", "documents": ["b", "c d"]}
+    assert (
+        gateway.ok("/reranking", body) == gateway.ok("/v1/reranking", body) == gateway.ok("/v1/rerank", body)
+    )
+
+
+def test_a_prompt_may_be_an_object_and_have_many_alternatives(gateway, complete):
+    result = complete({"prompt_string": raw(f"Hello{EOS}"), "multimodal_data": []}, n_probs=40)
+    assert (result["content"], len(result["completion_probabilities"][0]["top_logprobs"])) == ("Hello", 40)
+    assert [each["content"] for each in complete([{"prompt_string": raw(f"a{EOS}")}, raw(EOS)])] == ["a", ""]
+    image = {"prompt_string": "a", "multimodal_data": ["AAAA"]}
+    assert gateway.fetch("/completion", {"prompt": image}).complaint.startswith("prompt.multimodal_data")
+
+
+@pytest.mark.parametrize("route", ["/v1/chat/completions", "/v1/completions"])
+def test_openais_routes_have_timings(gateway, route):
+    body = scripted_body(route, f"Hello world{EOS}")
+    with_usage = body | {"stream_options": {"include_usage": True}}
+    lasts = [gateway.ok(route, body), *(gateway.events(route, each)[-2] for each in (body, with_usage))]
+    assert [last["timings"]["predicted_n"] for last in lasts] == [2] * 3
+
+
+@pytest.mark.parametrize("route", ["/completion", "/v1/chat/completions", "/v1/completions"])
+@pytest.mark.parametrize("text", ["", "Hello world"])
+def test_progress_is_told_when_the_prompt_is_begun_and_when_it_is_read(gateway, route, text):
+    body = scripted_body(route, f"{text}{EOS}{' apple' * 20}", stream=True)
+    assert "prompt_progress" not in json.dumps(gateway.events(route, body))
+    told = gateway.events(route, body | {"return_progress": True})
+    begun, read = [event["prompt_progress"] for event in told if "prompt_progress" in event]
+    assert begun["processed"] == begun["cache"] == 16 < read["processed"] == read["total"]
+    assert tell(route, told).text == text
+
+
+def test_apply_template_gives_the_prompt_that_a_chat_runs(gateway):
+    messages = [{"role": "system", "content": "Be brief"}, {"role": "user", "content": "Hi"}]
+    start = "<|im_start|>system\nBe brief<|im_end|>\n<|im_start|>user\nHi<|im_end|>\n"
+
+    def applied(*more, **fields):
+        body = {"model": "smollm", "messages": [*messages, *more], **fields}
+        return gateway.ok("/apply-template", body)["prompt"].removeprefix(start)
+
+    assert (applied(), applied(add_generation_prompt=False)) == ("<|im_start|>assistant\n", "")
+    assert applied({"role": "assistant", "content": "Well"}) == "<|im_start|>assistant\nWell"
+
+
+def test_apply_template_leaves_out_the_bos_that_a_completion_adds(gateway):
+    body = {"model": "with_bos", "messages": [{"role": "user", "content": "Hi"}]}
+    prompt = gateway.ok("/apply-template", body)["prompt"]
+    tokens = gateway.ok("/tokenize", {"model": "with_bos", "content": prompt, "add_special": True})["tokens"]
+    assert (prompt, tokens) == ("user: Hi", gateway.prompt_ids(**body))
 
 
 def test_slots_show_who_runs_and_can_fail_when_none_is_free(gateway):

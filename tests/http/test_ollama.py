@@ -77,10 +77,33 @@ def test_models_are_listed_and_shown(gateway):
     assert (small["capabilities"], embedder["capabilities"]) == (["completion", "tools"], ["embedding"])
 
 
+def test_names_and_roles_ignore_case(gateway):
+    body = {"messages": [{"role": "User", "content": marked(f"Hello{EOS}")}], "stream": False}
+    for name in ("Model", "MODEL:Latest", "model:LATEST", "Org/Alias", "Model:1"):
+        reply = gateway.ok(CHAT, body | {"model": name})
+        assert (reply["model"], reply["message"]["content"]) == (name, "Hello")
+    assert gateway.ok("/api/show", {"model": "Small"})["model_info"]["general.basename"] == "small"
+    assert gateway.ok("/api/embed", {"model": "Embedder", "input": "a"})["embeddings"]
+    assert gateway.fetch(CHAT, body | {"model": "Modle"}).status == 404
+
+
+def test_more_dimensions_than_a_vector_has_give_all_of_it(gateway):
+    whole, cut, *others = (
+        gateway.ok("/api/embed", {"model": "embedder", "input": "a", "dimensions": count})["embeddings"][0]
+        for count in (None, 3, 0, -1, 10_000)
+    )
+    assert (len(cut), others) == (3, [whole] * 3)
+
+
 def test_the_empty_strings_that_go_clients_send_mean_unset(gateway):
     shown = gateway.ok("/api/show", {"model": "", "system": "", "options": None, "name": "small"})
     assert shown["model_info"]["general.basename"] == "small"
-    tools = [{"type": "", "function": {"name": "f"}}]
+    blank = {"type": "", "properties": None, "required": None}
+    nested = {"type": "object", "required": None, "properties": {"a": blank | {"items": None}}}
+    tools = [
+        {"type": "", "function": {"name": name, "parameters": schema}}
+        for name, schema in [("f", blank), ("g", nested)]
+    ]
     assert gateway.answer(CHAT, scripted_body(CHAT, f"Hello{EOS}") | {"tools": tools}).text == "Hello"
 
 

@@ -59,6 +59,12 @@ def test_every_token_has_its_logprobs_even_while_its_text_is_held_back(gateway):
     assert columns["top_logprobs"][1] == {" world": columns["token_logprobs"][1], "Hello": pytest.approx(-30)}
 
 
+def test_a_long_answer_has_each_of_its_logprobs_once(gateway):
+    body = scripted_body(CHAT, " world", max_tokens=130, top_logprobs=1, n=2)
+    for choice in gateway.ok(CHAT, body)["choices"]:
+        assert [record["token"] for record in choice["logprobs"]["content"]] == [" world", *["Hello"] * 129]
+
+
 def test_the_developer_role_and_each_shape_of_content_reach_the_template(gateway):
     parts = [{"type": "text", "text": text} for text in ("One", "Two")]
     given = [("developer", "Be brief"), ("user", parts), ("assistant", None), ("user", "Three")]
@@ -122,7 +128,11 @@ def test_reasoning_prose_and_calls_go_to_their_own_fields(gateway):
     )
     deltas = [choice["delta"] for choice in choices_in(gateway.events(CHAT, body))]
     texts = ["".join(delta.get(name, "") for delta in deltas) for name in ("reasoning_content", "content")]
-    assert (texts, deltas[-2]["tool_calls"][0]["function"]) == (["Hmm", "Wait"], call["function"])
+    assert texts == ["Hmm", "Wait"]
+    first, *rest = [piece for delta in deltas for piece in delta.get("tool_calls", [])]
+    assert (first["id"][:5], first["type"], first["function"]["name"]) == ("call_", "function", "weather")
+    assert all(piece.keys() == {"index", "function"} and "name" not in piece["function"] for piece in rest)
+    assert "".join(piece["function"]["arguments"] for piece in (first, *rest)) == '{"city": "Oslo"}'
 
 
 def test_a_call_that_was_cut_is_no_call_but_its_text_is_kept(gateway):

@@ -31,7 +31,11 @@ each_route = pytest.mark.parametrize("route", ROUTES)
 each_dialect = pytest.mark.parametrize("route", ONE_OF_EACH_DIALECT)
 both_ways = pytest.mark.parametrize("stream", [False, True])
 
-FINISHES = {"/v1/responses": ("completed", "incomplete"), "/completion": ("eos", "limit")}
+FINISHES = {
+    "/v1/responses": ("completed", "incomplete"),
+    "/completion": ("eos", "limit"),
+    "/v1/messages": ("end_turn", "max_tokens"),
+}
 
 
 @each_dialect
@@ -146,8 +150,9 @@ def test_a_drain_ends_streams_with_an_error_and_refuses_the_rest(tmp_path):
         for route, connection in zip(ROUTES, streams, strict=True):
             told = tell(route, events(connection.getresponse()))
             assert (told.text[:5], told.finish, told.reason) == ("Hello", None, "SHUTDOWN")
-        for response in (connection.getresponse() for connection in others):
-            assert (response.status, json.load(response)["lastword"]) == (503, {"stop_reason": "SHUTDOWN"})
+        for route, connection in zip(ROUTES, others, strict=True):
+            response, status = connection.getresponse(), 529 if route == "/v1/messages" else 503
+            assert (response.status, json.load(response)["lastword"]) == (status, {"stop_reason": "SHUTDOWN"})
         assert gateway.process.wait() == 0
 
 

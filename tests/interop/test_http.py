@@ -10,7 +10,7 @@ import pytest
 from lastword.convert.pull import pull
 from tests.interop.tools import http_clients_python, run
 from tests.support.encoders import MINILM
-from tests.support.gateway import Gateway, write_model
+from tests.support.gateway import TEMPLATE, Gateway, write_model
 from tests.support.server import wait_for
 from tests.support.smollm import ROOT
 
@@ -24,6 +24,7 @@ def gateway(tmp_path_factory, smollm_int8):
     pull(MINILM, root / "minilm")
     (root / "smollm").symlink_to(smollm_int8.parent)
     write_model(root / "scripted", step_seconds=0.01)
+    write_model(root / "thinker", template="{# <think> </think> #}" + TEMPLATE)
     with Gateway(root, "--threads", 1, "--api-key", KEY) as gateway:
         gateway.metadata = [("authorization", f"Bearer {KEY}")]
         yield gateway
@@ -59,7 +60,15 @@ def chromium():
 
 @pytest.mark.parametrize(
     "client",
-    ["chat_completions", "responses", "langchain", "ollama_package", "ai_sdk_chat", "ai_sdk_responses"],
+    [
+        "chat_completions",
+        "responses",
+        "langchain",
+        "ollama_package",
+        "anthropic_package",
+        "ai_sdk_chat",
+        "ai_sdk_responses",
+    ],
 )
 def test_a_client_chats_streams_embeds_gets_an_object_and_calls_a_tool(gateway, seen, client):
     saw = seen[client]
@@ -69,8 +78,9 @@ def test_a_client_chats_streams_embeds_gets_an_object_and_calls_a_tool(gateway, 
     assert saw["text"] == saw["streamed"] == expected.text
     assert list(saw["object"]) == list(saw["call"][1]) == ["city"]
     assert (saw["call"][0], "17" in saw["after_call"]) == ("Weather", True), saw["after_call"]
-    vectors = [row.values for row in gateway.embed(texts=["A cat sits.", "Rain falls."])[0]]
-    np.testing.assert_array_equal(saw["vectors"], vectors)
+    if client != "anthropic_package":  # whose API has no vectors
+        vectors = [row.values for row in gateway.embed(texts=["A cat sits.", "Rain falls."])[0]]
+        np.testing.assert_array_equal(saw["vectors"], vectors)
     assert "scripted failure" in saw["failure"]
 
 

@@ -66,7 +66,8 @@ def tritonclient_python():
 
 
 def http_clients_python():
-    return venv("http-clients", "openai~=3.76.0", "langchain-openai~=1.8.0", "ollama~=0.6.0") / "bin/python"
+    clients = ("openai~=3.76.0", "langchain-openai~=1.8.0", "ollama~=0.6.0", "anthropic~=2.25.0")
+    return venv("http-clients", *clients) / "bin/python"
 
 
 def llama_cpp_python():

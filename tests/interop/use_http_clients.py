@@ -3,6 +3,7 @@
 import json
 import sys
 
+import anthropic
 import langchain_openai
 import ollama
 import openai
@@ -54,7 +55,7 @@ def chat_completions():
     turns = [user(ERRAND), message, {"role": "tool", "tool_call_id": call.id, "content": RESULT}]
     packed = openai_client(is_strict=False).embeddings.create(model=EMBEDDER, input=TEXTS)
     parsed = chat.parse(messages=[user(QUESTION)], response_format=Weather, **settings)
-    assert [model.id for model in client.models.list()] == [EMBEDDER, "scripted", MODEL]
+    assert [model.id for model in client.models.list()] == [EMBEDDER, "scripted", MODEL, "thinker"]
     counted = client.completions.create(model=MODEL, prompt="1, 2,", temperature=0, max_tokens=2, logprobs=1)
     assert counted.choices[0].text
     return {
@@ -136,4 +137,46 @@ def ollama_package():
     }
 
 
-print(json.dumps({use.__name__: use() for use in (chat_completions, responses, langchain, ollama_package)}))
+def anthropic_package():
+    client = anthropic.Anthropic(base_url=URL, api_key=KEY, max_retries=0, _strict_response_validation=True)
+    api, settings = client.messages, {"model": MODEL, "max_tokens": 48, "extra_body": {"temperature": 0}}
+    tools = [{"name": "Weather", "description": Weather.__doc__, "input_schema": Weather.model_json_schema()}]
+
+    def streamed(**fields):
+        with api.stream(**settings | fields) as stream:
+            return stream.get_final_message()
+
+    forced = {"type": "any", "disable_parallel_tool_use": True}
+    message = streamed(messages=[user(ERRAND)], tools=tools, tool_choice=forced)
+    [call] = message.content
+    result = {"type": "tool_result", "tool_use_id": call.id, "content": RESULT}
+    turns = [user(ERRAND), {"role": "assistant", "content": message.content}, user([result])]
+    after = api.create(messages=turns, tools=tools, tool_choice={"type": "none"}, **settings)
+
+    script = {"model": "thinker", "messages": [user(CALLING.replace("«", "«<think>Hmm</think>Wait\n"))]}
+    built, whole = streamed(**script, tools=tools), api.create(**settings | script, tools=tools)
+    assert [block.type for block in built.content] == ["thinking", "text", "tool_use"]
+    for theirs, ours in zip(built.content, whole.content, strict=True):
+        assert theirs.to_dict().items() >= ours.to_dict().items()
+    counted = api.count_tokens(**script, tools=tools).input_tokens
+    assert (
+        counted == whole.usage.input_tokens + whole.usage.cache_read_input_tokens > whole.usage.input_tokens
+    )
+    assert [model.display_name for model in client.models.list()] == [EMBEDDER, "scripted", MODEL, "thinker"]
+    assert client.models.retrieve(MODEL).max_input_tokens == 8192
+    stranger = client.with_options(api_key="wrong").messages
+    assert error_of(lambda: stranger.create(messages=turns, **settings)).startswith("AuthenticationError")
+    return {
+        "text": api.create(messages=[user(QUESTION)], **settings).content[0].text,
+        "streamed": streamed(messages=[user(QUESTION)]).content[0].text,
+        "object": api.parse(
+            messages=[user(QUESTION)], output_format=Weather, **settings
+        ).parsed_output.model_dump(),
+        "call": [call.name, call.input],
+        "after_call": after.content[0].text,
+        "failure": error_of(lambda: streamed(model="scripted", messages=[user(FAILING)])),
+    }
+
+
+USES = (chat_completions, responses, langchain, ollama_package, anthropic_package)
+print(json.dumps({use.__name__: use() for use in USES}))

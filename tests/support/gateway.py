@@ -19,6 +19,13 @@ MIRROR = """{% for m in messages %}{% for call in m.tool_calls %}<tool_call>{{ c
 {{ shown | tojson if shown is defined }}{{ documents | tojson if documents }}{{ reasoning_effort }}\
 {{ enable_thinking }}{{ "?" if add_generation_prompt }}<|im_end|><reponame>"""
 """Has the scripted model answer with what its template was given. It counts as one that knows tools."""
+TRANSCRIPT = """{% for m in messages %}{% for call in m.tool_calls %}<tool_call>{{ call.function | tojson }}\
+{% endfor %}{% endfor %}{{ tools }}\
+<repo_name>{% for tool in tools or [] %}offer {{ tool.function.name }}|{% endfor %}{% for m in messages %}\
+{% if m.reasoning_content %}thought {{ m.reasoning_content }}|{% endif %}{{ m.role }} {{ m.content }}|\
+{% for call in m.tool_calls %}call {{ call.function.name }} {{ call.function.arguments | tojson }}|\
+{% endfor %}{% endfor %}<|im_end|><reponame>"""
+"""The same, for the tools and the parts of each turn."""
 
 ROUTES = (
     "/v1/chat/completions",
@@ -27,8 +34,10 @@ ROUTES = (
     "/completion",
     "/api/generate",
     "/api/chat",
+    "/v1/messages",
 )
-ONE_OF_EACH_DIALECT = ("/v1/chat/completions", "/completion", "/api/chat")
+ONE_OF_EACH_DIALECT = ("/v1/chat/completions", "/completion", "/api/chat", "/v1/messages")
+_MARKS = ("[DONE]", {"type": "message_stop"})
 
 
 def marked(script):
@@ -56,12 +65,20 @@ def body_for(route, *, message, prompt, model, max_tokens=None, stream=False, **
         "/completion": {"prompt": prompt, "n_predict": max_tokens, **settings},
         "/api/generate": {"prompt": prompt, "raw": True, "options": {"num_predict": max_tokens, **settings}},
         "/api/chat": {"messages": messages, "options": {"num_predict": max_tokens, **settings}},
+        "/v1/messages": {"messages": messages, "max_tokens": max_tokens, **settings},
     }
     return {"model": model, "stream": stream, **own[route]}
 
 
 def scripted_body(route, script, model="model", **settings):
     return body_for(route, message=marked(script), prompt=raw(script), model=model, **settings)
+
+
+def call_of(name, **arguments):
+    """As a model writes one whose template has no format of its own."""
+    return (
+        f"<tool_call>\n{json.dumps({'name': name, 'arguments': arguments}, ensure_ascii=False)}\n</tool_call>"
+    )
 
 
 def _not_json(word):
@@ -101,17 +118,22 @@ def events(response):
     """Server-sent or not."""
     is_lines = response.headers["Content-Type"] == "application/x-ndjson"
     assert is_lines or response.headers["Content-Type"] == "text/event-stream"
+    name = None
     for line in response:
-        if line == b"data: [DONE]\n":
+        if line.startswith(b"event: "):
+            name = line.decode().split()[1]
+        elif line == b"data: [DONE]\n":
             yield "[DONE]"
         elif is_lines or line.startswith(b"data: "):
-            yield parse(line.removeprefix(b"data: "))
+            event = parse(line.removeprefix(b"data: "))
+            assert event.get("type") == name
+            yield event
 
 
 def text_in(event):
     """What a reply, or one event of a stream, adds to the answer."""
     match event:
-        case {"choices": [{"text": text}]} | {"response": str(text)} | {"content": text}:
+        case {"choices": [{"text": text}]} | {"response": str(text)} | {"content": str(text)}:
             return text
         case (
             {"choices": [{"delta": message}]}
@@ -119,8 +141,10 @@ def text_in(event):
             | {"message": dict(message)}
         ):
             return message.get("content") or ""
-        case {"type": "response.output_text.delta", "delta": text}:
+        case {"type": "response.output_text.delta", "delta": text} | {"delta": {"text": text}}:
             return text
+        case {"type": "message", "content": blocks}:
+            return "".join(block.get("text", "") for block in blocks)
         case {"output": items}:
             return "".join(
                 part["text"] for item in items if item["type"] == "message" for part in item["content"]
@@ -131,7 +155,7 @@ def text_in(event):
 def ending_in(event):
     """The dialect's word and the true reason, if this event ends the answer."""
     match event:
-        case {"type": "error"}:
+        case {"type": "error", "sequence_number": _}:
             return None  # response.failed follows
         case {"type": "response.completed" | "response.incomplete" | "response.failed", "response": response}:
             return ending_in(response)
@@ -139,6 +163,8 @@ def ending_in(event):
             return None, own["stop_reason"]
         case (
             {"choices": [{"finish_reason": str(finish), "lastword": own}]}
+            | {"stop_reason": finish, "lastword": own}
+            | {"delta": {"stop_reason": finish}, "lastword": own}
             | {"status": finish, "lastword": own}
             | {"stop": True, "stop_type": finish, "lastword": own}
             | {"done": True, "done_reason": finish, "lastword": own}
@@ -150,18 +176,19 @@ def ending_in(event):
 def tell(route, told, *, is_stream=True):
     """Checks that the events end exactly once, and that only a whole answer has the mark of one."""
     told = list(told)
-    has_mark = told[-1] == "[DONE]"
+    has_mark = told[-1] in _MARKS
     *earlier, last = told[:-1] if has_mark else told
-    assert "[DONE]" not in earlier
+    assert not any(event in _MARKS for event in earlier)
     assert not any(map(ending_in, earlier))
     finish, reason = ending_in(last)
-    assert has_mark == (is_stream and route.endswith("completions") and finish is not None)
+    assert has_mark == (is_stream and route.endswith(("completions", "messages")) and finish is not None)
     return Told("".join(map(text_in, [*earlier, last])), finish, reason, last)
 
 
 class Gateway(Server):
     def __init__(self, root, *flags, command=SCRIPTED, **options):
         super().__init__("--model-repository", root, "--http-port", 0, *flags, command=command, **options)
+        self.root = root
         self.url, self.host = self.wait_for_log(r"HTTP on (https?://(\S+\d))\n").groups()
 
     def connection(self):
@@ -201,6 +228,10 @@ class Gateway(Server):
 
     def play(self, route, script, **settings):
         return self.answer(route, scripted_body(route, script, **settings))
+
+    def transcript(self, route, **fields):
+        reply = self.ok(route, {"model": "transcript", "stream": False, **fields})
+        return text_in(reply).split("|")[:-1]
 
     def load(self):
         load = self.ask("GetLoad")

@@ -66,7 +66,7 @@ service:
   port: 8001
   annotations: {}
 
-# The OpenAI, llama.cpp and Ollama routes and the playground, behind a Service of the same type named NAME-http.
+# The HTTP dialects and the playground, behind a Service of the same type named NAME-http.
 http:
   enabled: false
   port: 8080

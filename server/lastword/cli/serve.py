@@ -98,7 +98,9 @@ def _default_cache_dir() -> Path:
 @_flag("--grpc-port", type=_PORT, default=8001, help="0 picks a free port.")
 @_flag("--metrics-port", type=_PORT, default=8002, help="For /metrics, /livez and /readyz.")
 @_flag(
-    "--http-port", type=_PORT, help="Also serve the OpenAI, llama.cpp and Ollama routes, and a playground."
+    "--http-port",
+    type=_PORT,
+    help="Also serve the OpenAI, Anthropic, llama.cpp and Ollama routes, and a playground.",
 )
 @_flag(
     "--cors-origin",

@@ -1,6 +1,7 @@
 """The two ways in which we say no: to a caller, and to whoever provides a model."""
 
 import enum
+from typing import Self
 
 _QUOTED_CHARACTERS = 80
 
@@ -33,6 +34,12 @@ class Refusal(Exception):
         super().__init__(message)
         self.reason = reason
         self.field = field
+
+    def reworded(self, message: str, field: str) -> Self:
+        """A copy of the same class, whatever its constructor takes."""
+        copy = self.__new__(type(self), message)
+        vars(copy).update(vars(self), field=field)
+        return copy
 
 
 class TooLong(Refusal):

@@ -1,9 +1,12 @@
 """One choice of a reply, as its stream fills it in, and the parts of it that all dialects write alike."""
 
-from collections.abc import Iterable
+import time
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
-from lastword.http.body import Json
+from google.protobuf.duration_pb2 import Duration
+
+from lastword.http.body import Json, LongList
 from lastword.http.status import stop_reason_name
 from lastword.v1 import inference_pb2 as pb
 
@@ -18,6 +21,7 @@ class Answer:
     deltas: list[pb.Delta] = field(default_factory=list)
     done: pb.Done = field(default_factory=pb.Done)
     token_count: int = 0
+    started_at: float = field(default_factory=time.monotonic)
 
     @property
     def ran_out(self) -> bool:
@@ -29,6 +33,26 @@ class Answer:
         steps = self.done.usage.completion_token_count - 1 + self.done.HasField("stop_token_id")
         microseconds = self.done.timings.decode.ToMicroseconds()
         return 1e6 * steps / microseconds if steps > 0 and microseconds else 0.0
+
+    @property
+    def timings(self) -> Json:
+        """llama.cpp's field."""
+        usage, timings = self.done.usage, self.done.timings
+        computed, prefill = (
+            usage.prompt_token_count - usage.cached_token_count,
+            timings.prefill.ToMicroseconds(),
+        )
+        return {
+            "cache_n": usage.cached_token_count,
+            **_phase("prompt", computed, timings.prefill, 1e6 * computed / prefill if prefill else 0.0),
+            **_phase("predicted", usage.completion_token_count, timings.decode, self.tokens_per_second),
+        }
+
+    def progress(self, *, has_read_prompt: bool) -> Json:
+        """llama.cpp's field."""
+        total, cached = self.started.prompt_token_count, self.started.cached_token_count
+        counts = {"total": total, "cache": cached, "processed": total if has_read_prompt else cached}
+        return {"prompt_progress": counts | {"time_ms": round(1000 * (time.monotonic() - self.started_at))}}
 
     @property
     def ending(self) -> Json:
@@ -62,12 +86,14 @@ def reasoning(deltas: Iterable[pb.Delta]) -> str:
     return "".join(delta.text for delta in deltas if delta.kind == pb.TEXT_KIND_REASONING)
 
 
-def logprobs(deltas: Iterable[pb.Delta]) -> list[Json]:
-    return [
-        _token(record) | {"top_logprobs": map(_token, record.top)}
-        for delta in deltas
-        for record in delta.logprobs
-    ]
+def logprobs(deltas: Sequence[pb.Delta]) -> LongList:
+    return LongList(
+        lambda: (
+            _token(record) | {"top_logprobs": map(_token, record.top)}
+            for delta in deltas
+            for record in delta.logprobs
+        )
+    )
 
 
 def spelling(record: pb.TokenLogprob | pb.TopLogprob | pb.UnscoredToken) -> str:
@@ -80,4 +106,14 @@ def _token(record: pb.TokenLogprob | pb.TopLogprob) -> Json:
         "token": spelling(record),
         "bytes": list(record.token_bytes),
         "logprob": record.logprob,
+    }
+
+
+def _phase(name: str, count: int, duration: Duration, per_second: float) -> Json:
+    """No tokens or no time is a speed of 0, since JSON has no infinity."""
+    return {
+        f"{name}_n": count,
+        f"{name}_ms": duration.ToMicroseconds() / 1000,
+        f"{name}_per_token_ms": 1000 / per_second if per_second else 0.0,
+        f"{name}_per_second": per_second,
     }

@@ -1,9 +1,12 @@
 """JSON in and out. Python's C codec never lets go of the GIL, so the work that it is given is bounded."""
 
 import asyncio
+import itertools
 import json
 import re
+import secrets
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from http import HTTPStatus
 from typing import Any
 
@@ -19,6 +22,9 @@ Json = dict[str, Any]
 
 EVENT_STREAM = "text/event-stream"
 
+_BATCH = 64
+_GAP = secrets.token_hex(16)
+"""Stands for a LongList, since the codec cannot take JSON that is already written. No caller can spell it."""
 _DEPTH = 64
 _VALUES = 1 << 20
 _PATIENCE_SECONDS = 120
@@ -61,12 +67,36 @@ def parse(data: bytes) -> Json:
     return value
 
 
+@dataclass(frozen=True)
+class LongList:
+    """Its items are made and encoded a few at a time, so that none costs more for there being many."""
+
+    items: Callable[[], Iterable[object]]
+
+    def encoded(self) -> bytes:
+        items = iter(self.items())
+        batches = iter(lambda: list(itertools.islice(items, _BATCH)), [])
+        return b"[%b]" % b",".join(encode(batch)[1:-1] for batch in batches)
+
+
 def encode(value: object) -> bytes:
     """Any iterable is a list, and a function is its result.
 
     It is all ASCII, because some clients would end a line at U+2028.
     """
-    return json.dumps(value, separators=(",", ":"), allow_nan=False, default=_expanded).encode()
+    long_lists = []
+
+    def expanded(lazy: LongList | Iterable[object] | Callable[[], object]) -> object:
+        if not isinstance(lazy, LongList):
+            return _expanded(lazy)
+        long_lists.append(lazy.encoded())
+        return _GAP
+
+    data = json.dumps(value, separators=(",", ":"), allow_nan=False, default=expanded).encode()
+    if not long_lists:
+        return data
+    pairs = zip(data.split(f'"{_GAP}"'.encode()), [*long_lists, b""], strict=True)
+    return b"".join(itertools.chain.from_iterable(pairs))
 
 
 def server_sent(data: Json, name: str = "") -> bytes:

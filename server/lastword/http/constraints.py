@@ -15,6 +15,7 @@ class _Constraint(NamedTuple):
     path: str
     request: pb.GenerateRequest
     """With that one field set."""
+    is_lenient: bool = False
 
 
 def read_constraint(fields: Fields, proto: pb.GenerateRequest, response_format: Value | None) -> None:
@@ -27,15 +28,16 @@ def read_constraint(fields: Fields, proto: pb.GenerateRequest, response_format: 
         *(_openai(response_format) if response_format else ()),
     ]
     # Clients ask for JSON mode and give its schema elsewhere.
-    if any(request.json_schema not in ("", ANY_OBJECT) for _, request in given):
+    if any(request.json_schema not in ("", ANY_OBJECT) for _, request, _ in given):
         given = [constraint for constraint in given if constraint.request.json_schema != ANY_OBJECT]
     if not given:
         return
-    path, request = given[0]
+    path, request, _ = given[0]
     for other in given:
         if other.request != request:
             raise invalid(other.path, f"cannot be set together with {path}: set at most one")
     proto.MergeFrom(request)
+    proto.lenient_json_schema = all(constraint.is_lenient for constraint in given)
     [(field, _)] = request.ListFields()
     fields.rename(field.name, path)
 
@@ -70,9 +72,10 @@ def _openai(given: Value) -> Iterator[_Constraint]:
     if kind == "text":
         return
     holder = inner.fields() if (inner := fields.take("json_schema")) else fields
-    holder.skip("name", "strict")
-    if schema := holder.need("schema") if kind == "json_schema" else holder.take("schema"):
-        yield _Constraint(schema.path, pb.GenerateRequest(json_schema=schema.json_text()))
+    holder.skip("name")
+    is_lenient = not holder.flag("strict")
+    if schema := holder.take("schema"):
+        yield _Constraint(schema.path, pb.GenerateRequest(json_schema=schema.json_text()), is_lenient)
     else:
         yield _Constraint(given.path, pb.GenerateRequest(json_schema=ANY_OBJECT))
 

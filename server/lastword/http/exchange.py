@@ -5,9 +5,9 @@ import itertools
 import logging
 import re
 import secrets
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from http import HTTPStatus
 from typing import TypeVar
@@ -59,6 +59,20 @@ class Dialect:
     routes: Sequence[Route]
     error: Callable[[Refusal], body.Json]
     stream_type: str
+    own_statuses: Mapping[HTTPStatus, int] = field(default_factory=dict)
+    repeats_request_id: bool = False
+    """In each error, and in the header `Request-Id`."""
+
+
+def _authorization(request: web.Request, tracker: CallTracker) -> str:
+    """Anthropic's clients have a header of their own, and may send both with a dummy in either."""
+    usual = request.headers.get("Authorization", "")
+    if not (key := request.headers.get("X-Api-Key")):
+        return usual
+    with suppress(Refusal):
+        if tracker.keys.check(usual).digest:
+            return usual
+    return f"Bearer {key}"
 
 
 class Exchange:
@@ -66,7 +80,7 @@ class Exchange:
         self.request = request
         self.services = services
         traced = trace_headers(request.headers)
-        self.headers = {**traced, "authorization": request.headers.get("Authorization", "")}
+        self.headers = {**traced, "authorization": _authorization(request, services.tracker)}
         self._given_id = request.headers.get("X-Request-Id", "")
         self.request_id = self._given_id if _REQUEST_ID.fullmatch(self._given_id) else secrets.token_hex(12)
         self._dialect = dialect
@@ -104,7 +118,7 @@ class Exchange:
         self.services.ignored_fields.note(self._route.path, ignored_names)
         return result
 
-    def reply(self, value: object, status: HTTPStatus = HTTPStatus.OK) -> web.Response:
+    def reply(self, value: object, status: int = HTTPStatus.OK) -> web.Response:
         return self._respond(body.encode(value), status)
 
     async def build_reply(self, build: Callable[[], object], *, is_large: bool) -> web.Response:
@@ -112,7 +126,10 @@ class Exchange:
 
     def refuse(self, error: Exception) -> web.Response:
         refusal = self.explain(error)
-        response = self.reply(self._dialect.error(refusal), status_of(refusal))
+        told, status = self._dialect.error(refusal), status_of(refusal)
+        if self._dialect.repeats_request_id:
+            told["request_id"] = self.request_id
+        response = self.reply(told, self._dialect.own_statuses.get(status, status))
         response.headers.update(headers_of(refusal))
         return response
 
@@ -130,13 +147,15 @@ class Exchange:
         await response.prepare(self.request)
         return response
 
-    def _respond(self, data: bytes, status: HTTPStatus) -> web.Response:
+    def _respond(self, data: bytes, status: int) -> web.Response:
         response = web.Response(body=data, status=status, content_type="application/json")
         self._label(response)
         return response
 
     def _label(self, response: web.StreamResponse) -> None:
         response.headers.update({"X-Request-Id": self.request_id, "Cache-Control": "no-store"})
+        if self._dialect.repeats_request_id:
+            response.headers["Request-Id"] = self.request_id
         if self.services.catalog.is_draining:
             response.force_close()  # so that the caller's next request can go to another replica
 

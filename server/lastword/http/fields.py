@@ -24,6 +24,8 @@ _ENTRIES = limits.MESSAGES
 _ECHO_BYTES = 2 * limits.SCHEMA_BYTES
 _ENCODER = json.JSONEncoder(ensure_ascii=False, allow_nan=False)
 _INDEX = re.compile(r"\[\d+]")
+_END_OF_STEP = re.compile(r"[.\[]|$")
+_SURROGATE = re.compile("[\ud800-\udfff]")
 _KINDS = {
     bool: "a boolean",
     int: "a number",
@@ -44,7 +46,7 @@ class Value:
         self._family = family
 
     def text(self) -> str:
-        return self._whole_characters(self._of_kind(str, "a string"))
+        return _whole_characters(self._of_kind(str, "a string"))
 
     def flag(self) -> bool:
         return self._of_kind(bool, "true or false")
@@ -68,13 +70,17 @@ class Value:
         return text
 
     def json_text(self) -> str:
-        """An object as it was written, for a schema or a call's arguments."""
+        """An object as it was written, for a schema or a template's variables."""
+        self._of_kind(dict, "an object")
+        return self.any_json()
+
+    def any_json(self) -> str:
         try:
             # Unlike `dumps`, this lets other threads run.
-            text = "".join(_ENCODER.iterencode(self._of_kind(dict, "an object")))
+            text = "".join(_ENCODER.iterencode(self.raw))
         except ValueError:
             self.refuse("holds a number that is not finite")
-        return self._whole_characters(text)
+        return _whole_characters(text)
 
     def items(self) -> Iterator["Value"]:
         check_count(self.path, self._of_kind(list, "a list"), _ENTRIES)
@@ -102,6 +108,9 @@ class Value:
     def fields(self) -> "Fields":
         return Fields(self._of_kind(dict, "an object"), f"{self.path}.", self._family)
 
+    def standing_for(self, raw: Any) -> "Value":
+        return Value(raw, self.path, self._family)
+
     def expected(self, kind: str) -> NoReturn:
         self.refuse(f"must be {kind}, not {_KINDS[type(self.raw)]}")
 
@@ -113,12 +122,10 @@ class Value:
             self.expected(wanted)
         return self.raw
 
-    def _whole_characters(self, text: str) -> str:
-        try:
-            text.encode()
-        except UnicodeEncodeError:
-            self.refuse("holds half of a surrogate pair: cut text only between whole characters")
-        return text
+
+def _whole_characters(text: str) -> str:
+    """JavaScript cuts text between the halves of a pair, and an agent would send that half in every turn."""
+    return text if text.isascii() else _SURROGATE.sub("\N{REPLACEMENT CHARACTER}", text)
 
 
 class Fields:
@@ -179,6 +186,10 @@ class Fields:
         """For fields that change nothing, so that ignoring them is no news."""
         self.take(*names)
 
+    def leave_out(self, kind: str) -> None:
+        """For an object of a type that we pass over whole. The log names the type, and not its fields."""
+        self._unread = {f"type={kind}": True}
+
     def forbid(self, name: str, remedy: str, neutral: Container[object] = OFF) -> None:
         """For fields that cannot be ignored without giving another answer than was asked for."""
         if (value := self.take(name)) and value.raw not in neutral:
@@ -191,8 +202,9 @@ class Fields:
 
     def in_their_words(self, refusal: Refusal) -> Refusal:
         """Has a refusal from the service name the field that the caller wrote."""
-        ours = (refusal.field or "").partition("[")[0]
-        if refusal.field and (theirs := self._their_names.get(ours)) and str(refusal).startswith(ours):
-            message, field = theirs + str(refusal)[len(ours) :], theirs + refusal.field[len(ours) :]
-            return Refusal(refusal.reason, message, field=field)
+        field = refusal.field or ""
+        for step in reversed([*_END_OF_STEP.finditer(field)]):
+            ours = field[: step.start()]
+            if (theirs := self._their_names.get(ours)) and str(refusal).startswith(ours):
+                return refusal.reworded(theirs + str(refusal)[len(ours) :], theirs + field[len(ours) :])
         return refusal

@@ -15,6 +15,7 @@ from aiohttp.http import HttpProcessingError
 from lastword.core.endings import ending_for
 from lastword.core.errors import Reason, Refusal, quoted
 from lastword.http import playground
+from lastword.http.anthropic import ANTHROPIC
 from lastword.http.exchange import Dialect, Exchange, Route, Services
 from lastword.http.llama_cpp import LLAMA_CPP
 from lastword.http.ollama import OLLAMA
@@ -32,7 +33,7 @@ log = logging.getLogger(__name__)
 _NOT_OUR_FAULTS = (HttpProcessingError, ConnectionError)
 log.addFilter(lambda record: not (record.exc_info and isinstance(record.exc_info[1], _NOT_OUR_FAULTS)))
 
-_DIALECTS = (OPENAI, OLLAMA, LLAMA_CPP)  # the last takes every path that the others leave
+_DIALECTS = (ANTHROPIC, OPENAI, OLLAMA, LLAMA_CPP)  # the last takes every path that the others leave
 _BACKLOG = 1024
 _PIECE_BYTES = 64 << 10
 

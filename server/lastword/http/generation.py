@@ -15,6 +15,7 @@ from aiohttp import web
 
 from lastword.core.errors import Refusal, invalid
 from lastword.http.answer import Answer
+from lastword.http.body import Json
 from lastword.http.exchange import Exchange
 from lastword.http.status import check_whole
 from lastword.v1 import inference_pb2 as pb
@@ -23,6 +24,7 @@ CHOICES = 128
 """The most answers that one request may ask for."""
 
 _BULK_TOKENS = 256
+_PING_SECONDS = 2
 
 _Event = tuple[Answer, pb.GenerateResponse]
 _Arrivals = asyncio.Queue[tuple[int, pb.GenerateResponse] | Exception]
@@ -36,6 +38,7 @@ class Job:
     streams: bool
     copies: int = 1
     prompts: Sequence[pb.GenerateRequest] = field(default_factory=lambda: [pb.GenerateRequest()])
+    reports_progress: bool = False
 
     def __post_init__(self) -> None:
         if self.size > CHOICES:
@@ -58,10 +61,17 @@ class Job:
 class Writer(ABC):
     """`whole` makes a reply that is not streamed. The rest make a stream's frames."""
 
+    ping = b""
+    """Sent in a pause, as while a long prompt is read, or clients and proxies would give the stream up."""
+
     @abstractmethod
     def whole(self, answers: Sequence[Answer]) -> object: ...
 
     def begin(self, answer: Answer) -> Iterable[bytes]:
+        return ()
+
+    def progress(self, answer: Answer, report: Json) -> Iterable[bytes]:
+        """When the reading of a prompt begins and ends, if the job asks for that."""
         return ()
 
     @abstractmethod
@@ -92,24 +102,39 @@ async def _stream(exchange: Exchange, job: Job, writer: Writer) -> web.StreamRes
     response = None
     try:
         async with _running(exchange, job) as choices:
-            async for answer, event in choices:
-                if response is None:
-                    response = await exchange.open_stream()
-                await response.write(b"".join(_frames(writer, answer, event)))
+            first = await anext(choices)
+            response = await exchange.open_stream()
+            await response.write(b"".join(_frames(job, writer, *first)))
+            while not choices.have_ended:
+                await response.write(await _next_frames(job, writer, choices))
         last_frames = b"".join(writer.close(choices.answers))
     except Exception as error:
         if response is None or isinstance(error, ConnectionError):
             raise
         last_frames = b"".join(writer.fail(exchange.explain(error)))
-    assert response is not None, "every choice starts or is refused"
     await response.write_eof(last_frames)
     return response
 
 
-def _frames(writer: Writer, answer: Answer, event: pb.GenerateResponse) -> Iterable[bytes]:
+async def _next_frames(job: Job, writer: Writer, choices: "_Choices") -> bytes:
+    try:
+        async with asyncio.timeout(_PING_SECONDS if writer.ping else None):
+            return b"".join(_frames(job, writer, *await anext(choices)))
+    except TimeoutError:
+        return writer.ping
+
+
+def _frames(job: Job, writer: Writer, answer: Answer, event: pb.GenerateResponse) -> Iterator[bytes]:
+    if has_begun := event.HasField("started"):
+        yield from writer.begin(answer)
+    new_count = len(event.delta.token_ids)
+    has_read_prompt = answer.token_count == new_count and (new_count > 0 or event.HasField("done"))
+    if job.reports_progress and (has_begun or has_read_prompt):
+        yield from writer.progress(answer, answer.progress(has_read_prompt=has_read_prompt))
     if event.HasField("delta"):
-        return writer.add(answer, event.delta)
-    return writer.end(answer) if event.HasField("done") else writer.begin(answer)
+        yield from writer.add(answer, event.delta)
+    if event.HasField("done"):
+        yield from writer.end(answer)
 
 
 class _Choices:
@@ -124,6 +149,10 @@ class _Choices:
     def answers(self) -> list[Answer]:
         return [self._answers[index] for index in sorted(self._answers)]
 
+    @property
+    def have_ended(self) -> bool:
+        return not self._unfinished
+
     async def forward(self, index: int, events: AsyncIterator[pb.GenerateResponse]) -> None:
         try:
             async for event in events:
@@ -135,7 +164,7 @@ class _Choices:
         return self
 
     async def __anext__(self) -> _Event:
-        if not self._unfinished:
+        if self.have_ended:
             raise StopAsyncIteration
         if isinstance(arrival := await self._arrivals.get(), Exception):
             raise arrival

@@ -30,14 +30,14 @@ class TokenSplitter:
         self._sent = 0
 
     def split(self, delta: pb.Delta) -> Iterator[pb.Delta]:
-        start = self._sent
+        start, whole = self._sent, delta.text  # which protobuf would copy at each reading
         for record in delta.logprobs:
             self._offsets.add(record.token_bytes)
             # Text may trail its tokens, but is never ahead of them.
-            text = delta.text[self._sent - start : self._offsets.whole - start]
+            text = whole[self._sent - start : self._offsets.whole - start]
             self._sent += len(text)
             yield pb.Delta(text=text, token_ids=[record.token_id], logprobs=[record])
-        rest = delta.text[self._sent - start :]
+        rest = whole[self._sent - start :]
         self._sent += len(rest)
         if rest or not delta.logprobs:
             yield pb.Delta(text=rest, token_ids=delta.token_ids[len(delta.logprobs) :])

@@ -52,7 +52,7 @@ class Origins:
         if origin is None or not self._is_listed(origin):
             return
         response.headers["Access-Control-Allow-Origin"] = origin if origin in self._listed else "*"
-        response.headers["Access-Control-Expose-Headers"] = "Retry-After, X-Request-Id"
+        response.headers["Access-Control-Expose-Headers"] = "Retry-After, X-Request-Id, Request-Id"
         if request.method == "OPTIONS":
             wanted = request.headers.get("Access-Control-Request-Headers", "")
             response.headers["Access-Control-Allow-Headers"] = wanted if _is_plain(wanted) else ""

@@ -19,6 +19,7 @@ _NUMBERS = {
     "frequency_penalty": ("frequency_penalty",),
 }
 _LENGTHS = ("max_completion_tokens", "max_output_tokens", "n_predict", "num_predict", "max_tokens")
+_BUDGETS = ("thinking_token_budget", "thinking_budget_tokens", "reasoning_budget_tokens", "reasoning_budget")
 _NO_LIMIT = (-1, -2)
 _SEEDS = range(-(2**63), 2**64)
 _TOKEN_ID = re.compile(r"-?[0-9]{1,9}")
@@ -45,9 +46,11 @@ _IDLE_SAMPLERS = {
 def read_settings(fields: Fields, proto: pb.GenerateRequest) -> None:
     if (length := fields.take(*_LENGTHS, becomes="max_tokens")) and length.integer() not in _NO_LIMIT:
         proto.max_tokens = min(length.integer(), limits.MAX_TOKENS)  # clients send a whole context's worth
+    if (budget := fields.take(*_BUDGETS, becomes="max_reasoning_tokens")) and budget.integer() != -1:
+        proto.max_reasoning_tokens = budget.integer()
     if least := fields.take("min_tokens", becomes="min_tokens"):
         proto.min_tokens = least.integer()
-    if stop := fields.take("stop", becomes="stop"):
+    if stop := fields.take("stop", "stop_sequences", becomes="stop"):
         proto.stop.extend(filter(None, (item.text() for item in stop.one_or_more())))
     if stop_ids := fields.take("stop_token_ids", becomes="stop_token_ids"):
         proto.stop_token_ids.extend(stop_ids.integers())

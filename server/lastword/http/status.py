@@ -2,7 +2,7 @@
 
 from http import HTTPStatus
 
-from lastword.core.errors import Reason, Refusal
+from lastword.core.errors import Reason, Refusal, TooLong
 from lastword.v1 import inference_pb2 as pb
 
 _STATUSES = {
@@ -73,6 +73,14 @@ def headers_of(refusal: Refusal) -> dict[str, str]:
 
 def stop_reason_name(done: pb.Done | pb.EmbedDone) -> str:
     return pb.StopReason.Name(done.stop_reason).removeprefix("STOP_REASON_")
+
+
+def sizes_of(refusal: Refusal) -> dict[str, int]:
+    """What llama.cpp adds to an error. Its clients look for it on OpenAI's routes too."""
+    if not isinstance(refusal, TooLong):
+        return {}
+    counted = {} if refusal.token_count is None else {"n_prompt_tokens": refusal.token_count}
+    return counted | {"n_ctx": refusal.context_length}
 
 
 def cause_of(refusal: Refusal) -> dict[str, str]:

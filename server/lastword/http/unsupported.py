@@ -13,7 +13,6 @@ TEXT_ONLY = "this server takes and gives only text"
 STATELESS = "this server stores nothing, so set store to false and send the whole conversation as input"
 
 _SAMPLERS = "use temperature, top_k, top_p, min_p, typical_p and the penalties"
-_CONTINUING = "use /v1/completions to continue a text"
 _LEAVE_OUT = "leave it out"
 
 
@@ -51,11 +50,6 @@ SETTINGS = (
     _Row("truncation_side", "a prompt loses its start", ("left",)),
     _Row("grammar_lazy", "a grammar holds from the first token"),
     _Row("guided_whitespace_pattern structural_tag", "write a grammar"),
-    _Row(
-        "thinking_token_budget thinking_budget_tokens reasoning_budget_tokens reasoning_budget",
-        "a thought has no limit of its own, but reasoning_effort may be none",
-        (-1,),
-    ),
     _Row("image_data prompt_embeds", TEXT_ONLY),
     _Row("lora", "merge the adapter into a model of its own"),
     _Row("kv_transfer_params ec_transfer_params", "each replica computes its own prompts"),
@@ -64,13 +58,12 @@ STRUCTURED_OUTPUTS = (
     _Row("disable_any_whitespace whitespace_pattern structural_tag", "write a grammar"),
     _Row("disable_additional_properties", "set additionalProperties to false in the schema"),
 )
-VERBOSITY = (_Row("verbosity", "say in the prompt how long the answer should be", ("medium",)),)
 REASONING = (
     _Row("mode", _LEAVE_OUT, ("standard",)),
     _Row("experimental", _LEAVE_OUT),
 )
 _CONVERSATION = (
-    _Row("continue_final_message generation_prompt", _CONTINUING),
+    _Row("generation_prompt", "end with a message of the assistant's, and set continue_final_message"),
     _Row("chat_template", "fill it in yourself, and use /v1/completions"),
     _Row("add_special_tokens", "the chat template writes them"),
     _Row("include_reasoning", "reasoning has a field of its own, which you can drop", (True,)),
@@ -80,11 +73,10 @@ _CONVERSATION = (
 )
 CHAT = (
     *_CONVERSATION,
-    *VERBOSITY,
     _Row("functions", "use tools"),
     _Row("function_call", "use tool_choice", ("none", "auto")),
     _Row("audio", TEXT_ONLY),
-    _Row("echo", _CONTINUING),
+    _Row("echo", "use /v1/completions"),
 )
 RESPONSES = (
     *_CONVERSATION,
@@ -93,10 +85,16 @@ RESPONSES = (
     _Row("image", TEXT_ONLY),
     _Row("enable_response_messages", _LEAVE_OUT),
 )
+CONFIGURATION_UPDATE = (_Row("text tools", "set it in the request itself"),)
+ANTHROPIC = (
+    *_CONVERSATION,
+    _Row("container mcp_servers", "this server runs only the model"),
+    _Row("thread resumption compaction", "this server stores nothing, so send the whole conversation"),
+)
 MESSAGE = (
     _Row("images audio", TEXT_ONLY),
     _Row("function_call", "use tool_calls"),
-    _Row("prefix partial", _CONTINUING),
+    _Row("prefix partial", "only the last message can be continued"),
     _Row("tools", "give them beside messages"),
     _Row("task", _LEAVE_OUT),
 )

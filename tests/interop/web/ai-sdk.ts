@@ -1,5 +1,6 @@
 // Calls the gateway with Vercel's AI SDK, and prints what it saw as JSON.
 
+import assert from "node:assert/strict";
 import { createOpenAI } from "@ai-sdk/openai";
 import { embedMany, generateText, type LanguageModel, Output, stepCountIs, streamText, tool } from "ai";
 import { z } from "zod";
@@ -8,6 +9,7 @@ const [url, apiKey] = process.argv.slice(2);
 const failing = "«Hello✗»"; // an order for the scripted model, as tests/support/gateway.py marks them
 const provider = createOpenAI({ baseURL: `${url}/v1`, apiKey });
 const question = "What is the capital of France?";
+const thanks = { role: "user", content: "Thanks." } as const;
 const place = z.object({ city: z.string().max(20) });
 const Weather = tool({
   description: "Gives the weather in a city.",
@@ -34,14 +36,12 @@ async function use(modelNamed: (name: string) => LanguageModel) {
     maxRetries: 0,
     onError,
   }).consumeStream();
-  // Without `store: false` it would send only the id of its earlier answer, which we do not keep.
+  // Through Responses, it sends back only the ids of an earlier answer's items.
   const { messages } = await errand.response;
-  await generateText({
-    ...settings,
-    messages: [...messages, { role: "user", content: "Thanks." }],
-    maxOutputTokens: 1,
-    providerOptions: { openai: { store: false } },
-  });
+  const later = { ...settings, maxOutputTokens: 1, messages: [...messages, thanks] };
+  const byDefault = await generateText(later);
+  const sentWhole = await generateText({ ...later, providerOptions: { openai: { store: false } } });
+  assert.equal(byDefault.usage.inputTokens, sentWhole.usage.inputTokens);
   const values = ["A cat sits.", "Rain falls."];
   return {
     text: (await generateText({ ...settings, prompt: question })).text,

@@ -40,7 +40,7 @@ test("it asks for a key until it has the right one, and then lists the models th
   await page.getByLabel("API key").fill(KEY);
   await page.keyboard.press("Enter");
   await page.getByLabel("API key").waitFor({ state: "hidden" });
-  assert.deepEqual(await page.getByRole("option").allTextContents(), ["scripted", "smollm"]);
+  assert.deepEqual(await page.getByRole("option").allTextContents(), ["scripted", "smollm", "thinker"]);
 });
 
 test("a chat shows its reason, speed and probabilities, and goes on from its history", async () => {

@@ -15,6 +15,7 @@ LLAMA_CPP = Dialect(
         Route("POST", "/embeddings", text.embedding, "Embed"),
         Route("POST", "/tokenize", text.tokenize, "Tokenize"),
         Route("POST", "/detokenize", text.detokenize, "Detokenize"),
+        Route("POST", "/apply-template", text.apply_template, "Tokenize"),
         Route("GET", "/props", server.props),
         Route("GET", "/slots", server.slots),
         Route("GET", "/metrics", server.metrics),

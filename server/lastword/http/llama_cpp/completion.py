@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from aiohttp import web
-from google.protobuf.duration_pb2 import Duration
 
 from lastword.core.errors import Refusal
 from lastword.core.limits import check_count
@@ -58,6 +57,7 @@ def _read(fields: Fields, prompts: list[pb.GenerateRequest]) -> tuple[Job, Write
         proto.logprobs = count.integer()
     check_logprobs(fields, proto)
     job = Job(proto, streams=fields.flag("stream"), copies=read_copies(fields), prompts=prompts)
+    job.reports_progress = fields.flag("return_progress")
     paths = [item.text() for item in fields.items("response_fields")]
     check_count("response_fields", paths, _PATHS)
     return job, _CompletionWriter(job, paths, returns_tokens=fields.flag("return_tokens"))
@@ -81,19 +81,24 @@ class _CompletionWriter(Writer):
             results = [_picked(result, [*self._paths, "lastword"]) for result in results]
         return results if len(results) > 1 else results[0]
 
+    def progress(self, answer: Answer, report: Json) -> Iterator[bytes]:
+        yield self._piece(answer, 0, pb.Delta(), report)
+
     def add(self, answer: Answer, delta: pb.Delta) -> Iterator[bytes]:
         count = answer.token_count - len(delta.token_ids)
         for part in self._splitters[answer.index].split(delta):
             count += len(part.token_ids)
-            progress = {"index": answer.index, "stop": False, "id_slot": -1, "tokens_predicted": count}
-            piece = {"content": part.text, "tokens": part.token_ids}
-            yield server_sent(progress | piece | (self._probabilities([part]) if part.logprobs else {}))
+            yield self._piece(answer, count, part, self._probabilities([part]) if part.logprobs else {})
 
     def end(self, answer: Answer) -> Iterator[bytes]:
         yield server_sent(self._result(answer) | {"content": "", "tokens": []})
 
     def fail(self, refusal: Refusal) -> Iterator[bytes]:
         yield server_sent(error_body(refusal))
+
+    def _piece(self, answer: Answer, count: int, part: pb.Delta, beside: Json) -> bytes:
+        place = {"index": answer.index, "stop": False, "id_slot": -1, "tokens_predicted": count}
+        return server_sent(place | {"content": part.text, "tokens": part.token_ids} | beside)
 
     def _probabilities(self, deltas: Sequence[pb.Delta]) -> Json:
         return {"completion_probabilities": logprobs(deltas)} if self._job.proto.HasField("logprobs") else {}
@@ -117,7 +122,7 @@ class _CompletionWriter(Writer):
             "tokens_evaluated": usage.prompt_token_count,
             "tokens_cached": usage.cached_token_count,
             "generation_settings": self._settings(answer),
-            "timings": _timings(answer),
+            "timings": answer.timings,
             "lastword": answer.ending,
         }
 
@@ -142,23 +147,3 @@ def _picked(result: Json, paths: Sequence[str]) -> Json:
         for name, value in result[outer].items()
     }
     return {path: value for path, value in (result | inner).items() if path in paths}
-
-
-def _timings(answer: Answer) -> Json:
-    usage, timings = answer.done.usage, answer.done.timings
-    computed, prefill = usage.prompt_token_count - usage.cached_token_count, timings.prefill.ToMicroseconds()
-    return {
-        "cache_n": usage.cached_token_count,
-        **_phase("prompt", computed, timings.prefill, 1e6 * computed / prefill if prefill else 0.0),
-        **_phase("predicted", usage.completion_token_count, timings.decode, answer.tokens_per_second),
-    }
-
-
-def _phase(name: str, count: int, duration: Duration, per_second: float) -> Json:
-    """No tokens or no time is a speed of 0, since JSON has no infinity."""
-    return {
-        f"{name}_n": count,
-        f"{name}_ms": duration.ToMicroseconds() / 1000,
-        f"{name}_per_token_ms": 1000 / per_second if per_second else 0.0,
-        f"{name}_per_second": per_second,
-    }

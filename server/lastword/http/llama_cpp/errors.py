@@ -2,9 +2,9 @@
 
 from http import HTTPStatus
 
-from lastword.core.errors import Reason, Refusal
+from lastword.core.errors import Refusal, TooLong
 from lastword.http.body import Json
-from lastword.http.status import cause_of, status_of
+from lastword.http.status import cause_of, sizes_of, status_of
 
 _TYPES = {
     HTTPStatus.UNAUTHORIZED: "authentication_error",
@@ -18,6 +18,11 @@ _TYPES = {
 
 def error_body(refusal: Refusal) -> Json:
     status = status_of(refusal)
-    is_too_long = refusal.reason is Reason.PROMPT_TOO_LONG
-    kind = "exceed_context_size_error" if is_too_long else _TYPES.get(status, "invalid_request_error")
-    return {"error": {"code": status, "message": str(refusal), "type": kind}, "lastword": cause_of(refusal)}
+    kind, message = _TYPES.get(status, "invalid_request_error"), str(refusal)
+    if isinstance(refusal, TooLong):  # some clients know it by these words
+        kind, message = (
+            "exceed_context_size_error",
+            f"the request exceeds the available context size: {message}",
+        )
+    error = {"code": status, "message": message, "type": kind}
+    return {"error": error | sizes_of(refusal), "lastword": cause_of(refusal)}

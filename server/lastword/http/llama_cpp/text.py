@@ -1,11 +1,13 @@
-"""/embedding, /tokenize and /detokenize"""
+"""/embedding, /tokenize, /detokenize and /apply-template"""
 
 from aiohttp import web
 
 from lastword.http.body import Json
+from lastword.http.counting import prompt_ids
 from lastword.http.embedding import Embedded, embed, read_embed
 from lastword.http.exchange import Exchange
 from lastword.http.fields import Fields
+from lastword.http.openai.chat import read_chat
 from lastword.http.prompts import own_tokens
 from lastword.v1 import inference_pb2 as pb
 
@@ -40,6 +42,17 @@ async def detokenize(exchange: Exchange) -> web.Response:
     return exchange.reply(
         {"content": (await exchange.services.inference.detokenize(proto, exchange.headers)).text}
     )
+
+
+async def apply_template(exchange: Exchange) -> web.Response:
+    """The prompt is meant for /completion, so it lacks the BOS that the tokenizer will add there."""
+    job, _ = await exchange.read(lambda fields: read_chat(fields, continues=True))
+    inference, model, request_id = exchange.services.inference, job.proto.model, exchange.request_id
+    token_ids = await prompt_ids(exchange, job.proto)
+    added = await inference.tokenize(pb.TokenizeRequest(model=model, request_id=request_id), exchange.headers)
+    own = token_ids[1:] if token_ids[:1] == added.token_ids[:1] else token_ids
+    proto = pb.DetokenizeRequest(model=model, request_id=request_id, token_ids=own)
+    return exchange.reply({"prompt": (await inference.detokenize(proto, exchange.headers)).text})
 
 
 def _read_embed(fields: Fields) -> pb.EmbedRequest:

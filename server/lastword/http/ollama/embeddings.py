@@ -41,7 +41,10 @@ async def _answer(
     if not proto.texts:
         await keep_alive.load_or_unload(exchange)
         return exchange.reply(write(Embedded([], pb.EmbedDone())))
-    await keep_alive.load(exchange)
+    model = await keep_alive.load(exchange)
+    proto.model = keep_alive.our_name
+    if not 0 < proto.dimensions <= model.embedding_dimensions:
+        proto.ClearField("dimensions")  # Ollama then gives the whole vector
     try:
         return await embed(exchange, proto, write)
     finally:
@@ -52,18 +55,15 @@ def _read_many(fields: Fields) -> tuple[pb.EmbedRequest, KeepAlive]:
     keep_alive = KeepAlive.read(fields, Task.EMBED)
     given, dimensions = fields.take("input", becomes="texts"), fields.take("dimensions")
     proto = pb.EmbedRequest(
-        model=keep_alive.name,
         texts=read_texts(given) if given and given.raw != "" else [],
         normalize=True,
         truncate=fields.flag("truncate", default=True),
-        dimensions=(dimensions.integer() or None) if dimensions else None,
+        dimensions=dimensions.integer() if dimensions else None,
     )
     return proto, keep_alive
 
 
 def _read_one(fields: Fields) -> tuple[pb.EmbedRequest, KeepAlive]:
     keep_alive, text = KeepAlive.read(fields, Task.EMBED), fields.text("prompt")
-    proto = pb.EmbedRequest(
-        model=keep_alive.name, texts=[text] if text else [], truncate=fields.flag("truncate")
-    )
+    proto = pb.EmbedRequest(texts=[text] if text else [], truncate=fields.flag("truncate"))
     return proto, keep_alive

@@ -8,10 +8,12 @@ from lastword.http.constraints import ANY_OBJECT
 from lastword.http.exchange import Exchange
 from lastword.http.fields import Fields
 from lastword.http.generation import Job, generate
+from lastword.http.messages import continue_last_message, read_messages
 from lastword.http.ollama.keep_alive import KeepAlive
 from lastword.http.ollama.replies import OllamaWriter
-from lastword.http.prompts import read_messages, read_tools
 from lastword.http.settings import read_logprobs, read_settings
+from lastword.http.thinking import turn_thinking_on
+from lastword.http.tools import read_tools
 from lastword.v1 import inference_pb2 as pb
 
 
@@ -32,12 +34,14 @@ async def _answer(
     if not (proto.prompt or proto.messages or proto.suffix):
         return exchange.reply(writer.without_answer(await keep_alive.load_or_unload(exchange)))
     model = await keep_alive.load(exchange)
+    proto.model = keep_alive.our_name
     if not (is_chat or model.chat_template) and proto.messages:
         proto.prompt = "\n\n".join(message.content for message in proto.messages)
         proto.ClearField("messages")
     if not proto.messages:
-        proto.ClearField("chat_template_kwargs")
+        proto.ClearField("chat_template_kwargs_json")
         proto.ClearField("reasoning_effort")
+        proto.ClearField("max_reasoning_tokens")
     if proto.HasField("keep_tokens") and not 0 <= proto.keep_tokens <= model.context_length - 2:
         proto.keep_tokens = model.context_length - 2  # -1 is for all, and so is any more than there can be
     try:
@@ -68,7 +72,8 @@ def _read_prompt(fields: Fields) -> tuple[Job, KeepAlive]:
 def _read_chat(fields: Fields) -> tuple[Job, KeepAlive]:
     job, keep_alive = _read_common(fields)
     if messages := fields.take("messages"):
-        job.proto.messages.extend(read_messages(messages))
+        read_messages(messages, job.proto)
+        continue_last_message(job.proto)
     read_tools(fields, job.proto)
     if fields.flag("truncate", default=True) and not job.proto.overflow:
         job.proto.overflow = pb.OVERFLOW_DROP_MESSAGES
@@ -78,7 +83,7 @@ def _read_chat(fields: Fields) -> tuple[Job, KeepAlive]:
 def _read_common(fields: Fields) -> tuple[Job, KeepAlive]:
     unsupported.refuse(fields, unsupported.OLLAMA)
     keep_alive = KeepAlive.read(fields, Task.GENERATE)
-    proto, options = pb.GenerateRequest(model=keep_alive.name), fields.inner("options")
+    proto, options = pb.GenerateRequest(), fields.inner("options")
     read_settings(options, proto)
     if proto.max_tokens == 0:
         proto.ClearField("max_tokens")
@@ -93,7 +98,7 @@ def _read_common(fields: Fields) -> tuple[Job, KeepAlive]:
         if isinstance(think.raw, str):
             proto.reasoning_effort = think.text()
         elif think.flag():
-            proto.chat_template_kwargs.update({"enable_thinking": True, "thinking": True})
+            turn_thinking_on(proto)
         else:
             proto.reasoning_effort = "none"
     if fields.flag("shift"):

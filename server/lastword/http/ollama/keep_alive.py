@@ -10,6 +10,7 @@ from lastword.core.errors import Refusal
 from lastword.core.requests import Task
 from lastword.http.exchange import Exchange
 from lastword.http.fields import Fields, Value
+from lastword.http.ollama.names import our_spelling
 from lastword.v1 import models_pb2 as pb
 
 _UNITS = {
@@ -34,6 +35,7 @@ class KeepAlive:
     idle_seconds: float | None
     arrived_at: int = field(default_factory=time.monotonic_ns)
     load_nanoseconds: int = 0
+    our_name: str = ""
 
     @classmethod
     def read(cls, fields: Fields, task: Task) -> "KeepAlive":
@@ -42,7 +44,8 @@ class KeepAlive:
 
     async def load(self, exchange: Exchange) -> pb.Model:
         with exchange.reporting():
-            model = await exchange.services.models.get_ready(self.name, self.task, exchange.headers)
+            self.our_name = await our_spelling(exchange, self.name)
+            model = await exchange.services.models.get_ready(self.our_name, self.task, exchange.headers)
         self.name = self.name or model.name
         self.load_nanoseconds = time.monotonic_ns() - self.arrived_at
         return model
@@ -51,12 +54,12 @@ class KeepAlive:
         """For when the request has ended, however it did. Any sooner, 0 would unload the model under it."""
         if self.idle_seconds is not None:
             with suppress(Refusal):  # the model or the key may have gone meanwhile
-                exchange.services.models.keep(self.name, self.task, self.idle_seconds, exchange.headers)
+                exchange.services.models.keep(self.our_name, self.task, self.idle_seconds, exchange.headers)
 
     async def load_or_unload(self, exchange: Exchange) -> str:
         """What a request with no input asks for. Gives its `done_reason`."""
         if self.idle_seconds == 0 and exchange.services.models.keep(
-            self.name, self.task, 0, exchange.headers
+            await our_spelling(exchange, self.name), self.task, 0, exchange.headers
         ):
             return "unload"
         await self.load(exchange)

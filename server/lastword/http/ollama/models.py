@@ -9,6 +9,7 @@ from aiohttp import web
 from lastword.http.body import Json
 from lastword.http.exchange import Exchange
 from lastword.http.listing import named_model, tasks_of, usable_models
+from lastword.http.ollama.names import our_spelling
 from lastword.http.ollama.replies import timestamp
 from lastword.v1 import models_pb2 as pb
 
@@ -39,7 +40,8 @@ async def loaded(exchange: Exchange) -> web.Response:
 
 
 async def show(exchange: Exchange) -> web.Response:
-    model = await named_model(exchange, await exchange.read(lambda fields: fields.text("model", "name")))
+    name = await exchange.read(lambda fields: fields.text("model", "name"))
+    model = await named_model(exchange, await our_spelling(exchange, name))
     if model.state != pb.MODEL_STATE_READY:
         model.chat_template = await exchange.services.models.stored_template(model.name, exchange.headers)
     sizes = {"context_length": model.context_length, "embedding_length": model.embedding_dimensions}

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 
-from lastword.core.errors import Refusal
+from lastword.core.errors import Refusal, TooLong
 from lastword.http.answer import Answer, logprobs, prose, reasoning
 from lastword.http.body import Json, encode
 from lastword.http.generation import Writer
@@ -14,7 +14,8 @@ from lastword.v1 import inference_pb2 as pb
 
 
 def error_body(refusal: Refusal) -> Json:
-    return {"error": str(refusal), "lastword": cause_of(refusal)}
+    known_words = "the input length exceeds the context length: " if isinstance(refusal, TooLong) else ""
+    return {"error": f"{known_words}{refusal}", "lastword": cause_of(refusal)}
 
 
 def timestamp(moment: datetime) -> str:
@@ -56,7 +57,7 @@ class OllamaWriter(Writer):
                 if self._is_chat
                 else {"response": text, **extras}
             ),
-            **_present(logprobs=logprobs(deltas)),
+            **({"logprobs": logprobs(deltas)} if any(delta.logprobs for delta in deltas) else {}),
             "done": False,
         }
 

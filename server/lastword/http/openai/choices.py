@@ -1,14 +1,15 @@
 """What chat and text completions share: most of a request, and the envelope around the choices."""
 
+import itertools
 import secrets
 import time
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
-from functools import partial
+from typing import ClassVar
 
 from lastword.core.errors import Refusal
 from lastword.http.answer import Answer, spelling
-from lastword.http.body import Json, server_sent
+from lastword.http.body import Json, LongList, server_sent
 from lastword.http.constraints import read_constraint
 from lastword.http.fields import Fields
 from lastword.http.generation import Job, Writer
@@ -35,6 +36,7 @@ class ChoicesWriter(Writer):
     id_prefix: str
     whole_object: str
     chunk_object: str
+    no_content: ClassVar[Json]
 
     def __init__(self, job: Job, fields: Fields) -> None:
         self._job = job
@@ -46,12 +48,15 @@ class ChoicesWriter(Writer):
 
     def whole(self, answers: Sequence[Answer]) -> Json:
         choices = [self.choice(answer, self.whole_content(answer), is_last=True) for answer in answers]
-        return self._envelope(self.whole_object, answers[0], choices) | {"usage": self._usage(answers)}
+        return self._envelope(self.whole_object, answers[0], choices) | self._totals(answers)
+
+    def progress(self, answer: Answer, report: Json) -> Iterator[bytes]:
+        yield self.chunk(answer, self.no_content, beside=report)
 
     def close(self, answers: Sequence[Answer]) -> Iterator[bytes]:
         if self._streams_usage:
             envelope = self._envelope(self.chunk_object, answers[0], [])
-            yield server_sent(envelope | {"usage": self._usage(answers)})
+            yield server_sent(envelope | self._totals(answers))
         yield b"data: [DONE]\n\n"
 
     def fail(self, refusal: Refusal) -> Iterable[bytes]:
@@ -64,6 +69,8 @@ class ChoicesWriter(Writer):
         self, answer: Answer, content: Json, *, beside: Json | None = None, is_last: bool = False
     ) -> bytes:
         envelope = self._envelope(self.chunk_object, answer, [self.choice(answer, content, is_last=is_last)])
+        if is_last:
+            envelope["timings"] = answer.timings
         return server_sent(envelope | (beside or {}) | ({"usage": None} if self._streams_usage else {}))
 
     def choice(self, answer: Answer, content: Json, *, is_last: bool) -> Json:
@@ -80,13 +87,17 @@ class ChoicesWriter(Writer):
         """vLLM's field, in which the prompt's first token has null."""
         if (count := self._prompt_alternatives) is None:
             return {}
-        scores = [partial(_ranked, record, count) for delta in deltas for record in delta.prompt_logprobs]
-        entries = [None, *scores] if from_start else scores
-        return {"prompt_logprobs": entries} if entries else {}
+        first = [None] if from_start else []
+        records = [record for delta in deltas for record in delta.prompt_logprobs]
+        entries = LongList(lambda: itertools.chain(first, (_ranked(record, count) for record in records)))
+        return {"prompt_logprobs": entries} if first or records else {}
 
     def _envelope(self, kind: str, answer: Answer, choices: list[Json]) -> Json:
         source = {"model": answer.started.model, "system_fingerprint": answer.started.fingerprint}
         return {**self._identity, "object": kind, **source, "choices": choices}
+
+    def _totals(self, answers: Sequence[Answer]) -> Json:
+        return {"usage": self._usage(answers), "timings": answers[0].timings}
 
     def _usage(self, answers: Sequence[Answer]) -> Json:
         """A prompt counts once, however many choices answer it."""

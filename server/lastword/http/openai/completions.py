@@ -1,13 +1,13 @@
 """/v1/completions"""
 
 from collections.abc import Iterator, Sequence
-from functools import partial
+from typing import ClassVar
 
 from aiohttp import web
 
 from lastword.core import limits
 from lastword.http.answer import Answer, spelling
-from lastword.http.body import Json
+from lastword.http.body import Json, LongList
 from lastword.http.exchange import Exchange
 from lastword.http.fields import Fields
 from lastword.http.generation import Job, generate
@@ -44,6 +44,7 @@ def _read(fields: Fields) -> tuple[Job, "_TextWriter", bool]:
     if proto.HasField("max_input_tokens"):
         proto.keep_tokens = 0
     job = Job(proto, streams=fields.flag("stream"), copies=read_copies(fields), prompts=read_prompts(fields))
+    job.reports_progress = fields.flag("return_progress")
     if any(prompt.parts for prompt in job.prompts):
         fields.forbid("add_special_tokens", "send the prompt as text or as ids, not both", (True,))
     writer = _TextWriter(job, fields)
@@ -64,6 +65,7 @@ def _ask_for_scores(job: Job) -> None:
 
 class _TextWriter(ChoicesWriter):
     id_prefix, whole_object, chunk_object = "cmpl", "text_completion", "text_completion"
+    no_content: ClassVar[Json] = {"text": ""}
 
     def __init__(self, job: Job, fields: Fields) -> None:
         super().__init__(job, fields)
@@ -90,7 +92,7 @@ class _TextWriter(ChoicesWriter):
 
     def end(self, answer: Answer) -> Iterator[bytes]:
         yield from self._chunks(answer, self._texts[answer.index].end(answer.done), {})
-        yield self.chunk(answer, {"text": ""}, is_last=True)
+        yield self.chunk(answer, self.no_content, is_last=True)
 
     def _new_text(self, answer: Answer) -> ChoiceText:
         if not self.echoes:
@@ -111,10 +113,12 @@ class _TextWriter(ChoicesWriter):
             content["logprobs"] = {
                 "tokens": [spelling(token) for token, _ in pairs],
                 "token_logprobs": [getattr(token, "logprob", None) for token, _ in pairs],
-                "top_logprobs": [
-                    partial(self._alternatives, token, is_drawn=index >= len(of_prompt))
-                    for index, (token, _) in enumerate(pairs)
-                ],
+                "top_logprobs": LongList(
+                    lambda: (
+                        self._alternatives(token, is_drawn=index >= len(of_prompt))
+                        for index, (token, _) in enumerate(pairs)
+                    )
+                ),
                 "text_offset": [start for _, start in pairs],
             }
         return content

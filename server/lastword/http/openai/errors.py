@@ -2,9 +2,9 @@
 
 from http import HTTPStatus
 
-from lastword.core.errors import Reason, Refusal
+from lastword.core.errors import Reason, Refusal, TooLong
 from lastword.http.body import Json
-from lastword.http.status import cause_of, status_of
+from lastword.http.status import cause_of, sizes_of, status_of
 
 _TYPES = {
     HTTPStatus.UNAUTHORIZED: "authentication_error",
@@ -25,9 +25,15 @@ _CODES = {
 
 def error_body(refusal: Refusal) -> Json:
     error = {
-        "message": str(refusal),
+        "message": _message(refusal),
         "type": _TYPES.get(status_of(refusal), "invalid_request_error"),
         "param": refusal.field,
         "code": _CODES.get(refusal.reason, refusal.reason.name.lower()),
     }
-    return {"error": error, "lastword": cause_of(refusal)}
+    return {"error": error | sizes_of(refusal), "lastword": cause_of(refusal)}
+
+
+def _message(refusal: Refusal) -> str:
+    if isinstance(refusal, TooLong):  # LiteLLM and others know it by these words, and not by its code
+        return f"This model's maximum context length is {refusal.context_length} tokens: {refusal}"
+    return str(refusal)

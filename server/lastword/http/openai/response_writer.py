@@ -1,191 +1,176 @@
 """An answer as a Response: a list of items, each of which a stream opens, fills and closes in turn."""
 
 import itertools
+import json
 import secrets
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
 
 from lastword.core.errors import Refusal
-from lastword.http.answer import Answer, logprobs, prose, reasoning
+from lastword.http.answer import Answer, logprobs
+from lastword.http.blocks import Block, Blocks, Change, Closed, Grown, Kind, Opened, blocks_of
 from lastword.http.body import Json, server_sent
+from lastword.http.free_text import FreeText
 from lastword.http.generation import Writer
 from lastword.http.openai.errors import error_body
+from lastword.http.openai.references import carrier_of
+from lastword.http.sealed import seal
+from lastword.http.tools import SEARCH, Origins
 from lastword.v1 import inference_pb2 as pb
-
-_Event = tuple[str, Json]
-
-
-@dataclass
-class _Text:
-    """A stretch of prose or of reasoning."""
-
-    is_reasoning: bool
-    key: str = field(default_factory=lambda: secrets.token_hex(12))
-    deltas: list[pb.Delta] = field(default_factory=list)
-
-    @property
-    def id(self) -> str:
-        return f"{'rs' if self.is_reasoning else 'msg'}_{self.key}"
-
-    @property
-    def kind(self) -> str:
-        return "reasoning_text" if self.is_reasoning else "output_text"
-
-    def part(self, deltas: Sequence[pb.Delta]) -> Json:
-        if self.is_reasoning:
-            return {"type": self.kind, "text": reasoning(deltas)}
-        return {"type": self.kind, "text": prose(deltas), "annotations": [], "logprobs": logprobs(deltas)}
-
-    def item(self, status: str) -> Json:
-        own = (
-            {"type": "reasoning", "summary": []}
-            if self.is_reasoning
-            else {"type": "message", "role": "assistant"}
-        )
-        content = [] if status == "in_progress" else [self.part(self.deltas)]
-        return {"id": self.id, **own, "status": status, "content": content}
 
 
 class ResponseWriter(Writer):
-    """A reply that is not streamed is the last event's response, so the two cannot differ."""
-
-    def __init__(self, settings: Json) -> None:
-        identity = {
-            "id": f"resp_{secrets.token_hex(12)}",
-            "object": "response",
-            "created_at": int(time.time()),
-        }
+    def __init__(self, settings: Json, tools: Origins, *, adds_carrier: bool) -> None:
+        self._key = secrets.token_hex(12)
+        identity = {"id": f"resp_{self._key}", "object": "response", "created_at": int(time.time())}
         unknown = dict.fromkeys(("error", "incomplete_details", "usage", "previous_response_id"))
         self._response: Json = {**identity, **settings, **unknown, "store": False}
+        self._tools = tools
+        self._adds_carrier = adds_carrier
         self._numbers = itertools.count()
-        self._closed: list[tuple[_Text | pb.ToolCall, str]] = []
-        self._open: _Text | None = None
-        self._textless: list[pb.Delta] = []
+        self._blocks = Blocks()
+        self._free_text = FreeText()
 
     def whole(self, answers: Sequence[Answer]) -> Json:
         [answer] = answers
-        steps = (self._begin(answer), *(self._add(delta) for delta in answer.deltas), self._end(answer))
-        *_, (_, last) = itertools.chain.from_iterable(steps)
-        response: Json = last["response"]
-        return response
+        # An empty answer is still a message.
+        blocks = blocks_of(answer) or [
+            Block(0, Kind.PROSE, deltas=answer.deltas, is_whole=not answer.ran_out)
+        ]
+        return self._ended(answer, blocks)
 
     def begin(self, answer: Answer) -> Iterator[bytes]:
-        return self._frames(self._begin(answer))
+        self._response["model"] = answer.started.model
+        for name in ("created", "in_progress"):
+            yield self._event(name, response=self._response | {"status": "in_progress", "output": []})
 
     def add(self, answer: Answer, delta: pb.Delta) -> Iterator[bytes]:
-        return self._frames(self._add(delta))
+        return self._events(self._blocks.add(delta))
 
     def end(self, answer: Answer) -> Iterator[bytes]:
-        return self._frames(self._end(answer))
+        if not self._blocks.all:
+            yield from self._events(self._blocks.open(Kind.PROSE))
+        yield from self._events(self._blocks.end(answer))
+        response = self._ended(answer, self._blocks.all)
+        for carrier in response["output"][(index := len(self._blocks.all)) :]:
+            yield self._event("output_item.added", output_index=index, item=carrier)
+            yield self._event("output_item.done", output_index=index, item=carrier)
+        yield self._event(response["status"], response=response)
 
     def fail(self, refusal: Refusal) -> Iterator[bytes]:
-        if self._open:
-            self._closed.append((self._open, "incomplete"))
         body = error_body(refusal)
         # OpenAI documents the error's fields at the top and sends them nested. Clients read one or the other.
         flat = {name: body["error"][name] for name in ("code", "message", "param")}
-        error = {"code": "server_error", "message": str(refusal)}
-        failed = self._snapshot("failed", error=error, lastword=body["lastword"])
-        return self._frames([("error", flat | body), ("response.failed", failed)])
+        yield server_sent({"type": "error", "sequence_number": next(self._numbers), **flat, **body}, "error")
+        failed = {
+            "status": "failed",
+            "output": map(self._item, self._blocks.all),
+            "error": {"code": "server_error", "message": str(refusal)},
+            "lastword": body["lastword"],
+        }
+        yield self._event("failed", response=self._response | failed)
 
-    def _frames(self, events: Iterable[_Event]) -> Iterator[bytes]:
-        for name, data in events:
-            yield server_sent({"type": name, "sequence_number": next(self._numbers), **data}, name)
+    def _event(self, name: str, /, **data: object) -> bytes:
+        kind = f"response.{name}"
+        return server_sent({"type": kind, "sequence_number": next(self._numbers), **data}, kind)
 
-    def _begin(self, answer: Answer) -> Iterator[_Event]:
-        self._response["model"] = answer.started.model
-        for name in ("response.created", "response.in_progress"):
-            yield name, self._snapshot("in_progress")
+    def _events(self, changes: Iterable[Change]) -> Iterator[bytes]:
+        for change in changes:
+            block = change.block
+            if isinstance(change, Opened):
+                item = self._item(block) | {"status": "in_progress"}
+                empty = item if block.kind is Kind.CALL else item | {"content": []}
+                yield self._event("output_item.added", output_index=block.index, item=empty)
+            place = {"item_id": self._id(block), "output_index": block.index}
+            for name, data in self._call_events(change) if block.kind is Kind.CALL else _text_events(change):
+                yield self._event(name, **place, **data)
+            if isinstance(change, Closed):
+                yield self._event("output_item.done", output_index=block.index, item=self._item(block))
 
-    def _add(self, delta: pb.Delta) -> Iterator[_Event]:
-        if not delta.text:
-            self._textless.append(delta)  # its tokens belong with the text that they turn out to spell
-        elif prose([delta]) or reasoning([delta]):
-            deltas, self._textless = [*self._textless, delta], []
-            yield from self._add_text(deltas, is_reasoning=delta.kind == pb.TEXT_KIND_REASONING)
-        else:
-            self._textless = []
+    def _call_events(self, change: Change) -> Iterator[tuple[str, Json]]:
+        origin = self._tools[change.block.tool]
+        match origin.kind, change:
+            case "function", Grown(text=text):
+                yield "function_call_arguments.delta", {"delta": text}
+            case "function", Closed(block):
+                yield "function_call_arguments.done", {"name": origin.name, "arguments": block.text}
+            case "custom", Grown(text=arguments) if text := self._free_text.add(arguments):
+                yield "custom_tool_call_input.delta", {"delta": text}
+            case "custom", Closed(block):
+                self._free_text = FreeText()
+                yield "custom_tool_call_input.done", {"input": FreeText().add(block.text)}
 
-    def _add_text(self, deltas: list[pb.Delta], *, is_reasoning: bool) -> Iterator[_Event]:
-        if self._open and self._open.is_reasoning != is_reasoning:
-            yield from self._close_text("completed")
-        if (text := self._open) is None:
-            text = self._open = _Text(is_reasoning)
-            yield "response.output_item.added", self._about_item(text.item("in_progress"))
-            yield "response.content_part.added", self._about_part(text, part=text.part([]))
-        text.deltas += deltas
-        if deltas:
-            added = self._about_part(text, delta=deltas[-1].text, logprobs=logprobs(deltas))
-            yield f"response.{text.kind}.delta", added
+    def _id(self, block: Block) -> str:
+        prefix = {Kind.PROSE: "msg", Kind.REASONING: "rs", Kind.CALL: "fc"}[block.kind]
+        return f"{prefix}_{self._key}{block.index}"
 
-    def _close_text(self, status: str) -> Iterator[_Event]:
-        assert self._open is not None
-        text, whole = self._open, self._open.part(self._open.deltas)
-        yield (
-            f"response.{text.kind}.done",
-            self._about_part(text, text=whole["text"], logprobs=logprobs(text.deltas)),
-        )
-        yield "response.content_part.done", self._about_part(text, part=whole)
-        yield "response.output_item.done", self._about_item(text.item(status))
-        self._closed.append((text, status))
-        self._open = None
+    def _item(self, block: Block) -> Json:
+        item = {"id": self._id(block), "status": "completed" if block.is_whole else "incomplete"}
+        match block.kind:
+            case Kind.PROSE:
+                return item | {"type": "message", "role": "assistant", "content": [_part(block)]}
+            case Kind.REASONING:
+                # Some clients send back only the field that they cannot read.
+                thought = {"content": [_part(block)], "encrypted_content": seal(block.text)}
+                return item | {"type": "reasoning", "summary": [], **thought}
+            case Kind.CALL:
+                return item | {"call_id": block.call_id} | self._call(block)
 
-    def _add_call(self, call: pb.ToolCall) -> Iterator[_Event]:
-        item = _item(call, "completed")
-        place = {"item_id": item["id"], "output_index": len(self._closed)}
-        yield (
-            "response.output_item.added",
-            self._about_item(item | {"arguments": "", "status": "in_progress"}),
-        )
-        yield "response.function_call_arguments.delta", place | {"delta": call.arguments}
-        yield (
-            "response.function_call_arguments.done",
-            place | {"name": call.name, "arguments": call.arguments},
-        )
-        yield "response.output_item.done", self._about_item(item)
-        self._closed.append((call, "completed"))
+    def _call(self, block: Block) -> Json:
+        origin = self._tools[block.tool]
+        if origin.kind == SEARCH:
+            arguments = json.loads(block.text) if block.is_whole else {}
+            return {"type": "tool_search_call", "execution": "client", "arguments": arguments}
+        names: Json = {"name": origin.name} | ({"namespace": origin.namespace} if origin.namespace else {})
+        if origin.kind == "custom":
+            return names | {"type": "custom_tool_call", "input": FreeText().add(block.text)}
+        return names | {"type": "function_call", "arguments": block.text}
 
-    def _end(self, answer: Answer) -> Iterator[_Event]:
-        status = "incomplete" if answer.ran_out else "completed"
-        if not (self._open or answer.done.tool_calls):
-            yield from self._add_text([], is_reasoning=False)  # an empty answer is still a message
-        if self._open:
-            self._open.deltas += self._textless
-            yield from self._close_text(status)
-        for call in answer.done.tool_calls:
-            yield from self._add_call(call)
-        details = {"reason": "max_output_tokens"} if answer.ran_out else None
-        last = self._snapshot(
-            status, incomplete_details=details, usage=_usage(answer), lastword=answer.ending
-        )
-        yield f"response.{status}", last
-
-    def _snapshot(self, status: str, **known: object) -> Json:
-        output = [_item(source, status) for source, status in self._closed]
-        return {"response": {**self._response, "status": status, "output": output, **known}}
-
-    def _about_item(self, item: Json) -> Json:
-        return {"output_index": len(self._closed), "item": item}
-
-    def _about_part(self, source: _Text, **data: object) -> Json:
-        return {"item_id": source.id, "output_index": len(self._closed), "content_index": 0, **data}
+    def _ended(self, answer: Answer, blocks: Sequence[Block]) -> Json:
+        output = [self._item(block) for block in blocks]
+        if self._adds_carrier and (carrier := carrier_of(output)):
+            output.append(carrier)
+        return self._response | {
+            "model": answer.started.model,
+            "status": "incomplete" if answer.ran_out else "completed",
+            "incomplete_details": {"reason": "max_output_tokens"} if answer.ran_out else None,
+            "output": output,
+            "usage": _usage(answer),
+            "lastword": answer.ending,
+        }
 
 
-def _item(source: _Text | pb.ToolCall, status: str) -> Json:
-    if isinstance(source, _Text):
-        return source.item(status)
-    call = {"call_id": source.id, "name": source.name, "arguments": source.arguments}
-    return {"id": f"fc_{source.id}", "type": "function_call", "status": status, **call}
+def _text_events(change: Change) -> Iterator[tuple[str, Json]]:
+    kind, place = _part_type(change.block), {"content_index": 0}
+    match change:
+        case Opened(block):
+            yield "content_part.added", place | {"part": _part(block)}
+        case Grown(_, text, deltas):
+            yield f"{kind}.delta", place | {"delta": text, "logprobs": logprobs(deltas)}
+        case Closed(block):
+            yield f"{kind}.done", place | {"text": block.text, "logprobs": logprobs(block.deltas)}
+            yield "content_part.done", place | {"part": _part(block)}
+
+
+def _part_type(block: Block) -> str:
+    return "reasoning_text" if block.kind is Kind.REASONING else "output_text"
+
+
+def _part(block: Block) -> Json:
+    part: Json = {"type": _part_type(block), "text": block.text}
+    return (
+        part
+        if block.kind is Kind.REASONING
+        else part | {"annotations": [], "logprobs": logprobs(block.deltas)}
+    )
 
 
 def _usage(answer: Answer) -> Json:
     usage = answer.done.usage
-    thoughts = sum(len(delta.token_ids) for delta in answer.deltas if delta.kind == pb.TEXT_KIND_REASONING)
     return {
         "input_tokens": usage.prompt_token_count,
         "input_tokens_details": {"cached_tokens": usage.cached_token_count, "cache_write_tokens": 0},
         "output_tokens": usage.completion_token_count,
-        "output_tokens_details": {"reasoning_tokens": thoughts},
+        "output_tokens_details": {"reasoning_tokens": usage.reasoning_token_count},
         "total_tokens": usage.prompt_token_count + usage.completion_token_count,
     }

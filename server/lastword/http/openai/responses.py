@@ -1,26 +1,25 @@
 """/v1/responses, with nothing stored: each request carries its whole conversation."""
 
+from functools import partial
+
 from aiohttp import web
 
 from lastword.http import unsupported
 from lastword.http.body import Json
 from lastword.http.constraints import read_constraint
+from lastword.http.counting import prompt_ids
 from lastword.http.exchange import Exchange
-from lastword.http.fields import Fields, Value
+from lastword.http.fields import Fields
 from lastword.http.generation import Job, Writer, generate
+from lastword.http.messages import read_template_settings
+from lastword.http.openai.references import sends_references
+from lastword.http.openai.response_input import Input
 from lastword.http.openai.response_writer import ResponseWriter
-from lastword.http.prompts import (
-    read_arguments,
-    read_content,
-    read_effort,
-    read_message,
-    read_template_variables,
-    read_tools,
-)
 from lastword.http.settings import read_logprobs, read_settings
+from lastword.http.thinking import read_reasoning
+from lastword.http.tools import read_choice
 from lastword.v1 import inference_pb2 as pb
 
-_ITEMS = ("message", "function_call", "function_call_output", "reasoning")
 _ECHOED: Json = {
     "instructions": None,
     "max_output_tokens": None,
@@ -36,65 +35,32 @@ _ECHOED: Json = {
 
 
 async def create(exchange: Exchange) -> web.StreamResponse:
-    return await generate(exchange, *await exchange.read(_read))
+    may_refer = sends_references(exchange.request.headers.get("User-Agent", ""))
+    return await generate(exchange, *await exchange.read(partial(_read, may_refer=may_refer)))
 
 
-def _read(fields: Fields) -> tuple[Job, Writer]:
+async def count_tokens(exchange: Exchange) -> web.Response:
+    job, _ = await exchange.read(_read)
+    count = len(await prompt_ids(exchange, job.proto))
+    return exchange.reply({"object": "response.input_tokens", "input_tokens": count})
+
+
+def _read(fields: Fields, *, may_refer: bool = False) -> tuple[Job, Writer]:
     unsupported.refuse(fields, unsupported.RESPONSES)
-    echoed = _echoed(fields)
-    fields.skip("store", "metadata")
-    proto = pb.GenerateRequest(model=fields.text("model"))
-    if instructions := fields.text("instructions"):
-        proto.messages.add(role="system", content=instructions)
-    _read_input(fields.need("input", becomes="messages"), proto)
+    echoed = {name: fields.copy_of(name, default) for name, default in _ECHOED.items()}
+    fields.skip("metadata", "client_metadata", "prompt_cache_key")
+    given = Input(fields)
+    proto = pb.GenerateRequest(model=fields.text("model"), messages=given.messages)
     read_settings(fields, proto)
-    read_tools(fields, proto)
-    read_template_variables(fields, proto)
-    read_effort(fields, proto)
+    origins = read_choice(fields, proto, given.offers)
+    read_template_settings(fields, proto)
+    read_reasoning(fields, proto)
+    proto.reasoning_effort = given.effort or proto.reasoning_effort
     read_logprobs(fields, proto)
     if "message.output_text.logprobs" in [item.text() for item in fields.items("include")]:
         proto.MergeFrom(pb.GenerateRequest(logprobs=proto.logprobs))
-    text = fields.inner("text")
-    unsupported.refuse(text, unsupported.VERBOSITY)
-    read_constraint(fields, proto, text.take("format"))
+    read_constraint(fields, proto, fields.inner("text").take("format"))
     if (truncation := fields.take("truncation")) and truncation.one_of("auto", "disabled") == "auto":
         proto.overflow = pb.OVERFLOW_DROP_MESSAGES
-    return Job(proto, streams=fields.flag("stream")), ResponseWriter(echoed)
-
-
-def _echoed(fields: Fields) -> Json:
-    """A response repeats its request's settings."""
-    return {name: fields.copy_of(name, default) for name, default in _ECHOED.items()}
-
-
-def _read_input(given: Value, proto: pb.GenerateRequest) -> None:
-    if not given.raw:
-        given.refuse("is empty: send text or messages")
-    if isinstance(given.raw, str):
-        proto.messages.add(role="user", content=given.text())
-        return
-    for item in given.items():
-        _read_item(item.fields(), proto)
-
-
-def _read_item(item: Fields, proto: pb.GenerateRequest) -> None:
-    kind = item.take("type")
-    if kind and kind.raw == "item_reference":
-        kind.refuse(f"cannot be item_reference: {unsupported.STATELESS}")
-    item.skip("id", "status")
-    item.forbid("namespace", "tools have plain names")
-    match kind.one_of(*_ITEMS) if kind else "message":
-        case "message":
-            proto.messages.append(read_message(item))
-        case "function_call":
-            # A turn's text and each of its calls are items of their own, but one message to a template.
-            if not proto.messages or proto.messages[-1].role != "assistant":
-                proto.messages.add(role="assistant")
-            proto.messages[-1].tool_calls.add(
-                id=item.need("call_id").text(), name=item.need("name").text(), arguments=read_arguments(item)
-            )
-        case "function_call_output":
-            output = read_content(item.take("output"))
-            proto.messages.add(
-                role="tool", content=output, tool_call_id=item.text("call_id"), name=item.text("name")
-            )
+    writer = ResponseWriter(echoed, origins, adds_carrier=fields.flag("store", default=True) and may_refer)
+    return Job(proto, streams=fields.flag("stream")), writer

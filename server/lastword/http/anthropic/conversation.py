@@ -1,0 +1,90 @@
+"""From `system` and `messages`, whose content is a list of blocks, to a template's messages."""
+
+from collections.abc import Iterator
+
+from lastword.http.anthropic.tools import Toolbox
+from lastword.http.fields import Fields, Value
+from lastword.http.messages import in_place_of_media, joined, lines
+from lastword.http.sealed import unseal
+from lastword.http.tools import read_arguments
+from lastword.v1 import inference_pb2 as pb
+
+# Claude Code's first system block is for Anthropic's accounts. It varies, which would spoil the cache.
+_BILLING = "x-anthropic-billing-header:"
+
+
+class Conversation:
+    def __init__(self, fields: Fields, toolbox: Toolbox) -> None:
+        self.effort = ""
+        """The last that a system message sets."""
+        self._toolbox = toolbox
+        system = lines(text for text in self._texts(fields.take("system")) if not text.startswith(_BILLING))
+        self.messages = [pb.Message(role="system", content=system)] if system else []
+        self.messages += joined(self._read(given := fields.need("messages")), ("user", "assistant"))
+        if len(self.messages) == bool(system):
+            given.refuse("is empty: send at least one")
+
+    def _read(self, given: Value) -> Iterator[pb.Message]:
+        turns = [item.fields() for item in given.items()]
+        roles = [turn.need("role").one_of("user", "assistant", "system") for turn in turns]
+        last_user = max((index for index, role in enumerate(roles) if role == "user"), default=0)
+        for index, (turn, role) in enumerate(zip(turns, roles, strict=True)):
+            self.effort = turn.inner("output_config").text("effort") or self.effort
+            content = turn.take("content") if role == "system" else turn.need("content")
+            if content is None or (turn.text("clear_at") == "next_user_message" and index < last_user):
+                continue
+            if isinstance(content.raw, str):
+                yield pb.Message(role=role, content=content.text())
+            else:
+                yield from filter(None, (self._block(role, item.fields()) for item in content.items()))
+
+    def _block(self, role: str, block: Fields) -> pb.Message | None:
+        block.skip("cache_control", "caller")
+        match role, (kind := block.need("type")).text():
+            case "assistant", "thinking":
+                hidden = unseal(block.text("signature"))
+                return pb.Message(role=role, reasoning=block.text("thinking") or hidden)
+            case "assistant", "tool_use":
+                call_id, name = block.need("id").text(), block.need("name").text()
+                self._toolbox.load(name)
+                call = pb.ToolCall(id=call_id, name=name, arguments=read_arguments(block.take("input")))
+                return pb.Message(role=role, tool_calls=[call])
+            case "user", "tool_result":
+                text = lines(self._texts(block.take("content"), is_result=True))
+                has_failed = block.flag("is_error") or block.text("status") == "failed"
+                text = f"Error: {text}" if has_failed and not text.startswith("Error") else text
+                return pb.Message(role="tool", content=text, tool_call_id=block.need("tool_use_id").text())
+            case "system", "tool_addition" | "tool_removal" as change:
+                self._toolbox.change(block, adds=change == "tool_addition")
+            case "assistant", name if name == "redacted_thinking" or name.endswith(
+                ("_tool_use", "_tool_result")
+            ):
+                block.leave_out(name)  # only Anthropic's servers can read it
+            case _, "thinking" | "tool_use" | "tool_result" as name:
+                kind.refuse(f"cannot be {name} where the role is {role}")
+            case _:
+                return pb.Message(role=role, content=self._text(block, kind, is_result=False))
+        return None
+
+    def _texts(self, content: Value | None, *, is_result: bool = False) -> list[str]:
+        if content is None or isinstance(content.raw, str):
+            return [content.text()] if content else []
+        blocks = map(Value.fields, content.items())
+        return [self._text(block, block.need("type"), is_result=is_result) for block in blocks]
+
+    def _text(self, block: Fields, kind: Value, *, is_result: bool) -> str:
+        block.skip("cache_control", "citations")
+        match kind.text():
+            case "text":
+                return block.need("text").text()
+            case "compaction":
+                return block.text("content")
+            case "search_result":
+                return lines([block.text("title"), block.text("source"), *self._texts(block.need("content"))])
+            case "document" if (source := block.inner("source")).text("type") in ("text", "content"):
+                texts = self._texts(source.need("data", "content"), is_result=is_result)
+                return lines([block.text("title"), block.text("context"), *texts])
+            case "tool_reference":
+                self._toolbox.load(name := block.need("tool_name").text())
+                return f"You can now call {name}."
+        return in_place_of_media(kind, is_result=is_result)
