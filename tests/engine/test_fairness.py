@@ -14,6 +14,7 @@ from lastword.engine.cache.full import Full
 from lastword.engine.cache.layout import CacheLayout
 from lastword.engine.generate.engine import Engine
 from lastword.engine.generate.logprobs import HostRow
+from lastword.engine.generate.prompt_queue import MAX_OVERTAKES
 from lastword.engine.generate.scheduler import Limits
 from lastword.engine.generate.shares import TURN_TOKENS
 from lastword.engine.ledger import Ledger
@@ -104,6 +105,14 @@ def test_a_key_cannot_shut_others_out_by_asking_for_a_high_priority():
     assert run.steps_to_first_token(humble[0]) <= FEW_STEPS
     run.steps(20)
     assert run.places == {"flood": 7, "other": 1}
+
+
+def test_long_prompts_of_a_high_priority_go_first_but_hold_another_key_up_only_so_long():
+    run = Simulation()
+    for _ in range(20):
+        run.ask("flood", 3000, priority=9)
+    for _ in range(3):
+        assert run.steps_to_first_token(run.ask("other")) == MAX_OVERTAKES + 1
 
 
 @seeds

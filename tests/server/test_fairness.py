@@ -81,9 +81,11 @@ def test_an_answer_that_makes_way_goes_on_and_ends_as_it_would_alone(root, greed
     fields = {"model": "small", "prompt": "Hi", "max_tokens": 60, "ignore_eos": True}
     fields["sampling"] = {"temperature": 9, "seed": 1, "frequency_penalty": 0.5}
     alone = greedy.generate(**fields)
-    with held(root / "small", after=20):
+    with held(root / "small") as hold_after:
         calls = [greedy.call(**fields) for _ in range(2)]
         wait_for(lambda: in_model(greedy) == 2)
+        hold_after(20)
+        wait_for(lambda: greedy.ask("GetLoad").running_request_count == 2)
         calls += [other.call(**fields) for _ in range(2)]
         wait_for(lambda: in_model(greedy) == 4)
     assert [finish(call).ids for call in calls] == [alone.ids] * 4

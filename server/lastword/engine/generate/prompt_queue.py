@@ -1,6 +1,7 @@
 """The order in which prompts are served, whether they wait or are partly computed.
 
-1. The highest priority. One that has been overtaken MAX_OVERTAKES times counts as the highest.
+1. The highest priority. One that has been overtaken MAX_OVERTAKES times counts as the highest. For a key
+   with nothing running, each step that a higher priority takes is such a time.
 2. The key that has used the least.
 3. Within a key, answers that were set aside, and then the prompt with the fewest steps left.
 
@@ -73,6 +74,11 @@ class PromptQueue:
             first = oldest[sequence.key, sequence.request.priority]
             ticket = self._tickets[first]
             ticket.owed = max(0, ticket.owed - count) if sequence is first else ticket.owed + count
+
+        lowest = min(sequence.request.priority for sequence in token_counts)
+        served = {sequence.key for sequence in self._tickets if sequence.is_running}
+        for (key, priority), first in oldest.items():
+            self._tickets[first].overtakes += priority < lowest and key not in served
 
     def _rank_within_key(self, sequence: Sequence) -> int:
         if sequence.has_started and not sequence.is_running:
