@@ -11,10 +11,12 @@ from pathlib import Path
 import pytest
 from huggingface_hub import snapshot_download
 
+from lastword.text.embedding_inputs import EmbeddingInputs, Prompts
 from lastword.text.tokenizer import Tokenizer
 from tests.interop.published import converted_tokenizers, llama_cpp_folder, version_4_python
 from tests.interop.tools import run, torch_python
 from tests.support.encoders import MINILM, RERANKER
+from tests.support.long_texts import check_ends
 from tests.support.smollm import SMOLLM
 
 PUBLISHED = {
@@ -156,7 +158,8 @@ def test_ids_and_their_text(root, texts, name, version, differences):
     for text, ours, their_ids, decoded in zip(texts, ids, expected["ids"], expected["decoded"], strict=True):
         assert ours == their_ids, text
         assert tokenizer.decode(ours) == decoded
-    [pair], (pair_ids, type_ids) = tokenizer.encode_all([tuple(PAIR)], limit=99), expected["pair"]
+    [pair] = EmbeddingInputs(tokenizer, 99, Prompts()).pairs(PAIR[0], PAIR[1:])
+    pair_ids, type_ids = expected["pair"]
     assert list(pair.token_ids) == pair_ids
     if type_ids or name == "no token types":
         assert list(pair.type_ids) == (type_ids or [0] * len(pair_ids))
@@ -175,3 +178,8 @@ def test_the_bytes_of_every_id(root, name):
 @pytest.mark.parametrize("name", [*PUBLISHED, *CONVERTED])
 def test_files_that_agree_keep_their_fingerprints(root, name):
     assert Tokenizer(root / name / "tokenizer.json").edits == {}
+
+
+@pytest.mark.parametrize("name", ["smollm3", "modernbert", "roberta", "mpnet", "xlm-roberta", *CONVERTED])
+def test_the_ends_of_long_texts_are_those_of_the_whole(root, name, monkeypatch):
+    assert check_ends(root / name / "tokenizer.json", monkeypatch, range(100, 115)) > 0.2

@@ -26,7 +26,7 @@ def main():
     from lastword.observe.logs import RequestLog
     from lastword.observe.metrics import Metrics
     from lastword.rpc import services
-    from lastword.rpc.triton.jobs import Generation
+    from lastword.rpc.triton.generation import Generation
     from tests.support import scripted_server
 
     ids, counts = {}, {}  # an engine knows a request by its object

@@ -31,7 +31,7 @@ def test_pairs_are_truncated_as_the_library_truncates_them(words, limit):
 def test_a_huge_query_is_cut_like_any_other(words):
     inputs = EmbeddingInputs(words, 8, Prompts())
     huge, long = (inputs.pairs("a b " * count, ["c"], truncate=True)[0] for count in (5000, 5))
-    assert huge.token_ids == long.token_ids
+    assert list(huge.token_ids) == list(long.token_ids)
 
 
 def test_what_is_too_long_is_named(words):
@@ -52,8 +52,8 @@ def test_a_text_with_no_tokens_is_refused(tokenizer):
 def test_a_prompt_goes_first_and_can_be_left_out_of_pooling(words):
     inputs = EmbeddingInputs(words, 8, Prompts({"query": "query: "}, default="j ", are_pooled=False))
     [named], [default] = inputs.texts(["a"], prompt_name="query"), inputs.texts(["a"])
-    assert (named.token_ids, named.unpooled_count) == ((0, 4, 5, 6, 2), 3)
-    assert (default.token_ids, default.unpooled_count) == ((0, 15, 6, 2), 2)
+    assert (tuple(named.token_ids), named.unpooled_count) == ((0, 4, 5, 6, 2), 3)
+    assert (tuple(default.token_ids), default.unpooled_count) == ((0, 15, 6, 2), 2)
     with pytest.raises(Refusal, match="prompt_name is 'passage', but the model's prompts are: query"):
         inputs.texts(["a"], prompt_name="passage")
 
@@ -86,5 +86,7 @@ def test_other_ways_to_join_a_pair_are_truncated_alike(tmp_path, processor):
     library = library.from_file(str(tmp_path / "tokenizer.json"))
     library.enable_truncation(9)
     pair = ("a b c d e f", "j i h g f e d")
-    [ours] = Tokenizer(tmp_path / "tokenizer.json").encode_all([pair], limit=9)
+    [ours] = EmbeddingInputs(Tokenizer(tmp_path / "tokenizer.json"), 9, Prompts()).pairs(
+        pair[0], pair[1:], truncate=True
+    )
     assert list(ours.token_ids) == library.encode(*pair).ids

@@ -15,7 +15,7 @@ def saved(library, folder):
 
 
 def test_offsets_are_bytes_even_within_a_character(tokenizer):
-    tokens = tokenizer.encode_with_offsets("Hello world🦉")
+    tokens = list(tokenizer.encode_with_offsets("Hello world🦉"))
     assert [(start, end) for _, start, end in tokens[:2]] == [(0, 5), (5, 11)]
     assert [token_id for token_id, _, _ in tokens[:2]] == [HELLO, WORLD]
     assert all("Hello world🦉".encode()[start:end] == tokenizer.token_bytes(i) for i, start, end in tokens)

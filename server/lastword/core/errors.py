@@ -64,5 +64,10 @@ def quoted(text: str) -> str:
     return repr(text[:_QUOTED_CHARACTERS]) + ("..." if len(text) > _QUOTED_CHARACTERS else "")
 
 
+def forget_frames(error: BaseException) -> None:
+    """An error that is kept leads to its frames and they back to it, which would keep a large request too."""
+    error.__traceback__ = error.__context__ = error.__cause__ = None
+
+
 def first_line(error: BaseException) -> str:
     return str(error).strip().partition("\n")[0][:400] or type(error).__name__

@@ -9,10 +9,6 @@ from collections.abc import Sized
 from lastword.core.errors import invalid
 
 MESSAGE_BYTES = 16 << 20
-BULK_BYTES = 32 << 10
-"""A larger request is read on threads kept for large ones, so that it delays no small one."""
-CALLS_BEING_PREPARED = 1024
-"""Calls that wait to be tokenized, or for a model to load on demand."""
 MAX_TOKENS = 65_536
 TEXTS = 16_384
 LOGPROBS = 100
@@ -30,6 +26,26 @@ GRAMMAR_BYTES = 64 << 10
 JSON_DEPTH = 64
 SHORT_TEXT_BYTES = 1024
 """For a request id, a salt, a stop string and a biased text."""
+
+# What keys share (service/budget.py). One key gets at most half of each.
+REQUEST_BYTES = 128 << 20
+UNREAD_BYTES = 192 << 20
+CALLS_BEING_PREPARED = 2048
+"""With those that wait for that, or for a model to load on demand."""
+CALLS_ARRIVING = 2048
+"""gRPC calls whose request is yet to be received."""
+REQUESTS_RECEIVED_AT_ONCE = 12
+PREPARING_THREADS = 4
+"""For quick work, and as many again for long work."""
+
+SMALL_REQUEST_BYTES = 32 << 10
+"""The part of each request that REQUEST_BYTES does not count."""
+QUICK_SECONDS = 0.05
+BULK_BYTES = 256 << 10
+"""A larger request is long work from the start."""
+SILENT_SECONDS = 10
+IDLE_SECONDS = 620
+"""Between a connection's requests. Load balancers want to be the first to close, and some wait 600."""
 
 
 def prompt_bytes(context_length: int) -> int:

@@ -1,7 +1,7 @@
 """What was asked, after validation: every id is in range and every default is filled in."""
 
 import enum
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 
 from lastword.core.constraint import Constraint
@@ -85,8 +85,8 @@ class Request:
 class Text:
     """One text, or for a cross-encoder a query and a document together. Its length is in tokens."""
 
-    token_ids: tuple[int, ...]
-    type_ids: tuple[int, ...] | None = None
+    token_ids: Sequence[int]
+    type_ids: Sequence[int] | None = None
     """Which half of a pair each token is in."""
     unpooled_count: int = 0
     """The first tokens, a prompt's, that the model reads but pooling leaves out."""

@@ -14,6 +14,8 @@ from lastword.requests.resume import AnswerSoFar
 from lastword.text.markup import Scanner
 from lastword.v1 import inference_pb2 as pb
 
+_MEMORY_PER_ID, _MEMORY_PER_TOKEN, _MEMORY_PER_ALTERNATIVE = 40, 200, 120
+
 
 class AnswerStream(Stream[pb.GenerateResponse]):
     def __init__(
@@ -59,6 +61,21 @@ class AnswerStream(Stream[pb.GenerateResponse]):
         self.foregone_ending = so_far.ending
         self._record_gap = record_gap
         self._last_token_at = 0.0
+
+    @property
+    def request_bytes(self) -> int:
+        request = self._request
+        return _MEMORY_PER_ID * (
+            len(request.prompt) + len(request.resumed) + len(request.sampling.logit_bias)
+        )
+
+    @property
+    def backlog_bytes(self) -> int:
+        alternatives = max(self._request.logprobs or 0, self._request.prompt_logprobs or 0)
+        return len(self._deltas) * (_MEMORY_PER_TOKEN + alternatives * _MEMORY_PER_ALTERNATIVE)
+
+    def _clear_backlog(self) -> None:
+        self._deltas.clear()
 
     def receive(self, event: Event, at: float) -> None:
         if isinstance(event, Ended):

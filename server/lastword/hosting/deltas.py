@@ -38,8 +38,12 @@ class DeltaBuffer:
         self._scores: deque[tuple[int, Logprobs]] = deque()
         self._entries: deque[_Entry] = deque()
 
-    def __bool__(self) -> bool:
-        return bool(self._scores or self._entries)
+    def __len__(self) -> int:
+        return len(self._scores) + len(self._entries)
+
+    def clear(self) -> None:
+        self._scores.clear()
+        self._entries.clear()
 
     def put_scores(self, scores: Sequence[tuple[int, Logprobs]]) -> None:
         self._scores += scores

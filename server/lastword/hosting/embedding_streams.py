@@ -16,6 +16,8 @@ from lastword.v1 import inference_pb2 as pb
 
 _BATCH_BYTES = 512 << 10  # a batch closes once it is this large, which keeps it under 1 MiB
 _BYTES_PER_RECORD = 24
+_MEMORY_PER_TEXT = 1024  # with something for its vector, which a front may keep for a whole reply
+_MEMORY_PER_VECTOR = 200
 
 
 class _EmbeddingStream(Stream[Response]):
@@ -23,6 +25,14 @@ class _EmbeddingStream(Stream[Response]):
         super().__init__(request, call)
         self._texts = request.texts
         self._vectors: deque[tuple[int, NDArray[np.float32]]] = deque()
+
+    @property
+    def request_bytes(self) -> int:
+        """Ids take about as much as the text that they came from, which is counted already."""
+        return _MEMORY_PER_TEXT * len(self._texts)
+
+    def _clear_backlog(self) -> None:
+        self._vectors.clear()
 
     def _add(self, event: Event, at: float) -> None:
         assert isinstance(event, Embedded)
@@ -37,6 +47,10 @@ class VectorStream(_EmbeddingStream[pb.EmbedResponse]):
     def __init__(self, request: EmbeddingRequest, model: Model, call: Call) -> None:
         super().__init__(request, call)
         self._fingerprint = model.fingerprint
+
+    @property
+    def backlog_bytes(self) -> int:
+        return len(self._vectors) * (self._vectors[0][1].nbytes + _MEMORY_PER_VECTOR) if self._vectors else 0
 
     def _has_unsent(self) -> bool:
         return bool(self._vectors)
@@ -79,6 +93,10 @@ class ScoreStream(_EmbeddingStream[pb.RerankResponse]):
         super().__init__(request, call)
         self._activation = None if proto.raw_scores else model.score_activation
         self._top_n = proto.top_n or None
+
+    @property
+    def backlog_bytes(self) -> int:
+        return 0
 
     def _has_unsent(self) -> bool:
         return False

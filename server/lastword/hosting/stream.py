@@ -2,7 +2,8 @@
 
 This is where the promise is kept. A stream is either refused before it yields anything, or it starts and
 then yields exactly one `done`. Every ending goes through `end`, and the first one wins. A fault in the
-stream itself, or in writing it, goes through `fail`, and overrules any ending that has not been sent.
+stream itself, or in writing it, goes through `fail`, and a reader who falls too far behind through `drop`.
+Both overrule any ending that has not been sent.
 """
 
 import asyncio
@@ -11,7 +12,9 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Callable, Hashable
 from contextlib import ExitStack
-from typing import Generic, Protocol, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
+
+from google.protobuf.message import Message
 
 from lastword.core.endings import Ending, ending_for
 from lastword.core.errors import Reason, Refusal
@@ -21,7 +24,10 @@ from lastword.v1 import inference_pb2 as pb
 
 log = logging.getLogger(__name__)
 
-Response = TypeVar("Response")
+Response = TypeVar("Response", bound=Message)
+
+_WRITE_BYTES = 16 << 10  # what a call takes while it waits to write, however little
+_COPIES = 3  # of a message on its way out: ours, its encoding, and the transport's
 
 
 class Stream(ABC, Generic[Response]):
@@ -35,6 +41,9 @@ class Stream(ABC, Generic[Response]):
         """Unwinds once, when the engine is no longer needed and before `done` can be read."""
         self.sent: Sent[Response] | None = None
         """Without one, a fault is a Refusal."""
+        self.on_unread: Callable[[Stream[Any]], None] = lambda _: None
+        """Called when `unread_bytes` may have changed."""
+        self._writing_bytes = 0
         self._is_open = True
         self._has_failed = self._has_sent = self._is_told = False
         self._refusal: Refusal | None = None
@@ -44,6 +53,10 @@ class Stream(ABC, Generic[Response]):
     def has_started(self) -> bool:
         return self.call.started_at is not None
 
+    @property
+    def unread_bytes(self) -> int:
+        return self.backlog_bytes + self._writing_bytes
+
     async def responses(self) -> AsyncGenerator[Response]:
         """Raises Refusal in place of its first item, if at all. A writer may throw its own fault in."""
         await self._until(lambda: self.has_started)
@@ -51,7 +64,9 @@ class Stream(ABC, Generic[Response]):
             raise self._refusal
         try:
             while await self._until(self._has_unsent):
-                yield (response := self._take())
+                yield self._writing(response := self._take())
+                self._writing_bytes = 0
+                self.on_unread(self)
                 self._has_sent = True
                 if self.sent:
                     self.sent.note(response)
@@ -59,13 +74,18 @@ class Stream(ABC, Generic[Response]):
                 assert self.call.ending is not None, "only the reader closes a stream without ending it"
                 done = self._done(self.call.ending)
                 self._is_told = True
-                yield done
+                yield self._writing(done)
                 return
         except Refusal:
             raise
         except Exception as error:
             self.fail(error)
         yield self._done_after_fault()
+
+    def _writing(self, response: Response) -> Response:
+        self._writing_bytes = _WRITE_BYTES + _COPIES * response.ByteSize()
+        self.on_unread(self)
+        return response
 
     def _done_after_fault(self) -> Response:
         assert self.call.ending is not None
@@ -84,6 +104,7 @@ class Stream(ABC, Generic[Response]):
                 self.end(event.ending, at)
             case _:
                 self._add(event, at)
+                self.on_unread(self)
         self._news.set()
 
     def refuse(self, refusal: Refusal) -> None:
@@ -104,8 +125,17 @@ class Stream(ABC, Generic[Response]):
 
     def fail(self, error: Exception) -> None:
         log.error("a fault in the stream of request %r", self.call.request_id, exc_info=error)
+        self._overrule(ending_for(error))
+
+    def drop(self, ending: Ending) -> None:
+        """Frees the backlog of a reader who is too far behind. Its `done` has just what it was sent."""
+        self._clear_backlog()
+        self._overrule(ending)
+        self.on_unread(self)
+
+    def _overrule(self, ending: Ending) -> None:
         self._has_failed = True
-        self.call.ending, self.call.ended_at = ending_for(error), time.monotonic()
+        self.call.ending, self.call.ended_at = ending, time.monotonic()
         self._close()
 
     def leave(self) -> None:
@@ -113,6 +143,9 @@ class Stream(ABC, Generic[Response]):
         if not (self._is_told or (self.call.ending and self.call.ending.reason.is_interruption)):
             self.call.ending = None
         self._close()
+        self._clear_backlog()
+        self._writing_bytes = 0
+        self.on_unread(self)
 
     def _close(self) -> None:
         self._is_open = False
@@ -125,6 +158,19 @@ class Stream(ABC, Generic[Response]):
             self._news.clear()
             await self._news.wait()
         return condition()
+
+    @property
+    @abstractmethod
+    def request_bytes(self) -> int:
+        """About the memory that the validated request takes."""
+
+    @property
+    @abstractmethod
+    def backlog_bytes(self) -> int:
+        """About the memory of the results that wait to be taken."""
+
+    @abstractmethod
+    def _clear_backlog(self) -> None: ...
 
     @abstractmethod
     def _add(self, event: Event, at: float) -> None:

@@ -17,6 +17,7 @@ from lastword.core import limits
 from lastword.core.errors import quoted
 from lastword.http.status import HttpRefusal
 from lastword.system.files import decode_text
+from lastword.system.stopping import may_stop
 
 Json = dict[str, Any]
 
@@ -32,23 +33,27 @@ _PATIENCE_SECONDS = 120
 _STRING_OR_MARK = re.compile(r'"(?:[^"\\]++|\\.)*+"?|[][{},]', re.DOTALL)
 
 
-async def receive(request: web.Request) -> bytes:
-    """Whatever the content type says, since curl calls JSON a form."""
+async def receive(request: web.Request, hold: Callable[[int], None]) -> bytes:
+    """Whatever the content type says, since curl calls JSON a form. `hold` may refuse each further piece."""
     if (encoding := request.headers.get("Content-Encoding", "identity")).lower() != "identity":
         message = f"the body is encoded as {quoted(encoding)}: send it uncompressed"
         raise HttpRefusal(HTTPStatus.UNSUPPORTED_MEDIA_TYPE, message, {"Accept-Encoding": "identity"})
     _check_size(request.content_length or 0)
-    data = bytearray()
+    pieces, size, loop = [], 0, asyncio.get_running_loop()
+    latest = loop.time() + _PATIENCE_SECONDS
     try:
-        async with asyncio.timeout(_PATIENCE_SECONDS):
-            async for chunk in request.content.iter_any():
-                data += chunk
-                _check_size(len(data))
+        async with asyncio.timeout(limits.SILENT_SECONDS) as patience:
+            async for piece in request.content.iter_any():
+                _check_size(size := size + len(piece))
+                hold(len(piece))
+                pieces.append(piece)
+                patience.reschedule(min(loop.time() + limits.SILENT_SECONDS, latest))
     except TimeoutError:
-        raise HttpRefusal(HTTPStatus.REQUEST_TIMEOUT, f"the body took over {_PATIENCE_SECONDS} s") from None
+        message = f"the body stopped for {limits.SILENT_SECONDS} s, or took over {_PATIENCE_SECONDS} s"
+        raise HttpRefusal(HTTPStatus.REQUEST_TIMEOUT, message) from None
     except (web.RequestPayloadError, HttpProcessingError):
         raise _bad_body("is not framed as its headers say") from None
-    return bytes(data)
+    return b"".join(pieces)
 
 
 def parse(data: bytes) -> Json:
@@ -105,6 +110,7 @@ def server_sent(data: Json, name: str = "") -> bytes:
 
 def _expanded(lazy: Iterable[object] | Callable[[], object]) -> object:
     """Being Python, this lets other threads run between the vectors or the tokens of a large reply."""
+    may_stop()
     return lazy() if callable(lazy) else list(lazy)
 
 
@@ -116,6 +122,7 @@ def _check_size(size: int) -> None:
 def _check_shape(text: str) -> None:
     depth = 0
     for count, token in enumerate(_STRING_OR_MARK.finditer(text)):
+        may_stop()
         mark = text[token.start()]
         depth += (mark in "[{") - (mark in "]}")
         if depth > _DEPTH:

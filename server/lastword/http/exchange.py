@@ -1,12 +1,10 @@
 """A dialect's routes, and one HTTP request and its reply as a route sees them."""
 
-import asyncio
 import itertools
 import logging
 import re
 import secrets
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from http import HTTPStatus
@@ -29,6 +27,7 @@ log = logging.getLogger(__name__)
 _Result = TypeVar("_Result")
 
 _REQUEST_ID = re.compile(r"[ -~]{1,256}")
+_INLINE_BYTES = 4 << 10  # a body that is parsed sooner than a thread is woken
 
 
 @dataclass(frozen=True)
@@ -39,7 +38,6 @@ class Services:
     models: Models
     scrape: Callable[[], bytes]
     ignored_fields: ignored.IgnoredFields = field(default_factory=ignored.IgnoredFields)
-    bulk_threads: ThreadPoolExecutor = field(default_factory=lambda: ThreadPoolExecutor(2, "http"))
 
 
 @dataclass(frozen=True)
@@ -88,11 +86,16 @@ class Exchange:
         self._fields = Fields({})
         self._call = Call(route.method, self.request_id, traced)
 
+    @property
+    def key_digest(self) -> bytes:
+        return self._call.key_digest
+
     def admit(self) -> None:
         """Before the body is read, so that a stranger cannot have us parse one."""
         with self.reporting():
             if self._route.needs_key:
-                self._call.key_name = self.services.tracker.keys.check(self.headers["authorization"]).name
+                key = self.services.tracker.keys.check(self.headers["authorization"])
+                self._call.key_name, self._call.key_digest = key.name, key.digest
             if self._given_id not in ("", self.request_id):
                 raise invalid("X-Request-Id", "must be at most 256 characters of visible ASCII")
 
@@ -112,9 +115,14 @@ class Exchange:
             self._fields = Fields(body.parse(data))
             return convert(self._fields), list(itertools.islice(self._fields.ignored(), ignored.NAMES))
 
+        tracker, key = self.services.tracker, self.key_digest
         with self.reporting():
-            data = await body.receive(self.request)
-            result, ignored_names = await self._run(work, is_large=len(data) > limits.BULK_BYTES)
+            data = await body.receive(self.request, lambda size: tracker.requests.hold(key, size))
+            result, ignored_names = (
+                await tracker.preparation.run(key, work, is_long=len(data) > limits.BULK_BYTES)
+                if len(data) > _INLINE_BYTES
+                else work()
+            )
         self.services.ignored_fields.note(self._route.path, ignored_names)
         return result
 
@@ -122,7 +130,12 @@ class Exchange:
         return self._respond(body.encode(value), status)
 
     async def build_reply(self, build: Callable[[], object], *, is_large: bool) -> web.Response:
-        return self._respond(await self._run(lambda: body.encode(build()), is_large=is_large), HTTPStatus.OK)
+        if not is_large:
+            return self.reply(build())
+        tracker = self.services.tracker
+        data = await tracker.preparation.run(self.key_digest, lambda: body.encode(build()), is_long=True)
+        tracker.unread.hold_reply(self.key_digest, len(data))
+        return self._respond(data, HTTPStatus.OK)
 
     def refuse(self, error: Exception) -> web.Response:
         refusal = self.explain(error)
@@ -158,8 +171,3 @@ class Exchange:
             response.headers["Request-Id"] = self.request_id
         if self.services.catalog.is_draining:
             response.force_close()  # so that the caller's next request can go to another replica
-
-    async def _run(self, work: Callable[[], _Result], *, is_large: bool) -> _Result:
-        if is_large:
-            return await asyncio.get_running_loop().run_in_executor(self.services.bulk_threads, work)
-        return work()

@@ -13,6 +13,7 @@ from lastword.core import limits
 from lastword.core.errors import Refusal, invalid, quoted
 from lastword.core.limits import check_bytes, check_count
 from lastword.http.body import Json
+from lastword.system.stopping import may_stop
 
 _Kind = TypeVar("_Kind")
 
@@ -41,6 +42,7 @@ class Value:
     """A value that is there, and its path."""
 
     def __init__(self, raw: Any, path: str, family: list["Fields"]) -> None:
+        may_stop()
         self.raw = raw
         self.path = path
         self._family = family

@@ -13,9 +13,10 @@ from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
 from lastword.core.endings import ending_for
-from lastword.core.errors import Reason, Refusal, quoted
+from lastword.core.errors import Reason, Refusal, forget_frames, quoted
 from lastword.http import playground
 from lastword.http.anthropic import ANTHROPIC
+from lastword.http.connections import Connections
 from lastword.http.exchange import Dialect, Exchange, Route, Services
 from lastword.http.llama_cpp import LLAMA_CPP
 from lastword.http.ollama import OLLAMA
@@ -26,6 +27,7 @@ from lastword.service import Catalog
 from lastword.service.calls import CallTracker
 from lastword.service.inference import Inference
 from lastword.service.models import Models
+from lastword.system.open_files import connection_limits
 
 log = logging.getLogger(__name__)
 # aiohttp would log a request that is not HTTP with the offending line, which may hold a key or a prompt.
@@ -34,7 +36,7 @@ _NOT_OUR_FAULTS = (HttpProcessingError, ConnectionError)
 log.addFilter(lambda record: not (record.exc_info and isinstance(record.exc_info[1], _NOT_OUR_FAULTS)))
 
 _DIALECTS = (ANTHROPIC, OPENAI, OLLAMA, LLAMA_CPP)  # the last takes every path that the others leave
-_BACKLOG = 1024
+_BACKLOG = 4096
 _PIECE_BYTES = 64 << 10
 
 
@@ -56,7 +58,9 @@ class Gateway:
         self._services = Services(catalog, tracker, inference, models, scrape)
         self._origins = Origins(origins, tracker.keys)
         self._tls: Tls | None = None
+        self._connections = Connections(connection_limits().http)
         app = web.Application()
+        app.on_response_prepare.append(self._connections.note_reply)
         app.on_response_prepare.append(self._origins.add_headers)
         app.add_routes(playground.routes())
         for dialect in _DIALECTS:
@@ -67,14 +71,21 @@ class Gateway:
             app.router.add_route("*", nowhere.path, partial(self._serve, dialect, nowhere))
         # Cancelling a handler is what frees the sequence of a caller who has left.
         self._runner = web.AppRunner(
-            app, handler_cancellation=True, auto_decompress=False, access_log=None, logger=log
+            app,
+            handler_cancellation=True,
+            auto_decompress=False,
+            access_log=None,
+            logger=log,
+            read_bufsize=_PIECE_BYTES // 4,
         )
 
     async def start(self, listener: socket.socket, tls: Tls | None) -> None:
         self._tls = tls
         context = tls.for_listening() if tls else None
         await self._runner.setup()
-        await web.SockSite(self._runner, listener, ssl_context=context, backlog=_BACKLOG).start()
+        assert self._runner.server is not None
+        listener.listen(_BACKLOG)
+        self._connections.start(listener, self._runner.server, context)
 
     async def _serve(self, dialect: Dialect, route: Route, request: web.Request) -> web.StreamResponse:
         response = await self._answer(dialect, route, request)
@@ -108,6 +119,9 @@ class Gateway:
             if route.needs_key:
                 self._origins.check_host(request)
             exchange.admit()
+            if route.needs_key:
+                with exchange.reporting():
+                    self._connections.admit(request, exchange.key_digest)
             return await route.handle(exchange)
         except asyncio.CancelledError:
             if not request.writer.output_size:  # a stream knows for itself how far it had come
@@ -118,7 +132,9 @@ class Gateway:
         except Exception as error:
             if not isinstance(error, Refusal):
                 self._services.tracker.replies.lost(ending_for(error))
-            return exchange.refuse(error)
+            refused = exchange.refuse(error)
+            forget_frames(error)
+            return refused
 
 
 async def _write_large(request: web.Request, response: web.StreamResponse, body: bytes) -> None:

@@ -48,14 +48,16 @@ class Job:
     def size(self) -> int:
         return len(self.prompts) * self.copies
 
-    def requests(self, request_id: str) -> Iterator[pb.GenerateRequest]:
-        for index in range(self.size):
-            request = pb.GenerateRequest(request_id=f"{request_id}.{index}" if self.size > 1 else request_id)
+    def requests(self, request_id: str) -> Iterator[tuple[pb.GenerateRequest, list[str]]]:
+        """One for each prompt, with the ids of its copies."""
+        ids = [f"{request_id}.{index}" for index in range(self.size)] if self.size > 1 else [request_id]
+        for first, prompt in zip(range(0, self.size, self.copies), self.prompts, strict=True):
+            request = pb.GenerateRequest()
             request.MergeFrom(self.proto)
-            request.MergeFrom(self.prompts[index // self.copies])
+            request.MergeFrom(prompt)
             if request.sampling.HasField("seed"):
-                request.sampling.seed = (request.sampling.seed + index) % 2**64
-            yield request
+                request.sampling.seed = (request.sampling.seed + first) % 2**64
+            yield request, ids[first : first + self.copies]
 
 
 class Writer(ABC):
@@ -187,8 +189,9 @@ async def _running(exchange: Exchange, job: Job) -> AsyncIterator[_Choices]:
     choices = _Choices(job.size)
     async with AsyncExitStack() as calls:
         streams = [
-            await calls.enter_async_context(exchange.services.inference.generate(request, exchange.headers))
-            for request in job.requests(exchange.request_id)
+            await calls.enter_async_context(call)
+            for request, ids in job.requests(exchange.request_id)
+            for call in exchange.services.inference.generate_choices(request, exchange.headers, ids)
         ]
         readers = [asyncio.create_task(choices.forward(*numbered)) for numbered in enumerate(streams)]
         try:

@@ -5,6 +5,7 @@ It does without aiohttp, whose import a server with no HTTP port would otherwise
 """
 
 import asyncio
+import contextlib
 import socket
 import socketserver
 import threading
@@ -14,6 +15,7 @@ from typing import Any
 
 from lastword.observe.metrics import Metrics
 from lastword.service import Catalog
+from lastword.system.open_files import connection_limits
 
 _PATIENCE_SECONDS = 10
 _PLAIN_TEXT = "text/plain; version=0.0.4; charset=utf-8"
@@ -29,6 +31,8 @@ class ProbeServer(socketserver.ThreadingTCPServer):
         self.socket = listener
         self._catalog = catalog
         self._metrics = metrics
+        self._limit = connection_limits().probes
+        self._open: list[socket.socket] = []
         self._loop = asyncio.get_running_loop()
         threading.Thread(target=self.serve_forever, name="probes", daemon=True).start()
 
@@ -37,6 +41,14 @@ class ProbeServer(socketserver.ThreadingTCPServer):
             return asyncio.run_coroutine_threadsafe(self._answer(path), self._loop).result(_PATIENCE_SECONDS)
         except TimeoutError:
             return HTTPStatus.SERVICE_UNAVAILABLE, b"stuck\n"
+
+    def verify_request(self, request: Any, client_address: Any) -> bool:
+        """A probe is over in a moment, so when there are too many connections the oldest is a silent one."""
+        self._open = [*(each for each in self._open if each.fileno() >= 0), request]
+        if len(self._open) > self._limit:
+            with contextlib.suppress(OSError):
+                self._open.pop(0).shutdown(socket.SHUT_RDWR)
+        return True
 
     def handle_error(self, request: Any, client_address: Any) -> None:
         """A prober that hangs up is no news."""

@@ -93,9 +93,9 @@ def _check_implemented(model: Settings, transformer: Settings) -> None:
 
 
 def _check_room(tokenizer: Tokenizer, context_length: int, is_cross_encoder: bool) -> None:
-    [empty] = tokenizer.encode_all([("", "")] if is_cross_encoder else [""], limit=context_length)
-    if context_length <= len(empty):
-        raise ModelError(f"context_length must be over {len(empty)}, which the special tokens take")
+    special = (tokenizer.pair_frame if is_cross_encoder else tokenizer.frame).size
+    if context_length <= special:
+        raise ModelError(f"context_length must be over {special}, which the special tokens take")
 
 
 def _read_context_length(folder: Path, transformer: Settings, configured: int | None) -> int:

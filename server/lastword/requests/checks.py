@@ -8,6 +8,9 @@ from lastword.core import limits
 from lastword.core.errors import Reason, Refusal, TooLong, first_line, invalid, quoted
 from lastword.core.limits import check_bytes
 from lastword.requests.model import Model
+from lastword.system.stopping import may_stop
+
+_IDS_AT_ONCE = 1 << 16  # the GIL is held meanwhile
 
 
 def check_text_size(field: str, size: int, model: Model) -> None:
@@ -33,9 +36,11 @@ def check_token_id(field: str, token_id: int, vocabulary: int) -> None:
 
 
 def check_token_ids(field: str, token_ids: Sequence[int], vocabulary: int) -> None:
-    if token_ids:
-        check_token_id(field, min(token_ids), vocabulary)
-        check_token_id(field, max(token_ids), vocabulary)
+    for start in range(0, len(token_ids), _IDS_AT_ONCE):
+        may_stop()
+        some = token_ids[start : start + _IDS_AT_ONCE]
+        check_token_id(field, min(some), vocabulary)
+        check_token_id(field, max(some), vocabulary)
 
 
 def read_object(field: str, text: str) -> dict[str, Any]:

@@ -13,6 +13,8 @@ from lastword.requests.prefill import check_final_message, prompt_ending
 from lastword.requests.template_variables import THINKING_SWITCHES, ChatProto, read_variables, variables_size
 from lastword.requests.tool_results import pair_results
 from lastword.requests.tools import Tool
+from lastword.system.stopping import may_stop
+from lastword.text.long_texts import Ends
 from lastword.text.lossless import result_in_words
 from lastword.v1 import inference_pb2 as pb
 
@@ -20,16 +22,20 @@ _ROLES = ("system", "user", "assistant", "tool")
 
 
 class Conversation:
-    def __init__(self, proto: ChatProto, tools: Sequence[Tool], model: Model) -> None:
+    def __init__(
+        self, proto: ChatProto, tools: Sequence[Tool], model: Model, ends: Ends | None = None
+    ) -> None:
+        """`ends` is all that is wanted of a prompt that is too long."""
         if not isinstance(model, Generator) or model.tool_prompts is None:
             raise Refusal(
                 Reason.UNSUPPORTED_BY_MODEL,
                 f"{model.name} has no chat template: send a prompt in place of messages",
             )
-        self._model, self._prompts = model, model.tool_prompts
+        self._model, self._prompts, self._ends = model, model.tool_prompts, ends
         self._variables, self._variables_size = read_variables(proto, model), variables_size(proto)
         check_count("messages", proto.messages, limits.MESSAGES)
         for index, message in enumerate(proto.messages):
+            may_stop()
             _check(f"messages[{index}]", message)
         check_final_message(proto)
         self._continues = proto.continue_final_message
@@ -50,6 +56,7 @@ class Conversation:
             self._variables,
             may_call=self._may_call,
             continues=self._continues,
+            ends=self._ends,
         )
         return prompt if self._continues else prompt + self._end_of_thought(prompt)
 
@@ -67,12 +74,15 @@ class Conversation:
         """Ids that agree with the prompt's up to its first turn: through the system message and the tools."""
         count = next((index for index, role in enumerate(self.roles) if role != "system"), len(self.roles))
         messages = [*self._for_template(range(count)), {"role": "user", "content": "\N{SECTION SIGN}"}]
-        return self._prompts.encode(messages, self._tools, self._variables, may_call=self._may_call)
+        return self._prompts.encode(
+            messages, self._tools, self._variables, may_call=self._may_call, ends=self._ends
+        )
 
     def _for_template(self, positions: Iterable[int]) -> list[dict[str, Any]]:
         return [self._entry(self._pairing.order[position]) for position in positions]
 
     def _entry(self, index: int) -> dict[str, Any]:
+        may_stop()
         message = self._messages[index]
         entry: dict[str, Any] = {"role": message.role, "content": message.content}
         if message.reasoning:

@@ -41,10 +41,8 @@ def _inputs(proto: pb.EmbedRequest | pb.RerankRequest, model: Embedder) -> Embed
     if not proto.HasField("max_input_tokens"):
         return model.inputs
     # There must be room for the special tokens, and a token of each text.
-    [empty] = model.tokenizer.encode_all(
-        [("", "")] if model.task is Task.RERANK else [""], model.context_length
-    )
-    check_range("max_input_tokens", proto.max_input_tokens, len(empty) + 1 + (model.task is Task.RERANK))
+    frame = model.tokenizer.pair_frame if model.task is Task.RERANK else model.tokenizer.frame
+    check_range("max_input_tokens", proto.max_input_tokens, frame.size + 1 + (model.task is Task.RERANK))
     return dataclasses.replace(model.inputs, context_length=min(proto.max_input_tokens, model.context_length))
 
 

@@ -15,6 +15,7 @@ from lastword.requests.constraints import constrain
 from lastword.requests.model import Generator
 from lastword.requests.prompts import read_prompt
 from lastword.requests.tools import read_tools
+from lastword.system.stopping import may_stop
 from lastword.text.calls.thought_limit import ThoughtLimit
 from lastword.v1 import inference_pb2 as pb
 
@@ -93,6 +94,19 @@ def _with_thought_limit(request: Request, limit: int, closings: Sequence[str], m
     return dataclasses.replace(request, thoughts=thoughts, constraint=constraint)
 
 
+def another_choice(proto: pb.GenerateRequest, request: Request, index: int) -> Request:
+    """The same request with the seed that is `index` after its own, or if it gave none with any."""
+    if not index:
+        return request
+    seed = (_seed(proto.sampling) + index) % (2**64 if proto.sampling.HasField("seed") else _SEEDS)
+    return dataclasses.replace(request, sampling=dataclasses.replace(request.sampling, seed=seed))
+
+
+def out_of_time(proto: pb.GenerateRequest) -> Request:
+    """All that the empty answer needs of a request that there was no time to validate."""
+    return Request(prompt=(), max_tokens=0, sampling=Sampling(seed=_seed(proto.sampling)))
+
+
 def check_sampling_value(name: str, value: float, *, field: str) -> None:
     check_range(field, value, *_SAMPLING_RANGES[name])
     if name == "repetition_penalty" and value == 0:
@@ -157,10 +171,14 @@ def _sampling(proto: pb.Sampling, model: Generator) -> Sampling:
         check_sampling_value(name, value, field=f"sampling.{name}")
     return dataclasses.replace(
         model.default_sampling,
-        seed=proto.seed if proto.HasField("seed") else secrets.randbelow(_SEEDS),
+        seed=_seed(proto),
         logit_bias=_logit_bias(proto.logit_bias, model),
         **given,
     )
+
+
+def _seed(proto: pb.Sampling) -> int:
+    return proto.seed if proto.HasField("seed") else secrets.randbelow(_SEEDS)
 
 
 def _logit_bias(entries: Sequence[pb.LogitBias], model: Generator) -> tuple[tuple[int, float], ...]:
@@ -168,6 +186,7 @@ def _logit_bias(entries: Sequence[pb.LogitBias], model: Generator) -> tuple[tupl
     check_count("sampling.logit_bias", entries, limits.LOGIT_BIASES)
     totals: defaultdict[int, float] = defaultdict(float)
     for index, entry in enumerate(entries):
+        may_stop()
         field = f"sampling.logit_bias[{index}]"
         check_range(f"{field}.bias", entry.bias)
         for token_id in _biased_ids(field, entry, model):

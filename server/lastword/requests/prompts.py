@@ -13,7 +13,9 @@ from lastword.requests.model import Generator, Model
 from lastword.requests.overflow import Prompt
 from lastword.requests.template_variables import check_chat_fields
 from lastword.requests.tools import Tool
-from lastword.text.truncation import shares
+from lastword.system.stopping import may_stop
+from lastword.text.long_texts import WHOLE_CHARACTERS, Ends, Reading
+from lastword.text.truncation import kept_of_pair
 from lastword.v1 import inference_pb2 as pb
 
 _PROMPT_FIELDS = ("prompt", "prompt_token_ids", "messages", "parts")
@@ -25,18 +27,23 @@ def read_prompt(
     field = _only_prompt_field(proto)
     _check_overflow(proto, field, model)
     longest = _longest(proto, max_tokens, model)
-    conversation = Conversation(proto, tools, model) if field == "messages" else None
+    is_cut = proto.overflow in (pb.OVERFLOW_TRUNCATE, pb.OVERFLOW_SHIFT)
+    ends = Ends(model.context_length + 1, model.context_length if is_cut else 0)
+    conversation = Conversation(proto, tools, model, ends) if field == "messages" else None
     if proto.HasField("suffix"):
-        prompt = _infill(proto, longest, model)
+        prompt = _infill(proto, longest, ends, model)
     elif conversation and proto.overflow == pb.OVERFLOW_DROP_MESSAGES:
         prompt = overflow.drop_messages(conversation, longest)
     else:
-        token_ids = conversation.encode() if conversation else _raw_ids(proto, model)
-        check_token_ids(field, token_ids, model.vocabulary)  # also those that are about to be cut
-        prompt = Prompt(tuple(token_ids))
+        token_ids = conversation.encode() if conversation else _raw_ids(proto, ends, model)
         if proto.overflow and token_ids:
+            check_token_ids(field, token_ids, model.vocabulary)  # also those that are about to be cut
             prompt = _truncated(proto, token_ids, conversation, max_tokens, model)
-    _check_ids(field, prompt.token_ids, max_tokens, model)
+        else:
+            _check_length(proto, field, len(token_ids), max_tokens, model)  # before millions are copied
+            prompt = Prompt(tuple(token_ids))
+    _check_length(proto, field, len(prompt.token_ids), max_tokens, model)
+    check_token_ids(field, prompt.token_ids, model.vocabulary)
     if conversation is None:
         return prompt
     return dataclasses.replace(prompt, stable_tokens=max(0, len(prompt.token_ids) - conversation.tail_length))
@@ -74,36 +81,37 @@ def _longest(proto: pb.GenerateRequest, max_tokens: int, model: Model, kept: int
     return min(fitting, proto.max_input_tokens or fitting)
 
 
-def _check_ids(field: str, token_ids: Sequence[int], max_tokens: int, model: Model) -> None:
-    if not token_ids:
+def _check_length(proto: pb.GenerateRequest, field: str, count: int, max_tokens: int, model: Model) -> None:
+    if not count:
         raise invalid(field, "comes to no tokens: give the model something to continue")
-    if len(token_ids) > (longest := model.context_length - bool(max_tokens)):
+    if count > (longest := model.context_length - bool(max_tokens)):
         fault = "leaves no room for an answer" if max_tokens else "does not fit"
+        about = "about " if not proto.prompt_token_ids and proto.ByteSize() > WHOLE_CHARACTERS else ""
         raise TooLong(
-            f"{field} comes to {len(token_ids):,} tokens, which {fault} in a context of "
+            f"{field} comes to {about}{count:,} tokens, which {fault} in a context of "
             f"{model.context_length:,}: send at most {longest:,}",
             field,
             model.context_length,
-            len(token_ids),
+            count,
         )
-    check_token_ids(field, token_ids, model.vocabulary)
 
 
-def _raw_ids(proto: pb.GenerateRequest, model: Model) -> Sequence[int]:
+def _raw_ids(proto: pb.GenerateRequest, ends: Ends, model: Model) -> Sequence[int]:
     if proto.prompt:
         check_text_size("prompt", len(proto.prompt.encode()), model)
-        return model.tokenizer.encode(proto.prompt, add_special_tokens=True)
-    return _part_ids(proto.parts, model) if proto.parts else proto.prompt_token_ids
+        return ends.encode(model.tokenizer, proto.prompt, add_special_tokens=True)
+    return _part_ids(proto.parts, ends, model) if proto.parts else proto.prompt_token_ids
 
 
-def _part_ids(parts: Sequence[pb.Part], model: Model) -> list[int]:
+def _part_ids(parts: Sequence[pb.Part], ends: Ends, model: Model) -> list[int]:
     check_text_size("parts", sum(part.ByteSize() for part in parts), model)
     # Text at the very start gets the BOS that a prompt would.
     token_ids = model.tokenizer.leading_ids if parts[0].HasField("text") else []
     for index, part in enumerate(parts):
+        may_stop()
         match part.WhichOneof("kind"):
             case "text":
-                token_ids += model.tokenizer.encode(part.text, add_special_tokens=False)
+                token_ids += ends.encode(model.tokenizer, part.text)
             case "token_id":
                 token_ids.append(part.token_id)
             case _:
@@ -135,7 +143,7 @@ def _preamble_length(token_ids: Sequence[int], conversation: Conversation | None
     return sum(1 for _ in itertools.takewhile(lambda pair: pair[0] == pair[1], pairs))
 
 
-def _infill(proto: pb.GenerateRequest, longest: int, model: Generator) -> Prompt:
+def _infill(proto: pb.GenerateRequest, longest: int, ends: Ends, model: Generator) -> Prompt:
     """Truncating cuts the two ends that are far from the gap."""
     if model.infill is None:
         raise Refusal(
@@ -144,12 +152,11 @@ def _infill(proto: pb.GenerateRequest, longest: int, model: Generator) -> Prompt
             field="suffix",
         )
     check_text_size("prompt", len(proto.prompt.encode()) + len(proto.suffix.encode()), model)
-    prefix, suffix = (
-        model.tokenizer.encode(text, add_special_tokens=False) for text in (proto.prompt, proto.suffix)
-    )
+    prefix, suffix = (ends.encode(model.tokenizer, text) for text in (proto.prompt, proto.suffix))
     whole = model.infill.prompt(prefix, suffix)
     if not proto.overflow or len(whole) <= longest:
         return Prompt(tuple(whole))
-    before, after = shares(len(prefix), len(suffix), max(0, longest - len(model.infill.prompt([], []))))
+    first, second = (Reading(model.tokenizer, text) for text in (proto.prompt, proto.suffix))
+    before, after = kept_of_pair(first, second, room=max(0, longest - len(model.infill.prompt([], []))))
     token_ids = model.infill.prompt(prefix[len(prefix) - before :], suffix[:after])
     return Prompt(tuple(token_ids), truncated_count=len(whole) - len(token_ids))

@@ -17,6 +17,7 @@ from lastword.core.thoughts import Thoughts
 from lastword.engine.generate.sequence import Sequence
 from lastword.requests.checks import check_fingerprint, check_token_ids
 from lastword.requests.model import Generator
+from lastword.system.stopping import may_stop
 from lastword.v1 import inference_pb2 as pb
 
 _IDS, _BYTES = "resume.token_ids", "resume.text_byte_count"
@@ -70,6 +71,7 @@ def _replay(sequence: Sequence) -> AnswerSoFar:
     texts, held = [], ""
     ending = None if sequence.request.max_tokens or sequence.unscored else Ending(StopReason.MAX_TOKENS)
     for index, token_id in enumerate(sequence.request.resumed):
+        may_stop()
         if ending or token_id in sequence.stops:
             raise invalid(
                 _IDS, f"go on past the answer's end, at index {index}: repeat the request unchanged"

@@ -8,6 +8,7 @@ from lastword.requests.conversation import Conversation
 from lastword.requests.model import Model
 from lastword.requests.template_variables import check_chat_fields
 from lastword.requests.tools import read_tools
+from lastword.system.stopping import may_stop
 from lastword.v1 import inference_pb2 as pb
 
 
@@ -18,11 +19,12 @@ def tokenize(proto: pb.TokenizeRequest, model: Model) -> pb.TokenizeResponse:
         return pb.TokenizeResponse(token_ids=Conversation(proto, read_tools(proto.tools), model).encode())
     check_chat_fields(proto)
     check_text_size("text", len(proto.text.encode()), model)
-    tokens = model.tokenizer.encode_with_offsets(proto.text)
-    return pb.TokenizeResponse(
-        token_ids=[token_id for token_id, _, _ in tokens],
-        offsets=[pb.ByteRange(start=start, end=end) for _, start, end in tokens],
-    )
+    response = pb.TokenizeResponse()
+    for token_id, start, end in model.tokenizer.encode_with_offsets(proto.text):
+        may_stop()
+        response.token_ids.append(token_id)
+        response.offsets.add(start=start, end=end)
+    return response
 
 
 def detokenize(proto: pb.DetokenizeRequest, model: Model) -> pb.DetokenizeResponse:

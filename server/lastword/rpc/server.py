@@ -8,6 +8,7 @@ from grpc_health.v1 import health_pb2_grpc
 
 from lastword.core import limits
 from lastword.rpc.health import Health
+from lastword.rpc.intake import Intake
 from lastword.rpc.load_reports import LoadReports
 from lastword.rpc.reflection import add_reflection
 from lastword.rpc.services import InferenceService, ModelService
@@ -19,6 +20,7 @@ from lastword.service import Catalog
 from lastword.service.calls import CallTracker
 from lastword.service.inference import Inference
 from lastword.service.models import Models
+from lastword.system.open_files import connection_limits
 from lastword.v1 import inference_pb2_grpc, models_pb2_grpc
 
 _SERVICES = (
@@ -28,6 +30,8 @@ _SERVICES = (
     "grpc.health.v1.Health",
 )
 
+_NO_LIMIT = 2**31 - 1
+
 # gRPC ignores an option that it does not know, so each of these has a test of its effect.
 _OPTIONS = (
     ("grpc.so_reuseport", 0),  # or a second server would share our port without a word
@@ -35,6 +39,12 @@ _OPTIONS = (
     # By default a client that pings more often than every five minutes is dropped.
     ("grpc.http2.min_ping_interval_without_data_ms", 500),
     ("grpc.keepalive_permit_without_calls", 1),
+    # Beyond these, calls that the event loop has yet to look at get a bare CANCELLED.
+    ("grpc.server.max_pending_requests", _NO_LIMIT),
+    ("grpc.server.max_pending_requests_hard_limit", _NO_LIMIT),
+    # Or it would widen every call's window to megabytes, and take in requests that Intake has not asked for.
+    ("grpc.http2.bdp_probe", 0),
+    ("grpc.server_handshake_timeout_ms", limits.SILENT_SECONDS * 1000),
 )
 
 
@@ -49,7 +59,8 @@ def create_server(
 ) -> grpc.aio.Server:
     """An aged connection takes no new calls, and stays open for as long as its streams last."""
     age = [("grpc.max_connection_age_ms", math.ceil(max_connection_age * 1000))] if max_connection_age else []
-    server = grpc.aio.server(options=[*_OPTIONS, *age])
+    connections = ("grpc.max_allowed_incoming_connections", connection_limits().grpc)
+    server = grpc.aio.server(options=[*_OPTIONS, *age, connections], interceptors=[Intake(tracker)])
     logging.getLogger("grpc._cython.cygrpc").addFilter(_is_worth_logging)
     replies = tracker.replies
     inference_pb2_grpc.add_InferenceServiceServicer_to_server(

@@ -10,11 +10,15 @@ from typing import Any, Protocol
 
 from lastword.core import limits
 from lastword.core.endings import Ending, StopReason, ending_for
-from lastword.core.errors import Reason, Refusal
+from lastword.core.errors import Reason, Refusal, forget_frames
 from lastword.core.limits import check_short_text
 from lastword.hosting.call import Call
 from lastword.repository.catalog import Catalog
+from lastword.service.budget import Budget
 from lastword.service.keys import Key, Keys
+from lastword.service.memory import RequestBytes, UnreadBytes
+from lastword.service.preparation import Preparation
+from lastword.service.tasks import this_task
 
 log = logging.getLogger(__name__)
 
@@ -50,7 +54,10 @@ class CallTracker:
     ) -> None:
         """`counters` hear of a call when its work is over, and `recorders` when its reply is."""
         self.keys = keys
-        self.replies = PendingReplies(lambda call: _tell(recorders, call))
+        self.replies = PendingReplies(self._record)
+        self.preparing = Budget(limits.CALLS_BEING_PREPARED, "calls waiting to be read")
+        self.requests, self.unread = RequestBytes(), UnreadBytes()
+        self.preparation = Preparation()
         self._catalog = catalog
         self._counters = counters
         self._recorders = recorders
@@ -107,7 +114,12 @@ class CallTracker:
     def report(self, call: Call) -> None:
         """For a call that is refused at the door, and that no drain waits for."""
         self.count(call)
+        self._record(call)
+
+    def _record(self, call: Call) -> None:
         _tell(self._recorders, call)
+        if call.refusal:
+            forget_frames(call.refusal)
 
     def check_accepting(self) -> None:
         if self._closed.is_set():
@@ -158,7 +170,7 @@ class PendingReplies:
         self._calls: dict[asyncio.Task[Any], list[Call]] = {}
 
     def add(self, call: Call) -> None:
-        task = _this_task()
+        task = this_task()
         if task not in self._calls:
             self._calls[task] = []
             task.add_done_callback(self._task_ended)
@@ -166,11 +178,11 @@ class PendingReplies:
 
     def sent(self) -> None:
         """Records this task's calls now, so that a caller who has a reply can find it in the log."""
-        self._settle(_this_task())
+        self._settle(this_task())
 
     def lost(self, ending: Ending | None) -> None:
         """This task's reply will not arrive whole: with no `ending`, because its caller has left."""
-        self._cut(_this_task(), ending)
+        self._cut(this_task(), ending)
 
     def abandon(self) -> None:
         """For a process that is about to exit."""
@@ -195,9 +207,3 @@ class PendingReplies:
     def _task_ended(self, task: asyncio.Task[Any]) -> None:
         self._settle(task)
         del self._calls[task]
-
-
-def _this_task() -> asyncio.Task[Any]:
-    task = asyncio.current_task()
-    assert task is not None, "calls are made on the event loop"
-    return task

@@ -1,26 +1,25 @@
 """The calls that run a model. A front converts to and from these, and adds no behaviour of its own."""
 
-import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator, Callable
-from concurrent.futures import ThreadPoolExecutor
+import functools
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator, Sequence
 from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager
 from typing import Any, TypeVar
 
 from lastword.core import limits
-from lastword.core.endings import ending_for
+from lastword.core.endings import Ending, StopReason, ending_for
 from lastword.core.errors import Reason, Refusal
-from lastword.core.requests import Task
+from lastword.core.requests import Request, Task
 from lastword.hosting.answer_stream import AnswerStream, SentAnswer
 from lastword.hosting.call import Call
 from lastword.hosting.embedding_streams import ScoreStream, SentVectors, VectorStream
 from lastword.hosting.stream import Response, Stream
-from lastword.hosting.version import InFlight, Version
+from lastword.hosting.version import Version
 from lastword.repository.catalog import Catalog, State
 from lastword.repository.repository import Repository
 from lastword.requests.embed import validate_embed, validate_rerank
-from lastword.requests.generate import time_limit, validate
+from lastword.requests.generate import another_choice, out_of_time, time_limit, validate
 from lastword.requests.model import Embedder, Generator, Model
-from lastword.requests.resume import resume
+from lastword.requests.resume import AnswerSoFar, resume
 from lastword.requests.tokenize import detokenize, tokenize
 from lastword.service.calls import CallTracker, Headers
 from lastword.service.keys import Key
@@ -46,17 +45,32 @@ class Inference:
         self._repository = repository
         self._tracker = tracker
         self._gaps_of = gaps_of
-        self._preparing = InFlight()
-        self._bulk_threads = ThreadPoolExecutor(2, "bulk")
 
     def generate(self, proto: pb.GenerateRequest, headers: Headers) -> Responses[pb.GenerateResponse]:
-        def make_stream(model: Generator, call: Call, key: Key) -> AnswerStream:
-            request, so_far = resume(proto, validate(proto, model, key.digest), model)
-            stream = AnswerStream(request, so_far, model, call, self._gaps_of(call))
-            stream.sent = SentAnswer(request.resumed, so_far.text[: so_far.received], request.sampling.seed)
-            return stream
+        return next(self.generate_choices(proto, headers, [proto.request_id]))
 
-        return self._run(Task.GENERATE, proto, headers, make_stream)
+    def generate_choices(
+        self, proto: pb.GenerateRequest, headers: Headers, request_ids: Sequence[str]
+    ) -> Iterator[Responses[pb.GenerateResponse]]:
+        """A call for each id, each with the next seed. The request is validated, and held, only once."""
+        validated: dict[
+            str, Request
+        ] = {}  # by fingerprint, since another version may go live between two calls
+
+        def make_stream(index: int, model: Generator, call: Call, key: Key) -> AnswerStream:
+            if model.fingerprint not in validated:
+                validated[model.fingerprint] = validate(proto, model, key.digest)
+            request = another_choice(proto, validated[model.fingerprint], index)
+            return self._answer_stream(*resume(proto, request, model), model, call)
+
+        for index, request_id in enumerate(request_ids):
+            make = functools.partial(make_stream, index)
+            yield self._run(Task.GENERATE, proto, headers, make, request_id, is_repeat=index > 0)
+
+    def _answer_stream(self, request: Request, so_far: AnswerSoFar, model: Model, call: Call) -> AnswerStream:
+        stream = AnswerStream(request, so_far, model, call, self._gaps_of(call))
+        stream.sent = SentAnswer(request.resumed, so_far.text[: so_far.received], request.sampling.seed)
+        return stream
 
     def embed(self, proto: pb.EmbedRequest, headers: Headers) -> Responses[pb.EmbedResponse]:
         def make_stream(model: Embedder, call: Call, key: Key) -> VectorStream:
@@ -64,13 +78,13 @@ class Inference:
             stream.sent = SentVectors(model.fingerprint)
             return stream
 
-        return self._run(Task.EMBED, proto, headers, make_stream)
+        return self._run(Task.EMBED, proto, headers, make_stream, proto.request_id)
 
     async def rerank(self, proto: pb.RerankRequest, headers: Headers) -> pb.RerankResponse:
         def make_stream(model: Embedder, call: Call, key: Key) -> ScoreStream:
             return ScoreStream(validate_rerank(proto, model), model, call, proto)
 
-        async with self._run(Task.RERANK, proto, headers, make_stream) as responses:
+        async with self._run(Task.RERANK, proto, headers, make_stream, proto.request_id) as responses:
             return await anext(responses)
 
     async def tokenize(self, proto: pb.TokenizeRequest, headers: Headers) -> pb.TokenizeResponse:
@@ -85,8 +99,9 @@ class Inference:
         self, method: str, proto: _Proto, headers: Headers, work: Callable[[Model], _Result]
     ) -> _Result:
         with self._tracker.receive(method, headers, proto.request_id) as (call, _):
-            async with self._prepare(proto, call, Task.GENERATE) as version:
-                return await self._in_thread(proto, work, version.model)
+            size = proto.ByteSize()
+            async with self._admit(proto, size, call, Task.GENERATE) as version:
+                return await self._prepare(functools.partial(work, version.model), size, call)
 
     @asynccontextmanager
     async def _run(
@@ -95,13 +110,23 @@ class Inference:
         proto: _Proto,
         headers: Headers,
         make_stream: Callable[[Any, Call, Key], Stream[Response]],
+        request_id: str,
+        *,
+        is_repeat: bool = False,
     ) -> AsyncIterator[AsyncGenerator[Response]]:
         """`make_stream` validates, so it is given a thread. It gets the kind of model that the task has."""
-        with self._tracker.receive(task.name.title(), headers, proto.request_id) as (call, key):
-            async with self._prepare(proto, call, task) as version:
+        with self._tracker.receive(task.name.title(), headers, request_id) as (call, key):
+            size = 0 if is_repeat else proto.ByteSize()
+            async with self._admit(proto, size, call, task) as version:
                 runner = version.runner(task)
                 runner.check_room(key.digest)
-                stream = await self._in_thread(proto, make_stream, runner.model, call, key)
+                work = functools.partial(make_stream, runner.model, call, key)
+                try:
+                    stream: Stream[Any] = await self._prepare(work, size, call, _time_limit(proto))
+                except TimeoutError:
+                    stream = self._unprepared(proto, runner.model, call)
+                self._tracker.requests.hold(key.digest, 0 if is_repeat else stream.request_bytes)
+                stream.on_unread = self._tracker.unread.update
                 self._tracker.check_accepting()  # again, since a drain may have begun meanwhile
                 if not stream.foregone_ending:
                     runner.submit(stream)
@@ -120,12 +145,20 @@ class Inference:
                 stream.leave()
                 self._tracker.count(call)
 
+    def _unprepared(self, proto: _Proto, model: Model, call: Call) -> AnswerStream:
+        """For a request whose time was up before it had been read."""
+        assert isinstance(proto, pb.GenerateRequest), "no other has a time limit"
+        if proto.HasField("resume"):  # whose `done` would need the answer so far
+            raise Refusal(Reason.QUEUE_TIMEOUT, "time_limit ran out before the answer had been replayed")
+        so_far = AnswerSoFar(ending=Ending(StopReason.TIME_LIMIT))
+        return self._answer_stream(out_of_time(proto), so_far, model, call)
+
     @asynccontextmanager
-    async def _prepare(self, proto: _Proto, call: Call, task: Task) -> AsyncIterator[Version]:
-        """Holds the version that a call means, while the call is validated."""
-        if self._preparing.count >= limits.CALLS_BEING_PREPARED:
-            raise Refusal(Reason.QUEUE_FULL, "too many calls are waiting to be read: retry shortly")
-        with self._preparing.one_more():
+    async def _admit(self, proto: _Proto, size: int, call: Call, task: Task) -> AsyncIterator[Version]:
+        """Holds the version that a call means, while the call is prepared."""
+        self._tracker.unread.check_room(call.key_digest)
+        self._tracker.requests.hold(call.key_digest, size)
+        with self._tracker.preparing.one_more(call.key_digest):
             version = await self._find(proto, call, task)
             with version.in_use():
                 yield version
@@ -139,13 +172,25 @@ class Inference:
         entry, tag = self._catalog.find(proto.model, number, task)
         call.model = entry.name
         if self._catalog.loads_on_demand and entry.state is not State.READY:
-            limit = time_limit(proto) if isinstance(proto, pb.GenerateRequest) else None
-            await self._tracker.wait_for(self._repository.demand(entry), limit)
+            await self._tracker.wait_for(self._repository.demand(entry), _time_limit(proto))
         version = entry.version(tag)
         call.model_version = version.model.version
         return version
 
-    async def _in_thread(self, proto: _Proto, work: Callable[..., _Result], *arguments: object) -> _Result:
-        """Large requests have threads of their own, so that a small one is never read behind them."""
-        threads = self._bulk_threads if proto.ByteSize() > limits.BULK_BYTES else None
-        return await asyncio.get_running_loop().run_in_executor(threads, work, *arguments)
+    async def _prepare(
+        self, work: Callable[[], _Result], size: int, call: Call, seconds: float | None = None
+    ) -> _Result:
+        def unless_draining() -> _Result:
+            self._tracker.check_accepting()
+            return work()
+
+        return await self._tracker.preparation.run(
+            call.key_digest,
+            unless_draining,
+            is_long=size > limits.BULK_BYTES,
+            deadline=seconds and call.arrived_at + seconds,
+        )
+
+
+def _time_limit(proto: _Proto) -> float | None:
+    return time_limit(proto) if isinstance(proto, pb.GenerateRequest) else None

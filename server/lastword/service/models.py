@@ -83,6 +83,9 @@ class Models:
             running_request_count=len(load.running),
             queued_request_count=load.queued,
             cache_usage=load.cache_usage,
+            request_bytes=self._tracker.requests.budget.used,
+            unread_bytes=self._tracker.unread.budget.used,
+            preparing_request_count=self._tracker.preparing.used,
         )
         for call in load.running:
             if key.is_admin or call.key_digest == key.digest:

@@ -14,10 +14,12 @@ from typing import Any, NoReturn
 import jinja2
 from jinja2.ext import Extension, loopcontrols
 from jinja2.parser import Parser
-from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from lastword.core.errors import ModelError, Refusal, first_line, invalid
 from lastword.modelfiles.templates import DEFAULT_FILE, read_template_sources
+from lastword.system.stopping import may_stop
+from lastword.text import sandbox
+from lastword.text.long_texts import Ends
 from lastword.text.tokenizer import Tokenizer
 
 Message = Mapping[str, Any]
@@ -58,15 +60,15 @@ class ChatTemplate:
         self, source: str, special_tokens: Mapping[str, str], tokenizer: Tokenizer, tools_source: str = ""
     ) -> None:
         """`tools_source` is for requests with tools, where a model has a second template for those."""
-        environment = ImmutableSandboxedEnvironment(
+        environment = sandbox.Sandbox(
             trim_blocks=True, lstrip_blocks=True, extensions=[loopcontrols, _GenerationTag]
         )
         environment.filters["tojson"] = _to_json
         environment.globals.update(raise_exception=_raise_exception, strftime_now=_strftime_now)
         try:
             trees = [environment.parse(text) for text in (source, tools_source or source)]
-            self._template = environment.from_string(trees[0])
-            self._tools_template = environment.from_string(trees[1]) if tools_source else self._template
+            self._template = environment.metered(trees[0])
+            self._tools_template = environment.metered(trees[1]) if tools_source else self._template
         except jinja2.TemplateSyntaxError as error:
             raise ModelError(f"line {error.lineno} of the chat template is not Jinja: {error}") from error
         self.source = source
@@ -86,15 +88,17 @@ class ChatTemplate:
     def encode(self, messages: Sequence[Message], variables: Mapping[str, Any]) -> list[int]:
         return self.tokenize(self.render(messages, variables))
 
-    def tokenize(self, prompt: str) -> list[int]:
+    def tokenize(self, prompt: str, ends: Ends | None = None) -> list[int]:
         """The template writes whatever BOS the model needs."""
+        if ends:
+            return ends.encode(self.tokenizer, prompt)
         return self.tokenizer.encode(prompt, add_special_tokens=False)
 
     def render(self, messages: Sequence[Message], variables: Mapping[str, Any]) -> str:
         given = self._as_plain_text({**variables, "messages": [self._in_its_form(each) for each in messages]})
         template = self._tools_template if given.get("tools") else self._template
         try:
-            prompt = template.render(self._defaults | given).replace(_SEAL, "")
+            prompt = sandbox.render(template, self._defaults | given).replace(_SEAL, "")
             return self.tokenizer.with_marks_unescaped(prompt)
         except Exception as error:  # a template can fail in any way that Python can
             raise invalid(
@@ -127,6 +131,7 @@ class ChatTemplate:
             case str():
                 return self.tokenizer.as_plain_text(value)
             case Mapping():
+                may_stop()
                 return {self._as_plain_text(key): self._as_plain_text(item) for key, item in value.items()}
             case list():
                 return [self._as_plain_text(item) for item in value]

@@ -9,17 +9,20 @@ import itertools
 import json
 import re
 import secrets
+import threading
+from array import array
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 import tokenizers
 
 from lastword.core.errors import ModelError, first_line, invalid, quoted
-from lastword.core.requests import Text
 from lastword.modelfiles.tokenizer_config import read_tokenizer_config
 from lastword.system.files import read_text
+from lastword.system.stopping import may_stop
+from lastword.text.frame import Frame
 from lastword.text.tokenizer_edits import apply_config, ends_of, steps_of
-from lastword.text.truncation import truncated
 
 MISSING_TOKENIZER_REMEDY = (
     "write it with transformers' AutoTokenizer.from_pretrained(MODEL).save_pretrained(FOLDER)"
@@ -27,6 +30,27 @@ MISSING_TOKENIZER_REMEDY = (
 
 _BYTE_TOKEN = re.compile(r"<0x([0-9A-Fa-f]{2})>")
 _NONCHARACTERS = [chr(code) for code in range(0xFDD0, 0xFDF0)]
+_SECONDS_PER_CHARACTER = 5e-7
+_BRIEF_CHARACTERS = 1024
+_HUGE_CHARACTERS = 1 << 18  # the library takes some hundreds of bytes for each token
+
+
+class Window:
+    """The tokens of a part of a text, with no special ones."""
+
+    def __init__(self, encoding: tokenizers.Encoding) -> None:
+        self._encoding = encoding
+        self.ids: list[int] = encoding.ids
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def span(self, index: int) -> tuple[int, int]:
+        """In characters."""
+        return self._encoding.token_to_chars(index) or (0, 0)
+
+    def word(self, index: int) -> int:
+        return self._encoding.token_to_word(index) or 0
 
 
 class Tokenizer:
@@ -60,6 +84,10 @@ class Tokenizer:
 
         self._decoding = {step["type"] for step in steps_of(self._library.decoder)}
         self._bytes: dict[int, bytes] = {}
+        self._one_huge_text = threading.Lock()
+        self.kind = type(self._library.model).__name__
+        """BPE, Unigram, WordPiece or WordLevel."""
+        self.frame, self.pair_frame = self._frame_of("a"), self._frame_of("a", "a")
 
     @property
     def size(self) -> int:
@@ -99,36 +127,49 @@ class Tokenizer:
 
     def encode(self, text: str, *, add_special_tokens: bool) -> list[int]:
         """Text that spells a control token becomes that token, unless it went through `as_plain_text`."""
-        # Unlike `encode`, the batch calls release the GIL.
-        return list(self._library.encode_batch_fast([text], add_special_tokens=add_special_tokens)[0].ids)
+        with self._encoding(len(text)):
+            # Unlike `encode`, the batch calls release the GIL.
+            return list(self._library.encode_batch_fast([text], add_special_tokens=add_special_tokens)[0].ids)
 
-    def encode_all(self, inputs: Sequence[str] | Sequence[tuple[str, str]], limit: int) -> list[Text]:
-        """Texts or pairs, with their special tokens. Each is cut to `limit`, and says what it lost."""
-        texts = []
-        for given, encoding in zip(inputs, self._library.encode_batch_fast(list(inputs)), strict=True):
-            type_ids = None if isinstance(given, str) else self._type_ids(encoding)
-            text = Text(tuple(encoding.ids), type_ids)
-            texts.append(text if len(text) <= limit else truncated(text, encoding.sequence_ids, limit))
-        return texts
+    def encode_all(self, texts: list[str]) -> list[list[int]]:
+        """On several cores, and with no special tokens."""
+        with self._encoding(sum(map(len, texts))):
+            return [each.ids for each in self._library.encode_batch_fast(texts, add_special_tokens=False)]
 
-    def _type_ids(self, pair: tokenizers.Encoding) -> tuple[int, ...]:
-        return tuple(pair.type_ids) if self.config.gives_type_ids else (0,) * len(pair)
+    def window(self, text: str) -> Window:
+        with self._encoding(len(text)):
+            return Window(self._library.encode_batch([text], add_special_tokens=False)[0])
 
-    def encode_with_offsets(self, text: str) -> list[tuple[int, int, int]]:
+    @contextmanager
+    def _encoding(self, characters: int) -> Iterator[None]:
+        """A brief text is never stopped, since llguidance may be the caller and cannot be unwound."""
+        with self._one_huge_text if characters > _HUGE_CHARACTERS else nullcontext():
+            if characters > _BRIEF_CHARACTERS:
+                may_stop(characters * _SECONDS_PER_CHARACTER)
+            yield
+
+    def _frame_of(self, text: str, second: str | None = None) -> Frame:
+        sample = self._library.encode(text, second)
+        type_ids = sample.type_ids if self.config.gives_type_ids else [0] * len(sample)
+        return Frame(zip(sample.ids, sample.sequence_ids, type_ids, strict=True))
+
+    def encode_with_offsets(self, text: str) -> Iterator[tuple[int, int, int]]:
         """Each token's id, and where it starts and ends in the text's UTF-8."""
-        encoding = self._library.encode_batch([text])[0]
+        with self._encoding(len(text)):
+            encoding = self._library.encode_batch([text])[0]
         data = text.encode()
-        byte_at = [0, *itertools.accumulate(len(character.encode()) for character in text)]
-        tokens, end = [], 0
-        for token_id, (first, last), is_added in zip(
-            encoding.ids, encoding.offsets, encoding.special_tokens_mask, strict=True
+        byte_at = array("I", itertools.accumulate((len(each.encode()) for each in text), initial=0))
+        end = 0
+        for index, (token_id, is_added) in enumerate(
+            zip(encoding.ids, encoding.special_tokens_mask, strict=True)
         ):
             # The library counts characters, which is too coarse for a token that is part of one.
             spelling = b"" if is_added else self.token_bytes(token_id)
-            is_verbatim = data.startswith(spelling, end)
-            start, end = (end, end + len(spelling)) if is_verbatim else (byte_at[first], byte_at[last])
-            tokens.append((token_id, start, end))
-        return tokens
+            if data.startswith(spelling, end):
+                start, end = end, end + len(spelling)
+            else:
+                start, end = (byte_at[place] for place in encoding.token_to_chars(index) or (0, 0))
+            yield token_id, start, end
 
     def as_plain_text(self, text: str) -> str:
         """Marks `text` so that `encode` finds no control token in it, even as part of a longer text.

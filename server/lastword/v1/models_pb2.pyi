@@ -287,12 +287,21 @@ class GetLoadResponse(_message.Message):
     QUEUED_REQUEST_COUNT_FIELD_NUMBER: _builtins.int
     CACHE_USAGE_FIELD_NUMBER: _builtins.int
     SEQUENCES_FIELD_NUMBER: _builtins.int
+    REQUEST_BYTES_FIELD_NUMBER: _builtins.int
+    UNREAD_BYTES_FIELD_NUMBER: _builtins.int
+    PREPARING_REQUEST_COUNT_FIELD_NUMBER: _builtins.int
     running_request_count: _builtins.int
     """Requests that have started, over all models."""
     queued_request_count: _builtins.int
     """Requests that wait, over all models."""
     cache_usage: _builtins.float
     """The share of the fullest KV cache that running requests hold, 0 to 1."""
+    request_bytes: _builtins.int
+    """The memory that requests hold, beyond the first 32 KiB of each, over all keys."""
+    unread_bytes: _builtins.int
+    """The memory of results that their callers have not read, over all keys."""
+    preparing_request_count: _builtins.int
+    """Requests that are being validated and tokenized, or wait for that or for a model to load on demand."""
     @_builtins.property
     def sequences(self) -> _containers.RepeatedCompositeFieldContainer[Global___RunningSequence]:
         """The running requests of the caller's key. For an admin key, all of them."""
@@ -304,10 +313,13 @@ class GetLoadResponse(_message.Message):
         queued_request_count: _builtins.int = ...,
         cache_usage: _builtins.float = ...,
         sequences: _abc.Iterable[Global___RunningSequence] | None = ...,
+        request_bytes: _builtins.int = ...,
+        unread_bytes: _builtins.int = ...,
+        preparing_request_count: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cache_usage", b"cache_usage", "queued_request_count", b"queued_request_count", "running_request_count", b"running_request_count", "sequences", b"sequences"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cache_usage", b"cache_usage", "preparing_request_count", b"preparing_request_count", "queued_request_count", b"queued_request_count", "request_bytes", b"request_bytes", "running_request_count", b"running_request_count", "sequences", b"sequences", "unread_bytes", b"unread_bytes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

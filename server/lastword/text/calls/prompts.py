@@ -18,6 +18,7 @@ from lastword.text.calls.formats import known_formats
 from lastword.text.calls.thought import THINK, Thought
 from lastword.text.calls.tool_text import ToolText
 from lastword.text.chat_template import TRIAL_TOOL, TRIALS, ChatTemplate, sealed
+from lastword.text.long_texts import Ends
 from lastword.text.lossless import render_whole, with_one_call_each
 
 Entry = Mapping[str, Any]
@@ -53,6 +54,7 @@ class ToolPrompts:
         *,
         may_call: bool = True,
         continues: bool = False,
+        ends: Ends | None = None,
     ) -> list[int]:
         """If it `continues`, the prompt stops in the last message. A damaged call's arguments are text."""
         if continues:
@@ -69,7 +71,7 @@ class ToolPrompts:
             )
             return prefill.cut(text) if continues else text
 
-        return self._tool_text.encode(prompt, tools, render, settings=(variables, may_call))
+        return self._tool_text.encode(prompt, tools, render, settings=(variables, may_call), ends=ends)
 
     def _render(
         self, messages: Sequence[Entry], tools: Sequence[Entry], variables: Entry, may_call: bool = True

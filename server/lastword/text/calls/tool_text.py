@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 from lastword.core.errors import Refusal
 from lastword.core.lru import Lru
 from lastword.text.chat_template import TRIALS, ChatTemplate, Message
+from lastword.text.long_texts import Ends
 
 Render = Callable[[Sequence[Message], Sequence[Message]], str]
 """From messages and tools to a prompt."""
@@ -63,24 +64,25 @@ class ToolText:
         tools: Sequence[Message],
         render: Render,
         settings: Any,
+        ends: Ends | None,
     ) -> list[int]:
         """The ids of `prompt(tools)`, which uses `render`. `settings` is all else that `render` reads."""
         if self._is_separable and len(listed := json.dumps(tools)) > _FEW_CHARACTERS:
             exchange = self._exchanges.get(json.dumps(settings) + listed, lambda: _exchange(render, tools))
             if parts := exchange.parts(prompt(_STAND_INS)):
-                return self._tokenize(parts[0], exchange.tools, parts[1])
-        return self._template.tokenize(prompt(tools))
+                return self._tokenize(parts[0], exchange.tools, parts[1], ends)
+        return self._template.tokenize(prompt(tools), ends)
 
-    def _tokenize(self, before: str, tools: str, after: str) -> list[int]:
+    def _tokenize(self, before: str, tools: str, after: str, ends: Ends | None) -> list[int]:
         """A tokenizer starts afresh at a control token, so the text between two always has the same ids."""
         text, tokenize = before + tools + after, self._template.tokenize
         control_starts, offset = self._template.tokenizer.control_starts, len(before) + len(tools)
         start = max(control_starts(before), default=0)
         end = offset + next(control_starts(after), len(after))
         if not (self._is_seam(text, start) and self._is_seam(text, end)):
-            return tokenize(text)
+            return tokenize(text, ends)
         kept = self._ids.get(middle := text[start:end], lambda: array("i", tokenize(middle)))
-        return [*tokenize(text[:start]), *kept, *tokenize(text[end:])]
+        return [*tokenize(text[:start], ends), *kept, *tokenize(text[end:], ends)]
 
     def _is_seam(self, text: str, index: int) -> bool:
         """Some control tokens take the white space before them, or need a word's boundary."""

@@ -14,7 +14,9 @@ import subprocess
 import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor, wait
 
+from lastword.system.stopping import may_stop
 from lastword.text.grammar.byte_matchers import byte_matcher
 from lastword.text.grammar.lark import TranslationError
 from lastword.text.grammar.translation import Translation, translated
@@ -29,18 +31,20 @@ _CPU_SECONDS = 5
 _MEMORY_BYTES = 256 << 20
 _STACK_BYTES = 1 << 20  # at most half of what the server's threads have
 _REFUSED = 3
+_START_SECONDS = 0.2
+_LOOK_SECONDS = 0.02
 
 
 def safely_translated(source: str) -> Translation:
     """What llguidance may compile in this process."""
+    may_stop()
     if _is_small(source):
         with contextlib.suppress(TimeoutError):
             translation = translated(source, time.thread_time() + _SMALL_CPU_SECONDS)
             written = translation.definition
             if len(written) <= _SMALL_TRANSLATION and written.count(r"\n") <= _SMALL_RULES:
                 return translation
-    command = [sys.executable, "-P", "-m", __name__]
-    trial = subprocess.run(command, input=source.encode(), capture_output=True)
+    trial = _tried(source)
     if trial.returncode == _REFUSED:
         raise TranslationError(trial.stdout.decode())
     if trial.returncode > 0:
@@ -50,6 +54,23 @@ def safely_translated(source: str) -> Translation:
             "it is too complex to compile: shorten its chains of references, or its choices"
         )
     return Translation(*json.loads(trial.stdout))
+
+
+def _tried(source: str) -> subprocess.CompletedProcess[bytes]:
+    may_stop(_START_SECONDS)
+    command, pipe = [sys.executable, "-P", "-m", __name__], subprocess.PIPE
+    with (
+        subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe) as process,
+        ThreadPoolExecutor(1) as talker,
+    ):
+        try:
+            output = talker.submit(process.communicate, source.encode())
+            while wait([output], _LOOK_SECONDS).not_done:
+                may_stop()
+        except BaseException:
+            process.kill()
+            raise
+    return subprocess.CompletedProcess(command, process.returncode, *output.result())
 
 
 def _is_small(source: str) -> bool:

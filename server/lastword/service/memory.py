@@ -1,0 +1,68 @@
+"""The bytes that callers make us keep: of their requests, and of results that they have not read.
+
+Every front reads a request and writes its reply in one task, so what a task holds is free when it ends.
+"""
+
+import asyncio
+from collections import defaultdict
+from typing import Any
+
+from lastword.core import limits
+from lastword.core.endings import Ending, StopReason
+from lastword.hosting.stream import Stream
+from lastword.service.budget import Budget
+from lastword.service.tasks import this_task
+
+_FAR_BEHIND_BYTES = 1 << 20
+_TOO_SLOW = Ending(StopReason.ERROR, error="the stream was read too slowly, so the rest of it was dropped")
+
+
+class RequestBytes:
+    def __init__(self) -> None:
+        self.budget = Budget(limits.REQUEST_BYTES, "bytes of requests in this server")
+        self._sizes: dict[asyncio.Task[Any], int] = {}
+
+    def hold(self, key: bytes, size: int) -> None:
+        """Adds to what this task's request holds, or refuses it."""
+        task = this_task()
+        if task not in self._sizes:
+            self._sizes[task] = 0
+            task.add_done_callback(lambda _: self.budget.add(key, -self._charge(self._sizes.pop(task))))
+        if more := self._charge(self._sizes[task] + size) - self._charge(self._sizes[task]):
+            self.budget.check_room(key, more)
+            self.budget.add(key, more)
+        self._sizes[task] += size
+
+    def _charge(self, size: int) -> int:
+        """A small request always has room, and so has the largest while it is alone."""
+        return min(max(0, size - limits.SMALL_REQUEST_BYTES), self.budget.total * 3 // 8)
+
+
+class UnreadBytes:
+    """A key that nears its share gets no new calls. One that passes it loses the stream furthest behind."""
+
+    def __init__(self) -> None:
+        self.budget = Budget(limits.UNREAD_BYTES, "bytes of results that callers have not read")
+        self._streams: defaultdict[bytes, dict[Stream[Any], int]] = defaultdict(dict)
+
+    def check_room(self, key: bytes) -> None:
+        if self.budget.held[key]:
+            self.budget.check_room(key, self.budget.total // 8)
+
+    def hold_reply(self, key: bytes, size: int) -> None:
+        """For a whole reply, which this task is about to write."""
+        size = min(size, self.budget.total // 2)
+        self.budget.add(key, size)
+        this_task().add_done_callback(lambda _: self.budget.add(key, -size))
+
+    def update(self, stream: Stream[Any]) -> None:
+        key, size = stream.call.key_digest, stream.unread_bytes
+        streams = self._streams[key]
+        growth = size - streams.pop(stream, 0)
+        self.budget.add(key, growth)
+        if size:
+            streams[stream] = size
+        if growth > 0 and not self.budget.has_room(key, 0):
+            slowest = max(streams, key=lambda each: each.backlog_bytes)
+            if slowest.backlog_bytes > _FAR_BEHIND_BYTES:
+                slowest.drop(_TOO_SLOW)

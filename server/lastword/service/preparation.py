@@ -1,0 +1,66 @@
+"""The threads that parse, render, tokenize and compile, so that the event loop never does.
+
+How long a request will take cannot be told from its size. So it is first tried on the threads for quick
+work, and if it outlasts a moment there it is stopped, and begun again on those for long work. A quick
+request thus never waits for a long one, even of its own key.
+"""
+
+import asyncio
+import functools
+import math
+import sys
+from collections.abc import Callable, Hashable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from typing import TypeVar
+
+from lastword.core import limits
+from lastword.service.budget import Turns
+from lastword.system.stopping import Stopped, Watch
+
+_Result = TypeVar("_Result")
+
+# The loop lets go of the GIL at every system call, and by default would wait 5 ms to have it back.
+_SWITCH_SECONDS = 0.0005
+
+
+class Preparation:
+    def __init__(self) -> None:
+        sys.setswitchinterval(_SWITCH_SECONDS)
+        self._quick = _Threads("quick", limits.QUICK_SECONDS)
+        self._long = _Threads("long", math.inf)
+
+    async def run(
+        self, key: Hashable, work: Callable[[], _Result], *, is_long: bool, deadline: float | None = None
+    ) -> _Result:
+        """Unless `is_long`, the work may be begun twice. Long work raises TimeoutError at the deadline."""
+        if not is_long:
+            with suppress(Stopped):
+                return await self._quick.run(key, work)
+        async with asyncio.timeout_at(deadline):
+            return await self._long.run(key, work)
+
+
+class _Threads:
+    def __init__(self, name: str, cpu_seconds: float) -> None:
+        self._pool = ThreadPoolExecutor(limits.PREPARING_THREADS, name)
+        self._turns = Turns(limits.PREPARING_THREADS)
+        self._cpu_seconds = cpu_seconds
+
+    async def run(self, key: Hashable, work: Callable[[], _Result]) -> _Result:
+        await self._turns.take(key)
+        watch = Watch(self._cpu_seconds)
+        running = asyncio.get_running_loop().run_in_executor(self._pool, watch.run, work)
+        # The turn lasts until the thread is free, which is a little after a caller has left.
+        running.add_done_callback(functools.partial(self._end_turn, key))
+        try:
+            await asyncio.wait([running])
+            return running.result()
+        finally:
+            watch.stop()
+            # An error's traceback leads here, and the circle would keep a large request until a collection.
+            del running
+
+    def _end_turn(self, key: Hashable, ended: asyncio.Future[_Result]) -> None:
+        ended.exception()  # asyncio logs one that nobody has looked at
+        self._turns.give_back(key)

@@ -1,0 +1,111 @@
+"""Budgets, turns and the threads that prepare requests, with no server."""
+
+import asyncio
+import threading
+import time
+
+import psutil
+import pytest
+
+from lastword.service.budget import Budget, Turns
+from lastword.service.preparation import Preparation
+from lastword.system.stopping import Stopped, Watch, may_stop
+from lastword.text.grammar import grammars
+from lastword.text.grammar.trial import safely_translated
+from tests.support.server import PATIENCE, wait_for
+
+
+def run(scenario):
+    return asyncio.run(asyncio.wait_for(scenario, PATIENCE))
+
+
+async def until(condition):
+    await asyncio.to_thread(wait_for, condition)
+
+
+def test_one_key_gets_half_and_the_next_half_of_the_rest():
+    budget = Budget(16, "things")
+    for key in "abcde":
+        while budget.has_room(key):
+            budget.add(key, 1)
+    assert budget.held == {"a": 8, "b": 4, "c": 2, "d": 1, "e": 1}
+
+
+def test_keys_take_turns_and_one_who_leaves_takes_none():
+    order = []
+
+    async def use(turns, name):
+        async with turns.turn(name[0]):
+            order.append(name)
+            await asyncio.sleep(0)
+
+    async def scenario():
+        turns = Turns(1)
+        await turns.take("z")
+        tasks = {name: asyncio.create_task(use(turns, name)) for name in ("a1", "a2", "a3", "b1", "b2", "c1")}
+        await asyncio.sleep(0)
+        tasks["b2"].cancel()
+        turns.give_back("z")
+        tasks["a1"].cancel()  # just as its turn comes
+        await asyncio.wait(tasks.values())
+        assert not turns.is_wanted
+        await turns.take("z")
+
+    run(scenario())
+    assert order == ["b1", "c1", "a2", "a3"]
+
+
+class Endless:
+    """Work that says it is long, and counts the threads that it is on."""
+
+    def __init__(self):
+        self.threads = set()
+
+    def __call__(self):
+        self.threads.add(threading.get_ident())
+        try:
+            while True:
+                may_stop(1)
+                time.sleep(0.001)
+        finally:
+            self.threads.remove(threading.get_ident())
+
+
+def test_long_work_delays_no_quick_work_nor_another_key_and_stops_when_its_caller_leaves():
+    async def scenario():
+        preparation, endless = Preparation(), Endless()
+        hogs = [asyncio.create_task(preparation.run("a", endless, is_long=False)) for _ in range(60)]
+        await until(lambda: len(endless.threads) == 2)
+        assert await preparation.run("a", lambda: "quick", is_long=False) == "quick"
+        assert await preparation.run("b", lambda: may_stop(1) or "long", is_long=False) == "long"
+        assert not any(hog.done() for hog in hogs)
+        for hog in hogs:
+            hog.cancel()
+        await until(lambda: not endless.threads)
+        assert await preparation.run("a", lambda: "long", is_long=True) == "long"
+
+    run(scenario())
+
+
+def test_a_deadline_stops_long_work():
+    async def scenario():
+        endless = Endless()
+        with pytest.raises(TimeoutError):
+            await Preparation().run("a", endless, is_long=False, deadline=time.monotonic() + 0.05)
+        await until(lambda: not endless.threads)
+
+    run(scenario())
+
+
+def test_the_process_that_tries_a_grammar_is_stopped_too():
+    schema = {"type": "object", "properties": {f"p{index}": {"type": "string"} for index in range(2000)}}
+    watch, before = Watch(), set(psutil.Process().children())
+
+    def stop_once_it_runs():
+        wait_for(lambda: set(psutil.Process().children()) - before)
+        watch.stop()
+
+    threading.Thread(target=stop_once_it_runs).start()
+    with pytest.raises(Stopped):
+        watch.run(lambda: safely_translated(grammars.from_schema(schema).source))
+    assert set(psutil.Process().children()) <= before
