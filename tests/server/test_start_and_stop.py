@@ -47,6 +47,17 @@ def test_a_source_is_built_once_and_a_broken_model_stops_no_other(tmp_path):
         assert "building good" not in server.log
 
 
+def test_a_build_that_failed_is_tried_again_until_the_replica_is_ready(tmp_path):
+    root = tmp_path / "repository"
+    write_config(root / "model", source=tmp_path / "late", precision="FP32")
+    with Server("--model-repository", root, "--repository-poll-secs", 0.2, wait=False) as server:
+        server.wait_for_log("model failed to load")
+        assert server.status() == "NOT_SERVING"
+        write_checkpoint(tmp_path / "source").rename(tmp_path / "late")
+        wait_for(lambda: server.status() == "SERVING")
+        assert len(server.generate(prompt="the cat", max_tokens=2, ignore_eos=True).ids) == 2
+
+
 def test_stopping_during_a_build_leaves_nothing(tmp_path):
     write_config(tmp_path / "model", source=SMOLLM)
     with Server("--model-repository", tmp_path, wait=False) as server:

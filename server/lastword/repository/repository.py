@@ -26,6 +26,7 @@ from lastword.repository.scan import Scan, StoredDraft, scan_model, scan_reposit
 log = logging.getLogger(__name__)
 
 _IDLE_LOOK_SECONDS = 0.25
+_LONGEST_BUILD_PAUSE = 600.0
 _REST_PER_SCAN = 20  # so that unknown names take at most a twentieth of a core
 
 BUILT_IN: Mapping[str, Config] = {
@@ -87,6 +88,7 @@ class Repository:
     async def maintain(self) -> None:
         """Runs until it is cancelled."""
         async with asyncio.TaskGroup() as chores:
+            chores.create_task(self._retry_builds())
             if self._policy.control_mode == "poll":
                 chores.create_task(self._poll())
             elif self._catalog.loads_on_demand:
@@ -160,6 +162,17 @@ class Repository:
             if any(reconciler.entry.state is State.FAILED for reconciler in self._reconcilers.values()):
                 await self._look_again()
 
+    async def _retry_builds(self) -> None:
+        """A download may fail for a moment, and would otherwise leave the replica unready for good."""
+        pause = self._policy.poll_seconds
+        while True:
+            await asyncio.sleep(pause)
+            pause = min(2 * pause, _LONGEST_BUILD_PAUSE)
+            for name, reconciler in list(self._reconcilers.items()):
+                scan, entry = self._scans.get(name, Scan()), reconciler.entry
+                if entry.is_required and entry.state is State.FAILED and self._unbuilt_for(name, scan):
+                    await self._build_and_update(reconciler, scan, retry=True)
+
     async def _unload_idle(self) -> None:
         while True:
             await asyncio.sleep(_IDLE_LOOK_SECONDS)
@@ -170,11 +183,13 @@ class Repository:
         if reconciler.entry.seconds_until_unload < 0:
             self._apart(reconciler.unload())
 
-    async def _build_and_update(self, reconciler: Reconciler, scan: Scan, *, wary: bool = False) -> None:
+    async def _build_and_update(
+        self, reconciler: Reconciler, scan: Scan, *, wary: bool = False, retry: bool = False
+    ) -> None:
         name = reconciler.entry.name
-        needed = [] if reconciler.has_tried(scan) else [scan.config.draft_model, name]
-        for unbuilt in filter(self._needs_building, filter(None, needed)):
-            reconciler.entry.is_loading = True
+        is_new = not reconciler.has_tried(scan)
+        for unbuilt in self._unbuilt_for(name, scan) if is_new or retry else ():
+            reconciler.entry.is_loading = is_new  # a retry goes on showing why the last one failed
             try:
                 await self._build(unbuilt)
             except (ModelError, OSError, ValueError) as error:  # the last two if its process cannot start
@@ -183,6 +198,9 @@ class Repository:
                 return
             scan = self._scans.get(name, scan)
         await reconciler.update(scan, wary=wary)
+
+    def _unbuilt_for(self, name: str, scan: Scan) -> list[str]:
+        return [each for each in (scan.config.draft_model, name) if each and self._needs_building(each)]
 
     def _needs_building(self, name: str) -> bool:
         scan = self._scans.get(name, Scan())
