@@ -25,12 +25,12 @@ NOT_RUN = {
     # They take many minutes.
     "docs/benchmarks.md": [
         f".venv/bin/python -m benchmarks.{name}"
-        for name in ("peers", "report", "depth", "drafts", "neighbours", "overheads")
+        for name in ("peers", "report", "depth", "drafts", "neighbours", "tools", "overheads")
     ],
     "docs/performance.md": [
         *(
             f".venv/bin/python -m benchmarks.{name}"
-            for name in ("peers", "peers", "depth", "overheads", "embedding")
+            for name in ("peers", "peers", "depth", "tools", "overheads", "embedding")
         ),
         "LASTWORD_THREADS=1 .venv/bin/python -m benchmarks.soak",
     ],

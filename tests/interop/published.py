@@ -6,6 +6,9 @@ from pathlib import Path
 
 from tests.interop.tools import installed, run, venv
 
+WITHOUT_THOUGHTS = ("trl/gemma4_v2", "trl/gemma4_v6")
+"""Templates of models that think, which have no place for a thought before an earlier call."""
+
 
 def llama_cpp_folder():
     """llama.cpp's source, which has real chat templates, vocabularies and grammars."""

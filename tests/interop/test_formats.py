@@ -14,7 +14,7 @@ from huggingface_hub import hf_hub_download
 
 from lastword.text.chat_template import read_chat_template
 from lastword.text.tokenizer import Tokenizer
-from tests.interop.published import chat_templates, converted_tokenizers
+from tests.interop.published import WITHOUT_THOUGHTS, chat_templates, converted_tokenizers
 from tests.support.answers import model_of, outcome_of, read, request_of
 from tests.support.formats import FORMATS
 from tests.support.schemas import record
@@ -200,6 +200,14 @@ def test_a_model_is_shown_what_references_and_unions_allow(models):
         assert 'type:<|"|><|"|>' not in prompt, name
 
 
+def test_a_model_is_shown_what_is_not_enforced(models):
+    hard = record(tags={"type": "array", "items": TEXT, "uniqueItems": True}, link=TEXT | {"format": "url"})
+    odd = {"properties": {"first": False, "second": {"description": 5}}, "required": "first"}
+    for name, model in models[1].items():
+        prompt = model.tokenizer.decode(request_of(model, {"f": hard, "g": odd}, tool_choice="none").prompt)
+        assert [word for word in ("uniqueItems", "url", "second") if word not in prompt] == [], name
+
+
 def test_a_plain_schema_and_one_that_a_template_prints_whole_reach_it_unchanged(models):
     plain = record(
         path=TEXT, tags={"type": "array", "items": TEXT}, mode=TEXT | {"enum": ["a"], "default": "a"}
@@ -277,7 +285,7 @@ def test_with_its_reasoning_the_next_prompt_extends_the_last_one_and_its_answer(
         cached = (*request.prompt, *model.tokenizer.encode(text, add_special_tokens=False))
         if re.search("(?i)LFM3|nemotron|StepFun", name):  # they space a thought otherwise than Qwen does
             cached, prompt = ("".join(model.tokenizer.decode(each).split()) for each in (cached, prompt))
-        assert prompt[: len(cached)] == cached or name == "trl/gemma4_v2", name  # which has no place for it
+        assert prompt[: len(cached)] == cached or name in WITHOUT_THOUGHTS, name
 
 
 def test_a_prefill_is_followed_by_prose_and_an_open_thought_by_more_of_it(models):

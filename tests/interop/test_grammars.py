@@ -10,6 +10,7 @@ import pytest
 from jsonschema import Draft202012Validator
 
 from lastword.core.constraint import ConstraintError
+from lastword.text.grammar.schema.relaxing import ever_looser, relaxed
 from tests.interop.published import llama_cpp_folder, source_folder
 from tests.interop.tools import run, venv
 from tests.support.constrained import (
@@ -22,6 +23,7 @@ from tests.support.constrained import (
 )
 
 STRING = r'R"""\((?s:.*?)\)"""|R"\((?s:.*?)\)"|"(?:\\.|[^"\\])*"'
+WHOLE_WITH_A_POINT = r"\[?\d+\.0\]?"  # as which no integer is written
 FAVOURITES = [*'{}[],:"01a', '":', '",', '"}', "null"]
 WRITE_SCHEMA = """
 import datetime, decimal, json, uuid, pydantic
@@ -36,6 +38,27 @@ class Order(pydantic.BaseModel, extra="forbid"):
     counts: dict[str, int]
     parts: list["Order"] = []
 print(json.dumps(Order.model_json_schema()))
+"""
+WRITE_HARD_SCHEMA = """
+import decimal, json, typing, pydantic
+class Leaf(pydantic.BaseModel):
+    kind: typing.Literal["leaf"] = "leaf"
+    tags: set[str]
+class Branch(pydantic.BaseModel):
+    kind: typing.Literal["branch"] = "branch"
+    parts: list["Tree"]
+Tree = typing.Annotated[Leaf | Branch, pydantic.Field(discriminator="kind")]
+class Job(pydantic.BaseModel):
+    tree: Tree
+    id: pydantic.UUID4
+    link: pydantic.HttpUrl
+    settings: pydantic.Json
+    price: decimal.Decimal = pydantic.Field(max_digits=5, decimal_places=2)
+    counts: dict[typing.Literal["a", "b"], int]
+tree = Branch(parts=[Branch(parts=[]), Leaf(tags={"x"})])
+id, link = "8c2f6f1e-1b1a-4c55-9a51-0d7d3c1f2a10", "https://example.com/a?b=c"
+job = Job(tree=tree, id=id, link=link, settings="[1]", price="12.50", counts={"b": 1})
+print(json.dumps([Job.model_json_schema(), job.model_dump(mode="json", round_trip=True)]))
 """
 
 
@@ -88,13 +111,18 @@ def test_llama_cpps_example_grammars(llama_cpp, name, good, bad):
     assert (completes(constraint, good), completes(constraint, bad)) == (True, False)
 
 
-def test_nothing_that_the_json_schema_test_suite_calls_invalid_is_a_match():
+@pytest.fixture(scope="module")
+def suite():
     files = source_files(
         source_folder("jsonschema", "4.26.0"), r"/json/tests/draft2020-12/(optional/format/)?[\w-]+\.json$"
     )
     del files["format.json"], files["vocabulary.json"]  # in which keywords are only annotations
+    return [group for text in files.values() for group in json.loads(text)]
+
+
+def test_nothing_that_the_json_schema_test_suite_calls_invalid_is_a_match(suite):
     followed, missed = 0, []
-    for group in (group for text in files.values() for group in json.loads(text)):
+    for group in suite:
         try:
             constraint = schema_constraint(group["schema"])
         except ConstraintError:
@@ -105,9 +133,7 @@ def test_nothing_that_the_json_schema_test_suite_calls_invalid_is_a_match():
                 assert case["valid"], (group["schema"], text)
                 missed += [] if "format" in group["schema"] else [text]
     assert followed > 850
-    assert [
-        text for text in missed if not re.fullmatch(r"\[?\d+\.0\]?", text)
-    ] == []  # an integer has no point
+    assert [text for text in missed if not re.fullmatch(WHOLE_WITH_A_POINT, text)] == []
 
 
 def tool_schemas(program):
@@ -130,11 +156,38 @@ def tool_schemas(program):
     return [tool["inputSchema"] for tool in json.loads(reply)["result"]["tools"]]
 
 
-def test_the_schemas_of_pydantic_and_of_mcp_servers_are_enforced_in_any_order():
-    servers = ("mcp-server-git", "mcp-server-time")
-    programs = venv("schema-writers", "pydantic~=2.14", *(f"{name}==2026.10.19" for name in servers)) / "bin"
+SERVERS = ("mcp-server-git", "mcp-server-time")
+
+
+@pytest.fixture(scope="module")
+def programs():
+    return venv("schema-writers", "pydantic~=2.14", *(f"{name}==2026.10.19" for name in SERVERS)) / "bin"
+
+
+def test_what_pydantic_writes_and_cannot_be_enforced_is_relaxed(programs):
+    schema, value = json.loads(run(programs / "python", "-c", WRITE_HARD_SCHEMA))
+    with pytest.raises(ConstraintError, match="cannot be enforced"):
+        schema_constraint(schema)
+    constraint, text = schema_constraint(relaxed(schema)), json.dumps(value)
+    assert completes(constraint, text)
+    assert not completes(constraint, text.replace('"tags": ["x"]', '"tags": [1]'))
+
+
+def test_a_relaxed_schema_allows_all_that_the_json_schema_test_suite_calls_valid(suite):
+    followed, missed = 0, []
+    for group in suite:
+        texts = [json.dumps(case["data"], ensure_ascii=False) for case in group["tests"] if case["valid"]]
+        if texts and isinstance(group["schema"], dict) and "format" not in group["schema"]:
+            constraint = schema_constraint(next(ever_looser(group["schema"])))
+            followed += len(texts)
+            missed += [(group["schema"], text) for text in texts if not completes(constraint, text)]
+    assert followed > 550
+    assert [case for case in missed if not re.fullmatch(WHOLE_WITH_A_POINT, case[1])] == []
+
+
+def test_the_schemas_of_pydantic_and_of_mcp_servers_are_enforced_in_any_order(programs):
     schemas = [json.loads(run(programs / "python", "-c", WRITE_SCHEMA))]
-    schemas += [schema for name in servers for schema in tool_schemas(programs / name)]
+    schemas += [schema for name in SERVERS for schema in tool_schemas(programs / name)]
     assert len(schemas) > 10
     rng = random.Random(0)
     for schema in schemas:

@@ -20,7 +20,7 @@ from lastword.text.calls import tool_text
 from lastword.text.chat_template import read_chat_template
 from lastword.text.tokenizer import Tokenizer
 from lastword.v1 import inference_pb2 as pb
-from tests.interop.published import chat_templates
+from tests.interop.published import WITHOUT_THOUGHTS, chat_templates
 from tests.interop.tools import run, torch_python
 from tests.support import histories
 from tests.support.answers import model_of
@@ -219,7 +219,7 @@ def test_a_tool_loop_keeps_its_plan_once_in_every_format_that_has_thoughts(chat_
         prompt = prompt_of(model, messages=messages, tools=[histories.TOOL], reasoning_effort="high")
         assert histories.lost(prompt, messages) == [], name
         thinks = model.tool_prompts.is_native and (model.tool_prompts.thought or re.search("gpt-?oss", name))
-        if (thinks and name != "trl/gemma4_v2") or "Plan" in prompt:  # that one has no place for it
+        if (thinks and name not in WITHOUT_THOUGHTS) or "Plan" in prompt:
             counts[name] = re.findall(r"Plan\d", prompt)
     assert len(counts) > 50
     for name, found in counts.items():

@@ -69,7 +69,7 @@ def test_a_tool_is_shown_whole_and_enforced_in_part(model, schema, good, bad):
     ]
 
 
-@pytest.mark.parametrize("schema", [case[0] for case in HARD[:9]], ids=range(9))
+@pytest.mark.parametrize("schema", [case[0] for case in HARD[:11]], ids=range(11))
 def test_a_strict_tool_is_refused_with_the_path(model, schema):
     with pytest.raises(Refusal, match="#/properties/x") as caught:
         with_tool(model, record(x=schema), strict=True)
@@ -131,3 +131,16 @@ def test_a_schema_that_a_notation_cannot_write_is_loosened_for_that_tool_alone(m
     calls = ('f(a="x")', "g(n=1)", "g(n=121)")
     outcomes = [outcome_of(model, request, f"<function_calls>{call}</function_calls>") for call in calls]
     assert [outcome == "TOOL_CALLS" for outcome in outcomes] == [True, True, False]
+
+
+def test_a_template_that_prints_only_types_is_given_the_rest_in_words(model_with):
+    typed = (
+        "{% for f in (tools or []) | map(attribute='function') %}{{ f.name }} ({{ f.description }}):"
+        "{% for key, p in f.parameters.properties.items() %} {{ key + '=' + p.type }} {{ p.description }}"
+        "{% endfor %};{% endfor %}"
+    )
+    model = model_with(QWEN.replace("{{ tools | tojson }}", typed))
+    schemas = {"f": record(a=TEXT | {"format": "url"}), "g": {"properties": {"b": False}}}
+    prompt = model.tokenizer.decode(request_of(model, schemas).prompt)
+    assert 'f (Does f.): a=string {"format": "url"};' in prompt
+    assert 'g (Does g. Its arguments: {"properties": {"b": false}}):;' in prompt

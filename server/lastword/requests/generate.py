@@ -48,7 +48,11 @@ def validate(proto: pb.GenerateRequest, model: Generator, key_digest: bytes) -> 
     if proto.HasField("max_reasoning_tokens") and not proto.messages:
         raise invalid("max_reasoning_tokens", "needs messages")
     _check_stops(proto, model)
-    sampling, seconds, tools = _sampling(proto.sampling, model), time_limit(proto), read_tools(proto.tools)
+    sampling, seconds, tools = (
+        _sampling(proto.sampling, model),
+        time_limit(proto),
+        read_tools(proto.tools, model),
+    )
 
     # These two come last, as they cost the most.
     prompt = read_prompt(proto, tools, max_tokens, model)

@@ -4,6 +4,7 @@ import functools
 import json
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 from lastword.core.lru import Lru
 from lastword.core.requests import Sampling, Task
@@ -20,7 +21,11 @@ from lastword.text.infill import Infill, find_infill
 from lastword.text.tokenizer import Tokenizer
 
 _SCHEMA_BYTES = 16 << 20
-_PARSED_BYTES = 8  # for each character of JSON
+
+
+def _parsed_size(value: object) -> int:
+    """About, for real schemas."""
+    return 8 * len(json.dumps(value))
 
 
 @dataclass(frozen=True)
@@ -45,6 +50,11 @@ class Model:
     weight_bytes: int
     kernels: str = "plain"
     reproducible: bool = False
+
+    @functools.cached_property
+    def parsed_schemas(self) -> Lru[dict[str, Any]]:
+        """An agent sends the same tools at every turn."""
+        return Lru(_SCHEMA_BYTES, _parsed_size)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -78,7 +88,7 @@ class Generator(Model):
 
     @functools.cached_property
     def enforced_schemas(self) -> Lru[Tools]:
-        return Lru(_SCHEMA_BYTES, lambda schemas: _PARSED_BYTES * len(json.dumps(schemas)))
+        return Lru(_SCHEMA_BYTES, _parsed_size)
 
     @functools.cached_property
     def read_vocabulary(self) -> Callable[[], Vocabulary]:

@@ -16,7 +16,9 @@ def tokenize(proto: pb.TokenizeRequest, model: Model) -> pb.TokenizeResponse:
     if proto.messages:
         if proto.text:
             raise invalid("messages", "cannot be set together with text: set one")
-        return pb.TokenizeResponse(token_ids=Conversation(proto, read_tools(proto.tools), model).encode())
+        return pb.TokenizeResponse(
+            token_ids=Conversation(proto, read_tools(proto.tools, model), model).encode()
+        )
     check_chat_fields(proto)
     check_text_size("text", len(proto.text.encode()), model)
     response = pb.TokenizeResponse()

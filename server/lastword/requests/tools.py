@@ -10,7 +10,7 @@ from lastword.core.errors import invalid, quoted
 from lastword.core.limits import check_bytes, check_count
 from lastword.core.requests import BY_NAME
 from lastword.requests.checks import read_object
-from lastword.requests.model import Generator
+from lastword.requests.model import Generator, Model
 from lastword.text.grammar.schema.words import without_blanks
 from lastword.v1 import inference_pb2 as pb
 
@@ -33,6 +33,7 @@ class Tool:
     name: str
     description: str
     parameters: dict[str, Any]
+    """Shared with other requests."""
     is_strict: bool
 
     @property
@@ -60,7 +61,7 @@ class ToolChoice:
     allows_several: bool
 
 
-def read_tools(proto: Sequence[pb.Tool]) -> list[Tool]:
+def read_tools(proto: Sequence[pb.Tool], model: Model) -> list[Tool]:
     check_count("tools", proto, limits.TOOLS)
     check_bytes("tools", sum(tool.ByteSize() for tool in proto), limits.SCHEMA_BYTES)
     tools: dict[str, Tool] = {}
@@ -71,15 +72,14 @@ def read_tools(proto: Sequence[pb.Tool]) -> list[Tool]:
             raise invalid(f"{field}.name", complaint)
         if tool.name in tools:
             raise invalid(f"{field}.name", f"is {quoted(tool.name)}, as is {tools[tool.name].field}.name")
-        parameters = _parameters(f"{field}.parameters", tool)
+        parameters = _parameters(f"{field}.parameters", tool, model)
         tools[tool.name] = Tool(field, tool.name, tool.description, parameters, tool.strict)
     return list(tools.values())
 
 
-def _parameters(field: str, tool: pb.Tool) -> dict[str, Any]:
-    schema = (
-        {} if tool.parameters in ("", "null", "[]") else without_blanks(read_object(field, tool.parameters))
-    )
+def _parameters(field: str, tool: pb.Tool, model: Model) -> dict[str, Any]:
+    text = "{}" if tool.parameters in ("", "null", "[]") else tool.parameters
+    schema = model.parsed_schemas.get(text, lambda: without_blanks(read_object(field, text)))
     if tool.strict and schema.get("type", "object") != "object":
         raise invalid(field, 'must describe an object: set "type" to "object"')
     return schema or {"type": "object", "properties": {}}

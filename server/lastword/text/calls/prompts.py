@@ -15,6 +15,7 @@ from lastword.text.calls.earlier_thoughts import EarlierThoughts
 from lastword.text.calls.fallback import FALLBACK, with_instructions, without_tool_role
 from lastword.text.calls.format import CallFormat
 from lastword.text.calls.formats import known_formats
+from lastword.text.calls.json_calls import as_json
 from lastword.text.calls.thought import THINK, Thought
 from lastword.text.calls.tool_text import ToolText
 from lastword.text.chat_template import TRIAL_TOOL, TRIALS, ChatTemplate, sealed
@@ -83,7 +84,14 @@ class ToolPrompts:
             messages = with_instructions(without_tool_role(messages), tools, may_call)
         if not self._writes_several_calls:
             messages = with_one_call_each(messages)
-        prompt = render_whole(self._template, self.format.history(messages), variables, tools_variable)
+        render = functools.partial(render_whole, self._template, self.format.history(messages))
+        try:
+            prompt = render(variables, tools_variable)
+        except Refusal:
+            if not tools_variable or self._can_print(variables[tools_variable]):
+                raise
+            printable = [*map(self._printable, tools)]
+            prompt = render({**variables, tools_variable: printable}, tools_variable)
         if variables.get("add_generation_prompt", True):
             return self.format.with_generation_prompt(prompt)
         return prompt
@@ -100,6 +108,18 @@ class ToolPrompts:
             return tool
         function = tool["function"]
         return {**tool, "function": function | {"parameters": self.format.shown(function["parameters"])}}
+
+    def _printable(self, tool: Entry) -> Entry:
+        """A template that walks a schema may fail on what its author did not expect, such as `false`."""
+        if self._can_print([shown := self._shown(tool)]):
+            return shown
+        function = tool["function"]
+        description = f"{function['description']} Its arguments: {as_json(function['parameters'])}"
+        parameters = {"type": "object", "properties": {}}
+        return {**tool, "function": function | {"description": description, "parameters": parameters}}
+
+    def _can_print(self, tools: Sequence[Entry]) -> bool:
+        return bool(self._template.trial("user", {self.format.tools_variable: tools}))
 
     def _with_calls_shown(self, message: Entry) -> Entry:
         if not self.is_native:

@@ -1,7 +1,7 @@
 """Rewords a tool's schema for templates that print only a value's `type`, `enum`, `items` and `properties`.
 
 They would show a `$ref` or an `anyOf` as any value at all. The result is only for a model to read. No schema
-has been checked yet, so what is malformed stays as it is, for the grammar to refuse.
+has been checked yet, so what is malformed stays as it is.
 """
 
 import json
@@ -10,6 +10,7 @@ from typing import Any
 
 from lastword.text.grammar.lark import TranslationError
 from lastword.text.grammar.schema.parser import Document
+from lastword.text.grammar.schema.words import unenforced
 
 Keywords = dict[str, Any]
 
@@ -51,7 +52,7 @@ class _Speller:
                     own[word] = {name: inner(each) for name, each in value.items()}
                 case _:
                     own[word] = inner(value) if word == "items" else value
-        return self._finish(_with_one_type(_merged([*parts, own])))
+        return self._finish(_with_one_type(_merged([*parts, _with_notes(own)])))
 
     def _referred(self, target: Any, within: tuple[int, ...], depth: int) -> Keywords:
         if not isinstance(target, dict):
@@ -60,6 +61,14 @@ class _Speller:
             return {"type": target["type"]} if isinstance(target.get("type"), str) else {}
         self._room -= len(json.dumps(target))
         return self.spelt(target, (*within, id(target)), depth + 1)
+
+
+def _with_notes(schema: Keywords) -> Keywords:
+    """What no grammar enforces, only the model can keep to."""
+    if not (notes := unenforced(schema)):
+        return schema
+    described = f"{schema.get('description', '')} {json.dumps(notes, ensure_ascii=False)}"
+    return schema | {"description": described.lstrip()}
 
 
 def _merged(parts: list[Keywords]) -> Keywords:

@@ -68,6 +68,7 @@ def scalars(schemas: Sequence[Schema], types: frozenset[str], ask: Questions) ->
     is_whole = "number" not in types
     if "integer" in types and (bounds := _range(schemas, is_whole=is_whole)):
         if steps := _steps(schemas):
+            _check_multiples(schemas, *bounds)
             wide.append(_multiples(steps, *bounds, is_whole=is_whole))
         else:
             numbers.append(numbers_between(*bounds, is_whole=is_whole))
@@ -128,9 +129,13 @@ def _steps(schemas: Sequence[Schema]) -> list[Fraction]:
     return [Fraction(str(step)) for schema in schemas if (step := schema.number.get("multipleOf"))]
 
 
-def _multiples(steps: Sequence[Fraction], low: Decimal, high: Decimal, *, is_whole: bool) -> dict[str, Any]:
+def _check_multiples(schemas: Sequence[Schema], low: Decimal, high: Decimal) -> None:
     if low > _WIDEST_MULTIPLE or high < -_WIDEST_MULTIPLE:
-        raise TranslationError("multipleOf cannot be enforced beyond ±2^53")
+        path = next(schema.path for schema in schemas if "multipleOf" in schema.number)
+        raise TranslationError(f"multipleOf at {quoted(path)} cannot be enforced beyond ±2^53")
+
+
+def _multiples(steps: Sequence[Fraction], low: Decimal, high: Decimal, *, is_whole: bool) -> dict[str, Any]:
     step = steps[0]
     return {
         "type": "integer" if is_whole else "number",

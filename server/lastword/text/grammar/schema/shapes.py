@@ -118,16 +118,16 @@ class Shapes:
     def value_of(self, shape: Shape, name: str) -> Demand:
         patterns = (pattern for schema in shape.schemas for pattern in schema.patterns)
         return _value(
-            shape, [each for each in patterns if self._ask.allows(self._checked(each), spelt(name))], name
+            shape,
+            [each for each in patterns if self._ask.allows(self._checked(shape, each), spelt(name))],
+            name,
         )
 
     def unlisted(self, shape: Shape) -> list[tuple[str, Demand]]:
         """A terminal for each sort of key that `properties` and `required` do not name, with its value."""
         patterns, names = shape.patterns, [*shape.required, *shape.optional]
         unlisted = f" & ~{any_of(map(spelt, names))}" if names else ""
-        quoted_sorts = [
-            (f'("\\"" ({name}) "\\"")', found) for name, found in self._sorts(patterns, _PLAIN_NAME)
-        ]
+        quoted_sorts = [(f'("\\"" ({name}) "\\"")', found) for name, found in self._sorts(shape, _PLAIN_NAME)]
         sorts = quoted_sorts if patterns else [(_ANY_KEY, [])]
         keys = [(key + unlisted, _value(shape, matched)) for key, matched in sorts]
         return [
@@ -139,7 +139,7 @@ class Shapes:
     def unlisted_names(self, shape: Shape, names: str) -> list[tuple[str, Demand]]:
         """As `unlisted`, for keys among the terminal `names`, with no quotes and no escapes."""
         listed = [*shape.required, *shape.optional]
-        sorts = self._sorts(shape.patterns, f"{names} & ~{any_of(listed)}" if listed else names)
+        sorts = self._sorts(shape, f"{names} & ~{any_of(listed)}" if listed else names)
         keys = [(f"({name})", _value(shape, matched)) for name, matched in sorts]
         return [(key, value) for key, value in keys if self.is_possible(value)]
 
@@ -147,11 +147,11 @@ class Shapes:
         self._check_time()
         return not self._ask.is_empty(terminal)
 
-    def _sorts(self, patterns: Sequence[str], names: str) -> list[tuple[str, list[str]]]:
+    def _sorts(self, shape: Shape, names: str) -> list[tuple[str, list[str]]]:
         """Divides `names` by which of the patterns they match."""
         sorts: list[tuple[str, list[str]]] = [(names, [])]
-        for pattern in patterns:
-            self._checked(pattern)
+        for pattern in shape.patterns:
+            self._checked(shape, pattern)
             found, divided = searching(pattern), []
             for name, matched in sorts:
                 self._check_time()
@@ -159,11 +159,14 @@ class Shapes:
             sorts = [(name, matched) for name, matched in divided if not self._ask.is_empty(name)]
         return sorts
 
-    def _checked(self, pattern: str) -> dict[str, str]:
+    def _checked(self, shape: Shape, pattern: str) -> dict[str, str]:
         """The schema of the keys that match it."""
         self._check_time()
         if self._ask.fault_of(schema := {"type": "string", "pattern": pattern}):
-            raise TranslationError(f"the pattern {quoted(pattern)} of patternProperties cannot be enforced")
+            path = next(each.path for each in shape.schemas if pattern in each.patterns)
+            raise TranslationError(
+                f"at {quoted(path)}, the pattern {quoted(pattern)} of patternProperties cannot be enforced"
+            )
         return schema
 
     def _has_value(self, shape: Shape) -> bool:

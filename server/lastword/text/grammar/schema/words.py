@@ -4,6 +4,7 @@ JSON Schema ignores a word that it does not know, so a mistaken schema is a vali
 """
 
 import json
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -54,6 +55,7 @@ _SAY_NOTHING: Mapping[str, tuple[Any, ...]] = {
     "uniqueItems": (False,),
     "format": ("password", "binary", "path"),
 }
+_LOOKS_AROUND = re.compile(r"\(\?<?[=!]|\\[bB1-9]")
 _DOMAIN = r"@([A-Za-z0-9][A-Za-z0-9\-]*\.)+[A-Za-z]{2,}$"
 _WITHOUT_LOOKAHEAD = {
     # zod's email
@@ -100,6 +102,15 @@ def constrains_nothing(schema: Any) -> bool:
 def is_mistaken(schema: Mapping[str, Any]) -> bool:
     """Whether it constrains nothing, and has more than a title or a description."""
     return constrains_nothing(schema) and not all(map(_is_annotation, schema))
+
+
+def unenforced(schema: dict[str, Any]) -> dict[str, Any]:
+    """Those of its own keywords that plainly cannot be enforced."""
+    given = reworded(schema)
+    words = given.keys() & _REFUSED
+    words |= {"format"} if given.get("format", FORMATS[0]) not in FORMATS else set()
+    words |= {"pattern"} if _LOOKS_AROUND.search(str(given.get("pattern"))) else set()
+    return {word: value for word, value in given.items() if word in words}
 
 
 def check_words(schema: Mapping[str, Any], path: str) -> None:
