@@ -58,5 +58,7 @@ def test_a_later_turn_does_not_tokenize_the_tools_again(tokenizer, monkeypatch):
     template, texts = ChatTemplate(QWEN, {}, tokenizer), []
     prompts, tokenize = ToolPrompts(template), template.tokenize
     prompts.encode(TRIALS["user"], TOOLS, {})
-    monkeypatch.setattr(template, "tokenize", lambda text: texts.append(text) or tokenize(text))
+    monkeypatch.setattr(
+        template, "tokenize", lambda text, ends=None: texts.append(text) or tokenize(text, ends)
+    )
     assert len(prompts.encode(TRIALS["tool"], TOOLS, {})) > 2000 > len("".join(texts))

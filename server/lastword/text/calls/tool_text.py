@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 from lastword.core.errors import Refusal
 from lastword.core.lru import Lru
 from lastword.text.chat_template import TRIALS, ChatTemplate, Message
-from lastword.text.long_texts import Ends
+from lastword.text.long_texts import WHOLE_CHARACTERS, Ends
 
 Render = Callable[[Sequence[Message], Sequence[Message]], str]
 """From messages and tools to a prompt."""
@@ -79,7 +79,8 @@ class ToolText:
         control_starts, offset = self._template.tokenizer.control_starts, len(before) + len(tools)
         start = max(control_starts(before), default=0)
         end = offset + next(control_starts(after), len(after))
-        if not (self._is_seam(text, start) and self._is_seam(text, end)):
+        has_long_message = end - start - len(tools) > WHOLE_CHARACTERS  # of which only `ends` may be wanted
+        if has_long_message or not (self._is_seam(text, start) and self._is_seam(text, end)):
             return tokenize(text, ends)
         kept = self._ids.get(middle := text[start:end], lambda: array("i", tokenize(middle)))
         return [*tokenize(text[:start], ends), *kept, *tokenize(text[end:], ends)]
