@@ -6,7 +6,7 @@ KERNELS := $(filter %.c,$(C_FILES))
 C_FLAGS := -std=c11 -O3 -ffp-contract=off -Werror -Wall -Wextra -Wconversion -Wshadow -Wvla \
            -Wno-unused-parameter -Wno-missing-field-initializers
 
-.PHONY: serve test lint stubs interop sanitize trained
+.PHONY: serve test lint stubs interop sanitize trained fuzz
 
 serve: .venv/installed
 	$(BIN)/lastword serve --model-repository model_repository $(FLAGS)
@@ -28,6 +28,10 @@ interop: sanitize
 # Models with gigabytes of weights, one at a time. Builds and references are kept under build/trained/.
 trained: .venv/installed-dev
 	$(BIN)/pytest -q --capture=no --durations 10 tests/trained/test_*.py
+
+# Ten minutes for each of our parsers. FLAGS may name some, or set --seconds.
+fuzz: .venv/installed-dev
+	$(BIN)/python -m tests.fuzz $(FLAGS)
 
 # Python is not instrumented, so the sanitizer's runtime, and the C++ one that it wraps, are loaded first.
 sanitize: .venv/installed-dev
