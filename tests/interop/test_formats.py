@@ -3,6 +3,7 @@
 Vocabularies are the families' own where those can be had, and otherwise SmolLM2's with the tags added.
 """
 
+import dataclasses
 import functools
 import json
 import re
@@ -111,13 +112,14 @@ def models(request, tmp_path_factory):
     if source in (SMOLLM3, GRANITE):
         file = "chat_template.jinja" if source == SMOLLM3 else "tokenizer_config.json"
         sources["own"] = read_chat_template(Path(hf_hub_download(source, file)).parent, tokenizer).source
-    found, compilers = {}, {}
+    found, firsts = {}, {}
     for name in filter(functools.partial(re.search, pattern), sources):
         model = found[name] = model_of(
             tokenizer, sources[name], eos_ids=[tokenizer.token_id(END)], eos_token=END
         )
         # Showing llguidance a vocabulary takes seconds.
-        vars(model)["constraints"] = compilers.setdefault(model.tool_prompts.tags, model.constraints)
+        first = firsts.setdefault(model.tool_prompts.tags, model)
+        vars(model).update(constraints=first.constraints, read_vocabulary=first.read_vocabulary)
     assert found
     return family, found
 
@@ -162,6 +164,23 @@ def test_calls_as_the_template_writes_them_are_allowed_and_read_back(models, cho
         assert outcome_of(model, request, text) == "TOOL_CALLS", name
         reading = read(request, text)
         assert (reading.calls, reading.text("PROSE")) == (calls, ""), name
+
+
+def test_at_its_limit_a_thought_can_only_be_closed_and_a_call_can_follow(models):
+    for name, model in models[1].items():
+        request = request_of(model, SCHEMAS, max_reasoning_tokens=0)
+        if not ((thought := model.tool_prompts.thought) and request.thoughts.marks):
+            continue
+        constraint, forced = request.constraint.copy(), []
+        for token_id in model.tokenizer.encode(thought.opening, add_special_tokens=False):
+            if not request.thoughts.is_open:
+                constraint.accept(token_id)
+        while len(allowed := constraint.allowed_ids([])) == 1:
+            constraint.accept(int(allowed[0]))
+            forced.append(int(allowed[0]))
+        assert model.tokenizer.decode(forced) == thought.cut_short, name
+        closed = dataclasses.replace(request, constraint=constraint)
+        assert outcome_of(model, closed, as_written(model, CALLS[1:])) == "TOOL_CALLS", name
 
 
 def test_a_history_of_calls_and_results_loses_nothing(models):

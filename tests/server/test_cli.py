@@ -13,6 +13,12 @@ def test_generate_streams_the_answer_and_ends_with_the_reason_and_speed(real):
     assert re.fullmatch(r"\[EOS, \d+ tokens, [\d.]+ tokens/s, .*\]\n", result.stderr)
 
 
+def test_generate_goes_on_from_a_prefill(real):
+    flags = ["--address", real.address, "--temperature", 0, "--max-tokens", 1]
+    result = run_lastword("generate", *flags, "--prefill", "The capital of Italy is", "Name a capital.")
+    assert result.stdout == " Rome\n"
+
+
 def test_generate_continues_standard_input_when_the_model_has_no_template(scripted, tokenizer):
     prompt = f"\ufeff{tokenizer.decode([BEGIN])} apple\r\n{tokenizer.decode([11, GO])}"
     assert (

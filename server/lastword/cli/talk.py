@@ -78,13 +78,17 @@ def _answer_options(command: Callable[..., None]) -> Callable[..., None]:
 @click.argument("prompt", required=False)
 @click.option("--raw", is_flag=True, help="Continue PROMPT as it is, without the model's chat template.")
 @click.option("--suffix", help="Fill in between PROMPT and this text. Implies --raw.")
+@click.option("--prefill", help="The start of the answer, from which the model goes on.")
 @_answer_options
 @with_connection
-def generate(server: Connection, prompt: str | None, raw: bool, system: str | None, **options: Any) -> None:
+def generate(
+    server: Connection, prompt: str | None, raw: bool, system: str | None, prefill: str | None, **options: Any
+) -> None:
     """Stream the answer to PROMPT, or to standard input."""
     raw = raw or options["suffix"] is not None
-    if raw and system:
-        raise click.UsageError("--system needs the chat template, which --raw leaves out")
+    if raw and (system or prefill):
+        flag = "--system" if system else "--prefill"
+        raise click.UsageError(f"{flag} needs the chat template, which --raw leaves out")
     text = _as_text(
         sys.stdin.buffer.read() if prompt in (None, "-") else str(prompt).encode(errors="surrogateescape")
     )
@@ -92,14 +96,15 @@ def generate(server: Connection, prompt: str | None, raw: bool, system: str | No
         raise click.UsageError("the prompt is empty")
     try:
         if not raw:
-            _show(
-                server,
-                _request(messages=[*_opening(system), pb.Message(role="user", content=text)], **options),
-            )
+            request = _request(messages=[*_opening(system), pb.Message(role="user", content=text)], **options)
+            if prefill:
+                request.messages.add(role="assistant", content=prefill)
+                request.continue_final_message = True
+            _show(server, request)
             return
     except grpc.RpcError as error:
         # A base model has no template, and can only continue.
-        if system or error.code() is not grpc.StatusCode.FAILED_PRECONDITION:
+        if system or prefill or error.code() is not grpc.StatusCode.FAILED_PRECONDITION:
             raise
     _show(server, _request(prompt=text, **options))
 
