@@ -1,26 +1,17 @@
 package lastword
 
 import (
-	"context"
-	"math/rand/v2"
 	"slices"
 	"strings"
 	"time"
 
-	"google.golang.org/grpc"
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"lastword.invalid/lastword/lastwordv1"
 )
 
-const (
-	firstBackoff = 100 * time.Millisecond
-	maxDoublings = 4
-	minTimeLimit = time.Millisecond // The server refuses a limit of zero.
-)
+const minTimeLimit = time.Millisecond // The server refuses a limit of zero.
 
 // answer joins the streams of one Generate call into one.
 //
@@ -42,46 +33,31 @@ func newAnswer(request *lastwordv1.GenerateRequest, show func(*lastwordv1.Genera
 	return &answer{request: proto.CloneOf(request), show: show, began: time.Now()}
 }
 
-// complete shows the answer until it is whole or the caller leaves, or else gives an *Error.
-func (a *answer) complete(ctx context.Context, server lastwordv1.InferenceServiceClient, maxResumes int) error {
-	resumable, err := a.attempt(ctx, server, a.request)
-	for resumes := 0; resumable && resumes < maxResumes; resumes++ {
-		if err = backOff(ctx, resumes); err != nil {
-			break
-		}
-		resumable, err = a.attempt(ctx, server, a.remainder())
-	}
-	if err == nil {
-		return nil
-	}
-	failure := newError(err)
-	failure.Text, failure.TokenIDs = a.text.String(), a.tokenIDs
-	return failure
-}
-
-// attempt runs one stream. Its error is nil if the answer is whole or the caller has left.
-func (a *answer) attempt(
-	ctx context.Context, server lastwordv1.InferenceServiceClient, request *lastwordv1.GenerateRequest,
-) (resumable bool, err error) {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	stream, err := server.Generate(ctx, request)
+// attempt shows the answer until it is whole, the stream breaks or the caller leaves.
+func (a *answer) attempt(try *attempt) error {
+	stream, err := send(try, inference.Generate, a.remainder())
 	if err != nil {
-		return a.started != nil && isPassing(err), err
+		return err
 	}
-	for streaming := false; ; streaming = true {
+	for {
 		response, err := stream.Recv()
 		if err != nil {
-			err = broken(err)
-			return a.started != nil && (streaming || isPassing(err)), err
+			return broken(err)
 		}
+		try.hasResponse = true
 		if response.GetDone() != nil {
-			return a.finish(stream, response)
+			err := a.finish(response)
+			stream.Recv() // Done says all that the status could, but proxies would count a cancelled call.
+			return err
 		}
 		if isNew := a.record(response); isNew && !a.show(response) {
-			return false, nil
+			return nil
 		}
 	}
+}
+
+func (*answer) startOver() bool {
+	return false
 }
 
 // record reports false for the Started of a resumed stream, since the caller has seen one.
@@ -101,24 +77,21 @@ func (a *answer) record(response *lastwordv1.GenerateResponse) (isNew bool) {
 }
 
 // finish shows a Done only if the answer is whole.
-func (a *answer) finish(
-	stream grpc.ServerStreamingClient[lastwordv1.GenerateResponse], last *lastwordv1.GenerateResponse,
-) (resumable bool, err error) {
-	// Done says all that the status could. Reading it keeps proxies from counting a cancelled call.
-	defer stream.Recv()
+func (a *answer) finish(last *lastwordv1.GenerateResponse) error {
 	switch done := last.GetDone(); done.GetStopReason() {
-	case lastwordv1.StopReason_STOP_REASON_SHUTDOWN:
-		return a.started != nil, cutShort(done)
-	case lastwordv1.StopReason_STOP_REASON_ERROR:
-		return false, cutShort(done)
+	case lastwordv1.StopReason_STOP_REASON_SHUTDOWN, lastwordv1.StopReason_STOP_REASON_ERROR:
+		return cutShort(done)
 	default:
 		a.show(last)
-		return false, nil
+		return nil
 	}
 }
 
 // remainder is the request for what the caller still lacks.
 func (a *answer) remainder() *lastwordv1.GenerateRequest {
+	if a.started == nil {
+		return a.request
+	}
 	request := proto.CloneOf(a.request)
 	proto.Merge(request, &lastwordv1.GenerateRequest{
 		Model:        a.started.GetModel(),
@@ -136,23 +109,4 @@ func (a *answer) remainder() *lastwordv1.GenerateRequest {
 		request.TimeLimit = durationpb.New(max(limit.AsDuration()-time.Since(a.began), minTimeLimit))
 	}
 	return request
-}
-
-// isPassing tells whether a resume that failed before it started is worth another try.
-// Internal is how Envoy reports a replica that died.
-func isPassing(err error) bool {
-	code := status.Code(err)
-	return code == codes.Unavailable || code == codes.ResourceExhausted || code == codes.Internal
-}
-
-// backOff waits before a resume, and fails if the caller has cancelled or its deadline has passed.
-// The jitter spreads out the callers of a dead replica, who all come back at once.
-func backOff(ctx context.Context, resumes int) error {
-	longest := firstBackoff << min(resumes, maxDoublings)
-	select {
-	case <-time.After(longest/2 + rand.N(longest/2)):
-		return nil
-	case <-ctx.Done():
-		return status.FromContextError(ctx.Err()).Err()
-	}
 }

@@ -1,7 +1,8 @@
 // Package lastword is a client for lastword, a gRPC server for language models.
 //
-// It balances calls over replicas, retries refusals, and resumes an answer whose stream breaks.
+// It balances calls over replicas, retries refusals, and resumes a call whose stream breaks.
 // Requests and replies are the messages of package [lastwordv1]. A call that fails gives an [*Error].
+// Every attempt of a call has the outgoing metadata of its context.
 package lastword
 
 import (
@@ -9,19 +10,18 @@ import (
 	"fmt"
 	"iter"
 
-	"google.golang.org/grpc"
+	"google.golang.org/protobuf/proto"
 
 	"lastword.invalid/lastword/lastwordv1"
 )
 
 // Client calls one server, or several replicas of it. It is safe for concurrent use.
 type Client struct {
-	conn       *grpc.ClientConn
-	inference  lastwordv1.InferenceServiceClient
-	maxResumes int
+	balancer *balancer
 }
 
-// NewClient makes a client for one or more "host:port" addresses. It connects at the first call.
+// NewClient makes a client for one or more addresses, each "host:port" or a gRPC target.
+// It connects at the first call.
 func NewClient(addresses []string, options ...Option) (*Client, error) {
 	chosen := settings{maxResumes: defaultMaxResumes}
 	for _, apply := range options {
@@ -30,16 +30,16 @@ func NewClient(addresses []string, options ...Option) (*Client, error) {
 	if err := chosen.check(); err != nil {
 		return nil, fmt.Errorf("lastword: %w", err)
 	}
-	conn, err := connect(addresses, chosen)
+	replicas, err := newBalancer(addresses, chosen)
 	if err != nil {
 		return nil, fmt.Errorf("lastword: %w", err)
 	}
-	return &Client{conn, lastwordv1.NewInferenceServiceClient(conn), chosen.maxResumes}, nil
+	return &Client{replicas}, nil
 }
 
 // Close ends the client's connections, and any calls on them.
 func (c *Client) Close() error {
-	return c.conn.Close()
+	return c.balancer.close()
 }
 
 // Generate yields one Started, any number of Delta and one Done, however often the answer is resumed.
@@ -54,73 +54,62 @@ func (c *Client) Generate(
 		answer := newAnswer(request, func(response *lastwordv1.GenerateResponse) bool {
 			return yield(response, nil)
 		})
-		if err := answer.complete(ctx, c.inference, c.maxResumes); err != nil {
-			yield(nil, err)
+		if failure := c.run(ctx, answer); failure != nil {
+			failure.Text, failure.TokenIDs = answer.text.String(), answer.tokenIDs
+			yield(nil, failure)
 		}
 	}
 }
 
-// EmbedResult is the whole reply to an Embed call.
-type EmbedResult struct {
-	// Embeddings has one entry for each text, in the request's order.
-	Embeddings []*lastwordv1.Embedding
-	// Done has the token counts and the model's fingerprint.
-	Done *lastwordv1.EmbedDone
-}
-
-// Embed gives the vectors of all the request's texts, or an error.
+// Embed gives the vectors of all the request's texts, resuming if a stream breaks, or else an error.
 func (c *Client) Embed(ctx context.Context, request *lastwordv1.EmbedRequest) (*EmbedResult, error) {
-	stream, err := c.inference.Embed(ctx, request)
-	if err != nil {
-		return nil, newError(err)
+	job := &vectors{request: request}
+	if failure := c.run(ctx, job); failure != nil {
+		return nil, failure
 	}
-	var result EmbedResult
-	for {
-		response, err := stream.Recv()
-		switch {
-		case err == nil:
-			result.add(response)
-		case result.Done.GetStopReason() == lastwordv1.StopReason_STOP_REASON_COMPLETE:
-			return &result, nil
-		case result.Done != nil:
-			return nil, newError(cutShort(result.Done))
-		default:
-			return nil, newError(broken(err))
-		}
-	}
-}
-
-func (r *EmbedResult) add(response *lastwordv1.EmbedResponse) {
-	r.Embeddings = append(r.Embeddings, response.GetBatch().GetEmbeddings()...)
-	if done := response.GetDone(); done != nil {
-		r.Done = done
-	}
+	return &job.result, nil
 }
 
 // Rerank scores documents against a query.
 func (c *Client) Rerank(
 	ctx context.Context, request *lastwordv1.RerankRequest,
 ) (*lastwordv1.RerankResponse, error) {
-	return unary(c.inference.Rerank(ctx, request))
+	return unary(ctx, c, inference.Rerank, request)
 }
 
 // Tokenize gives the ids that Generate would run for a text or for messages.
 func (c *Client) Tokenize(
 	ctx context.Context, request *lastwordv1.TokenizeRequest,
 ) (*lastwordv1.TokenizeResponse, error) {
-	return unary(c.inference.Tokenize(ctx, request))
+	return unary(ctx, c, inference.Tokenize, request)
 }
 
 // Detokenize gives the text of token ids.
 func (c *Client) Detokenize(
 	ctx context.Context, request *lastwordv1.DetokenizeRequest,
 ) (*lastwordv1.DetokenizeResponse, error) {
-	return unary(c.inference.Detokenize(ctx, request))
+	return unary(ctx, c, inference.Detokenize, request)
 }
 
-func unary[Response any](response *Response, err error) (*Response, error) {
-	if err != nil {
-		return nil, newError(err)
-	}
-	return response, nil
+func (c *Client) run(ctx context.Context, work job) *Error {
+	return (&call{ctx: ctx, balancer: c.balancer, job: work}).run()
 }
+
+func unary[Request proto.Message, Reply any](
+	ctx context.Context, c *Client, rpc method[Request, *Reply], request Request,
+) (reply *Reply, _ error) {
+	failure := c.run(ctx, plainJob(func(try *attempt) (err error) {
+		reply, err = send(try, rpc, request)
+		return err
+	}))
+	if failure != nil {
+		return nil, failure
+	}
+	return reply, nil
+}
+
+// plainJob keeps nothing from one attempt to the next.
+type plainJob func(*attempt) error
+
+func (j plainJob) attempt(try *attempt) error { return j(try) }
+func (plainJob) startOver() bool              { return false }

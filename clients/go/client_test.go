@@ -5,12 +5,9 @@ package lastword_test
 
 import (
 	"context"
-	"crypto/tls"
-	"crypto/x509"
 	"errors"
 	"fmt"
 	"net"
-	"net/http/httptest"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -19,7 +16,8 @@ import (
 	"google.golang.org/genproto/googleapis/rpc/errdetails"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/resolver"
+	"google.golang.org/grpc/resolver/manual"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
@@ -48,10 +46,10 @@ func (*fake) Detokenize(_ context.Context, request *pb.DetokenizeRequest) (*pb.D
 	return &pb.DetokenizeResponse{Text: string(request.GetTokenIds())}, nil
 }
 
-func serve(t *testing.T, service *fake, options ...grpc.ServerOption) (address string) {
+func serve(t *testing.T, service *fake) (address string) {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	must(t, err)
-	server := grpc.NewServer(options...)
+	server := grpc.NewServer()
 	pb.RegisterInferenceServiceServer(server, service)
 	go server.Serve(listener)
 	t.Cleanup(server.Stop)
@@ -212,14 +210,11 @@ func TestTextIsTokenizedAndBack(t *testing.T) {
 	}
 }
 
-func TestEachReplicasCertificateIsCheckedAgainstItsOwnHost(t *testing.T) {
-	donor := httptest.NewTLSServer(nil) // Its certificate is for 127.0.0.1.
-	donor.Close()
-	secure := grpc.Creds(credentials.NewServerTLSFromCert(&donor.TLS.Certificates[0]))
-	trusted := x509.NewCertPool()
-	trusted.AddCert(donor.Certificate())
-	addresses := []string{serve(t, &fake{}, secure), serve(t, &fake{}, secure)}
-	client, err := lastword.NewClient(addresses, lastword.WithTLS(&tls.Config{RootCAs: trusted}))
+// xds:/// is such a target, once its package is imported.
+func TestATargetMayHaveAnyResolver(t *testing.T) {
+	mesh := manual.NewBuilderWithScheme("mesh")
+	mesh.InitialState(resolver.State{Addresses: []resolver.Address{{Addr: serve(t, &fake{})}}})
+	client, err := lastword.NewClient([]string{"mesh:///lastword"}, lastword.WithDialOptions(grpc.WithResolvers(mesh)))
 	must(t, err)
 	defer client.Close()
 

@@ -16,7 +16,7 @@ import (
 // Error is a call that was refused or cut short. Get at it with [errors.As].
 // [status.Code] and [status.FromError] work on it too.
 type Error struct {
-	// Code is the status of the last attempt. It is never OK.
+	// Code is the status that ended the call. It is never OK.
 	Code codes.Code
 	// Message says what went wrong, for people.
 	Message string
@@ -50,14 +50,6 @@ func (e *Error) Is(target error) bool {
 }
 
 func newError(err error) *Error {
-	// After its last retry gRPC wraps the status, and Convert would make the wrapping the message.
-	var inner interface {
-		error
-		GRPCStatus() *status.Status
-	}
-	if errors.As(err, &inner) {
-		err = inner
-	}
 	received := status.Convert(err)
 	failure := &Error{Code: received.Code(), Message: received.Message(), received: received}
 	for _, detail := range received.Details() {

@@ -46,12 +46,13 @@ func WithTLS(config *tls.Config) Option {
 	return func(s *settings) { s.tls = config }
 }
 
-// WithMaxResumes sets how often one answer may be resumed. The default is 3, and 0 turns resume off.
+// WithMaxResumes sets how often one call may be resumed. The default is 3, and 0 turns resume off.
 func WithMaxResumes(count int) Option {
 	return func(s *settings) { s.maxResumes = count }
 }
 
-// WithDialOptions passes options to gRPC, such as interceptors. They override the client's own.
+// WithDialOptions passes options to gRPC, for the connection to each replica. They override the
+// client's own. Interceptors see each attempt, and the watches of the replicas' health.
 func WithDialOptions(options ...grpc.DialOption) Option {
 	return func(s *settings) { s.dialOptions = append(s.dialOptions, options...) }
 }

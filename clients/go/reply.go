@@ -25,9 +25,9 @@ func (r *Reply) ToolCalls() []*lastwordv1.ToolCall {
 	return r.Done.GetToolCalls()
 }
 
-// Message gives the assistant's turn, to append to the conversation. It has the prose and the calls.
+// Message gives the assistant's turn, to append to the conversation. It has the prose, reasoning and calls.
 func (r *Reply) Message() *lastwordv1.Message {
-	return &lastwordv1.Message{Role: "assistant", Content: r.Prose, ToolCalls: r.ToolCalls()}
+	return &lastwordv1.Message{Role: "assistant", Content: r.Prose, Reasoning: r.Reasoning, ToolCalls: r.ToolCalls()}
 }
 
 // Collect reads what [Client.Generate] yields, to its end. It fails with the sequence's own error,

@@ -38,14 +38,12 @@
       <groupId>io.grpc</groupId>
       <artifactId>grpc-netty-shaded</artifactId>
       <version>${grpc.version}</version>
-      <scope>runtime</scope>
     </dependency>
-    <!-- Without this one, round_robin silently skips its health checks. -->
+    <!-- For the health service's stubs. -->
     <dependency>
       <groupId>io.grpc</groupId>
       <artifactId>grpc-services</artifactId>
       <version>${grpc.version}</version>
-      <scope>runtime</scope>
     </dependency>
     <!-- grpc-services brings this in. It must match protobuf-java. -->
     <dependency>

@@ -1,19 +1,26 @@
 """Talks to a client's scenario driver: a process that reads one scenario from each line of JSON.
 
 A scenario has `addresses` and one of `generate`, `collect`, `embed` and `rerank`, a request in protobuf JSON.
-It may have `api_key`, `tls` (the paths `ca`, `cert` and `key`), `max_resumes`, `timeout_seconds`, `repeat`
-(how many calls to make on one client) and `leave_after` (how many responses to read of each).
+It may have:
+
+- `api_key`, `tls` (the paths `ca`, `cert` and `key`), `max_resumes`, `timeout_seconds`, `metadata` (a map);
+- `intercept`, for an interceptor that adds the header `x-intercepted: yes`;
+- `repeat`, how many calls to make on one client, and `callers`, how many do so at once;
+- `leave_after`, how many responses to read of each call;
+- `keep_client`, so that the next scenario goes on with this client.
 
 The driver prints a line of JSON for each GenerateResponse, for a collected Reply, for Embed's `embeddings`
-with its `done`, for a RerankResponse, for an `error` (`code`, `reason`, `text`, `token_ids`), or for the
-message of a `misuse`. Its last line is {"end": true}.
+with its `done`, for a RerankResponse, for an `error` (`code`, `message`, `reason`, `text`, `token_ids`), or
+for the message of a `misuse`. Its last line is {"end": true}. On SIGQUIT it prints its stacks.
 """
 
 import json
 import queue
+import signal
 import subprocess
 import threading
-from dataclasses import dataclass
+import time
+from dataclasses import dataclass, field
 
 from google.protobuf.json_format import MessageToDict, ParseDict
 
@@ -34,6 +41,7 @@ class Failure:
     reason: str
     text: str
     token_ids: list
+    message: str = field(default="", compare=False)
 
 
 @dataclass
@@ -81,8 +89,17 @@ class Driver:
             self._lines.put(line)
         self._lines.put(None)
 
+    def _next_line(self):
+        try:
+            return self._lines.get(timeout=PATIENCE)
+        except queue.Empty:
+            self._process.send_signal(signal.SIGQUIT)
+            time.sleep(3)
+            stacks = "".join(filter(None, self._lines.queue))
+            raise AssertionError(f"the driver hangs. Its stacks are here or on stderr:\n{stacks}") from None
+
     def _scenario_lines(self):
-        while line := self._lines.get(timeout=PATIENCE):
+        while line := self._next_line():
             if "end" in (content := json.loads(line)):
                 self._is_in_scenario = False
                 return

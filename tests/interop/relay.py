@@ -9,21 +9,33 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
+from google.rpc import error_details_pb2, status_pb2
 from grpc_health.v1 import health, health_pb2_grpc
 
 from lastword.v1 import inference_pb2 as pb
 from lastword.v1 import inference_pb2_grpc
 from tests.support.server import PATIENCE
 
+_OPTIONS = (("grpc.so_reuseport", 0), ("grpc.http2.min_ping_interval_without_data_ms", 500))
+
 
 class Relay(inference_pb2_grpc.InferenceServiceServicer):
-    def __init__(self, server, *plans):
-        self.requests, self.seconds_left = [], []
-        self._upstream, self._plans = server.inference, iter(plans)
-        self._server = grpc.server(ThreadPoolExecutor(8))
+    """`server` may be a function of a call's metadata. One that is not serving is a client's last choice."""
+
+    def __init__(self, server, *plans, is_serving=True, at="127.0.0.1:0", credentials=None):
+        self.requests, self.metadata, self.seconds_left = [], [], []
+        self._route, self._plans = server if callable(server) else lambda _: server, iter(plans)
+        self._server = grpc.server(ThreadPoolExecutor(8), options=_OPTIONS)
         inference_pb2_grpc.add_InferenceServiceServicer_to_server(self, self._server)
-        health_pb2_grpc.add_HealthServicer_to_server(health.HealthServicer(), self._server)
-        self.address = f"127.0.0.1:{self._server.add_insecure_port('127.0.0.1:0')}"
+        healths = health.HealthServicer()
+        healths.set("", "SERVING" if is_serving else "NOT_SERVING")
+        health_pb2_grpc.add_HealthServicer_to_server(healths, self._server)
+        self.address = self.listen(at, credentials)
+
+    def listen(self, at="127.0.0.1:0", credentials=None):
+        server = self._server
+        port = server.add_secure_port(at, credentials) if credentials else server.add_insecure_port(at)
+        return at.removesuffix(":0") + f":{port}" if at.endswith(":0") else at
 
     def __enter__(self):
         self._server.start()
@@ -33,17 +45,24 @@ class Relay(inference_pb2_grpc.InferenceServiceServicer):
         self._server.stop(0).wait()
 
     def Generate(self, request, context):
-        return self._pass_on(self._upstream.Generate, request, context)
+        return self._pass_on("Generate", request, context)
 
     def Embed(self, request, context):
-        return self._pass_on(self._upstream.Embed, request, context)
+        return self._pass_on("Embed", request, context)
+
+    def Rerank(self, request, context):
+        [response] = self._pass_on("Rerank", request, context)
+        return response
 
     def _pass_on(self, method, request, context):
+        metadata = dict(context.invocation_metadata())
         self.requests.append(request)
+        self.metadata.append(metadata)
         self.seconds_left.append(context.time_remaining())
 
         def responses():
-            yield from method(request, timeout=PATIENCE)
+            reply = getattr(self._route(metadata).inference, method)(request, timeout=PATIENCE)
+            yield from [reply] if method == "Rerank" else reply
 
         try:
             yield from next(self._plans, whole)(responses(), context)
@@ -56,7 +75,7 @@ def whole(responses, context):
     return responses
 
 
-def cut(token_count, text="", status="UNAVAILABLE", *, shutdown=False, pause=0):
+def cut(token_count, text="", status="UNAVAILABLE", *, done=None, pause=0):
     """Lets through `started`, this many ids and this text, however the server grouped them."""
 
     def plan(responses, context):
@@ -67,10 +86,21 @@ def cut(token_count, text="", status="UNAVAILABLE", *, shutdown=False, pause=0):
         if ids or text:
             yield pb.GenerateResponse(delta={"token_ids": ids, "text": text})
         time.sleep(pause)
-        if shutdown:
+        if done:
             yield pb.GenerateResponse(
-                done={"stop_reason": "STOP_REASON_SHUTDOWN", "text": text, "token_ids": ids}
+                done={"stop_reason": f"STOP_REASON_{done}", "text": text, "token_ids": ids}
             )
+        _end(context, status)
+
+    return plan
+
+
+def refuse(status, reason="", pushback_ms=None):
+    def plan(responses, context):
+        details = status_pb2.Status(code=grpc.StatusCode[status].value[0], message="cut by the relay")
+        details.details.add().Pack(error_details_pb2.ErrorInfo(reason=reason))
+        pushback = [] if pushback_ms is None else [("grpc-retry-pushback-ms", str(pushback_ms))]
+        context.set_trailing_metadata([("grpc-status-details-bin", details.SerializeToString()), *pushback])
         _end(context, status)
 
     return plan

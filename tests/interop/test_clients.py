@@ -12,6 +12,9 @@ from tests.interop.scenarios.resumes import *
 from tests.interop.scenarios.embeddings import *
 from tests.interop.scenarios.credentials import *
 from tests.interop.scenarios.balancing import *
+from tests.interop.scenarios.other_replicas import *
+from tests.interop.scenarios.connecting import *
+from tests.interop.scenarios.outages import *
 from tests.interop.scenarios.replies import *
 from tests.interop.scenarios.scores import *
 from tests.interop.scenarios.real_model import *

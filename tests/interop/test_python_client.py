@@ -3,13 +3,13 @@
 import asyncio
 import importlib
 import pickle
+import threading
 
 import grpc
 import pytest
-import trustme
 
 from tests.interop.clients.python import FOLDER
-from tests.interop.relay import Relay, cut, silence
+from tests.interop.relay import Relay, cut, refuse, silence
 from tests.support.scripted import script
 from tests.support.scripted_server import scripted_server
 from tests.support.server import wait_for
@@ -30,10 +30,6 @@ def lib():
 def server(tmp_path_factory):
     with scripted_server(tmp_path_factory.mktemp("models"), step_seconds=0.005) as server:
         yield server
-
-
-def refuse(status):
-    return lambda responses, context: context.abort(grpc.StatusCode[status], "refused by the relay")
 
 
 def test_text_and_ids_go_both_ways(lib, server):
@@ -57,14 +53,7 @@ def test_a_resume_leaves_the_callers_messages_alone_and_does_not_rely_on_them(li
     assert (text, request) == ("Hello world", lib.pb.GenerateRequest(**SHORT))
 
 
-def test_a_resume_that_finds_no_replica_is_tried_again(lib, server):
-    plans = [cut(1, "Hello"), *[refuse("UNAVAILABLE")] * 5]
-    with Relay(server, *plans) as relay, lib.Client(relay.address) as client:
-        responses = list(client.generate(lib.pb.GenerateRequest(**SHORT)))
-    assert ("".join(response.delta.text for response in responses), len(relay.requests)) == ("Hello world", 7)
-
-
-def test_a_lone_address_is_not_health_checked_so_its_refusal_has_a_reason(lib, tmp_path):
+def test_an_unready_replicas_own_refusal_is_the_error(lib, tmp_path):
     with (
         scripted_server(tmp_path, load_seconds=600, wait=False) as server,
         lib.Client(server.address) as client,
@@ -120,21 +109,23 @@ def test_cancelling_a_task_frees_its_place(lib, server):
     asyncio.run(cancel_while_reading())
 
 
-def test_several_addresses_may_be_names_and_tls_checks_the_first(lib, tmp_path):
-    authority = trustme.CA()
-    authority.issue_cert("localhost").private_key_and_cert_chain_pem.write_to_path(pem := tmp_path / "pem")
-    credentials = grpc.ssl_channel_credentials(authority.cert_pem.bytes())
-    with scripted_server(tmp_path / "models", "--tls-cert", pem, "--tls-key", pem) as server:
-        port = server.address.partition(":")[2]
-        name, mapped = f"localhost:{port}", f"[::ffff:127.0.0.1]:{port}"
-        for addresses in ([name], [name, server.address], [name, mapped]):
-            with lib.Client(addresses, credentials=credentials) as client:
-                assert client.tokenize(lib.pb.TokenizeRequest(text="Hello")).token_ids == [HELLO]
-        with (
-            lib.Client([server.address, name], credentials=credentials) as client,
-            pytest.raises(lib.LastwordError, match="UNAVAILABLE"),
-        ):
-            client.tokenize(lib.pb.TokenizeRequest(text="Hello"))
+def test_a_client_that_is_dropped_leaves_no_thread(lib, server):
+    def is_watching():
+        return any(thread.name == "lastword-health" for thread in threading.enumerate())
+
+    with Relay(server) as relay:
+        client = lib.Client([server.address, relay.address])
+        list(client.generate(lib.pb.GenerateRequest(**SHORT)))
+        assert is_watching()
+        del client
+        wait_for(lambda: not is_watching())
+
+
+@pytest.mark.parametrize("pair", [("a key", "s3cret"), ("key", "s3cret\n"), ("key-bin", "s3cret")])
+def test_bad_metadata_is_named_and_its_value_is_not_shown(lib, server, pair):
+    with lib.Client(server.address) as client, pytest.raises(ValueError, match=pair[0]) as caught:
+        client.generate(lib.pb.GenerateRequest(**SHORT), metadata=[pair])
+    assert "s3cret" not in str(caught.value)
 
 
 @pytest.mark.parametrize(

@@ -1,107 +1,72 @@
 /**
- * Round robin over the healthy replicas, with retries.
+ * Which replica gets the next attempt.
  *
- * grpc-js ignores `healthCheckConfig`, and its stable API takes no list of host names. So each address has
- * its own channel and its own Health/Watch, by the rules of gRFC A17. A channel's retry policy could not move
- * to another address, so the retries of gRFC A6 are here too.
+ * Each replica has its own channel, since gRPC's balancer cannot be told to avoid one that has refused a call.
  */
 
-import { EventEmitter, once } from "node:events";
-import { setTimeout as sleep } from "node:timers/promises";
-import { backoffMs, type Call } from "./call.js";
-import { LastwordError } from "./error.js";
-import { pushbackMs, type Replica } from "./replica.js";
-import { isServing } from "./wire.js";
-
-const MAX_ATTEMPTS = 5;
-const WATCH = "/grpc.health.v1.Health/Watch";
-/** Asks about the service "", which is the whole server. */
-const WATCH_REQUEST = Buffer.alloc(0);
-
-type Health = "unknown" | "serving" | { problem: string };
+import { Address, type Endpoint } from "./address.js";
+import type { Replica } from "./replica.js";
 
 export class Balancer {
-  readonly #health = new Map<Replica, Health>();
-  readonly #changes = new EventEmitter().setMaxListeners(0);
-  // Many short-lived clients should not all begin with the first address.
-  #turn: number;
+  readonly #addresses: Address[];
+  /** Those that are listed, and those that no longer are but still have calls. */
+  readonly #replicas = new Map<string, Replica>();
+  #turn = 0;
 
-  constructor(replicas: readonly Replica[], closed: AbortSignal) {
-    this.#turn = Math.floor(Math.random() * replicas.length);
-    for (const replica of replicas) {
-      // With no choice to make, the server's own refusal says more than its health does.
-      this.#health.set(replica, replicas.length === 1 ? "serving" : "unknown");
-      if (replicas.length > 1) void this.#watch(replica, closed);
-      closed.addEventListener("abort", () => replica.close());
+  constructor(
+    addresses: readonly string[],
+    private readonly connect: (endpoint: Endpoint) => Replica,
+  ) {
+    if (addresses.length === 0) throw new TypeError('there is no address: give at least one "host:port"');
+    this.#addresses = addresses.map((text) => new Address(text));
+  }
+
+  /**
+   * Gives an untried replica, or nothing if it is too early to choose.
+   *
+   * Serving replicas take turns. The others come last: one that is unready may still have the model, and if
+   * not, its refusal says more than its health does.
+   */
+  pick(tried: ReadonlySet<Replica>): Replica | undefined {
+    const { listed, isComplete } = this.#update();
+    let choices = listed.filter((replica) => !tried.has(replica));
+    if (choices.length === 0) choices = listed;
+    if (listed.length > 1 || !isComplete) {
+      for (const replica of listed) replica.watch();
+      const serving = choices.filter(({ isServing }) => isServing);
+      if (serving.length > 0) choices = serving;
+      else if (!isComplete || choices.some(({ isServing }) => isServing === undefined)) return undefined;
     }
+    const chosen = choices.reduce((best, next) => (next.lastTurn < best.lastTurn ? next : best));
+    chosen.lastTurn = ++this.#turn;
+    return chosen;
   }
 
-  /** Yields the replies of the first attempt that is not refused. */
-  async *stream(path: string, request: Buffer, call: Call): AsyncGenerator<Buffer> {
-    for (let attempt = 1; ; attempt++) {
-      let replied = false;
-      try {
-        const replica = await this.#pick(call.signal);
-        for await (const reply of replica.stream(path, request, call.signal, call.deadline)) {
-          replied = true;
-          yield reply;
-        }
-        return;
-      } catch (error) {
-        if (replied || attempt === MAX_ATTEMPTS || !isPassing(error)) throw error;
-        const waitMs = pushbackMs(error) ?? backoffMs(attempt - 1);
-        if (!(waitMs >= 0)) throw error;
-        await call.pause(waitMs);
-      }
+  hasUntried(tried: ReadonlySet<Replica>): boolean {
+    const { listed, isComplete } = this.#update();
+    return !isComplete || listed.some((replica) => !tried.has(replica));
+  }
+
+  close(): void {
+    for (const replica of this.#replicas.values()) replica.close();
+  }
+
+  /** Follows the lookups. `isComplete` says whether every address has had one. */
+  #update(): { listed: Replica[]; isComplete: boolean } {
+    for (const address of this.#addresses) address.refresh();
+    const listed = this.#addresses.flatMap(({ endpoints }) => endpoints.map((each) => this.#replicaAt(each)));
+    for (const [key, replica] of this.#replicas) {
+      if (replica.isBusy || listed.includes(replica)) continue;
+      replica.close();
+      this.#replicas.delete(key);
     }
+    return { listed, isComplete: this.#addresses.every(({ endpoints }) => endpoints.length > 0) };
   }
 
-  async #pick(signal: AbortSignal): Promise<Replica> {
-    for (;;) {
-      signal.throwIfAborted();
-      const entries = [...this.#health];
-      const serving = entries.filter(([, health]) => health === "serving");
-      const [replica] = serving[this.#turn % serving.length] ?? [];
-      if (replica) {
-        this.#turn++;
-        return replica;
-      }
-      const problems = entries.flatMap(([{ address }, health]) =>
-        typeof health === "object" ? [`${address}: ${health.problem}`] : [],
-      );
-      if (problems.length === entries.length) {
-        throw new LastwordError("UNAVAILABLE", `no replica is serving (${problems.join("; ")})`);
-      }
-      await once(this.#changes, "change", { signal }).catch(() => signal.throwIfAborted());
-    }
+  #replicaAt(endpoint: Endpoint): Replica {
+    const key = JSON.stringify(endpoint);
+    const replica = this.#replicas.get(key) ?? this.connect(endpoint);
+    this.#replicas.set(key, replica);
+    return replica;
   }
-
-  async #watch(replica: Replica, closed: AbortSignal): Promise<void> {
-    for (let failures = 0; !closed.aborted; failures++) {
-      try {
-        for await (const response of replica.stream(WATCH, WATCH_REQUEST, closed)) {
-          failures = 0;
-          this.#report(replica, isServing(response) ? "serving" : { problem: "it is loading or draining" });
-        }
-        this.#report(replica, { problem: "its health watch ended" });
-      } catch (error) {
-        // A proxy may not route health checks, which says nothing against what is behind it.
-        if (error instanceof LastwordError && error.code === "UNIMPLEMENTED") {
-          return this.#report(replica, "serving");
-        }
-        this.#report(replica, { problem: (error as Error).message });
-      }
-      await sleep(backoffMs(failures), undefined, { ref: false });
-    }
-  }
-
-  #report(replica: Replica, health: Health): void {
-    this.#health.set(replica, health);
-    this.#changes.emit("change");
-  }
-}
-
-/** Whether a refusal may pass with time, or on another replica. */
-export function isPassing(error: unknown): error is LastwordError {
-  return error instanceof LastwordError && ["UNAVAILABLE", "RESOURCE_EXHAUSTED"].includes(error.code);
 }

@@ -1,4 +1,5 @@
 import { setTimeout as sleep } from "node:timers/promises";
+import { Metadata, type MetadataValue } from "@grpc/grpc-js";
 import { LastwordError } from "./error.js";
 
 export interface CallOptions {
@@ -6,6 +7,8 @@ export interface CallOptions {
   signal?: AbortSignal | undefined;
   /** The time for all retries and resumes together. The server is told of it. */
   timeoutMs?: number | undefined;
+  /** Headers for every attempt. */
+  metadata?: Metadata | Record<string, MetadataValue> | undefined;
 }
 
 // Node.js fires a longer timer at once.
@@ -19,8 +22,10 @@ export class Call {
   readonly signal: AbortSignal = this.#controller.signal;
   /** In milliseconds since the epoch. */
   readonly deadline: number;
+  readonly metadata: Metadata;
 
-  constructor({ signal, timeoutMs }: CallOptions, closed: AbortSignal) {
+  constructor({ signal, timeoutMs, metadata }: CallOptions, closed: AbortSignal) {
+    this.metadata = toMetadata(metadata);
     if (timeoutMs !== undefined && !(timeoutMs <= MAX_TIMEOUT_MS)) {
       throw new RangeError(`timeoutMs is ${timeoutMs}: give at most ${MAX_TIMEOUT_MS}, or leave it out`);
     }
@@ -60,7 +65,18 @@ export class Call {
   }
 }
 
-/** Doubles from 0.1 s to 2 s. The jitter spreads out the callers of a replica that has died. */
-export function backoffMs(earlierFailures: number): number {
-  return Math.min(100 * 2 ** earlierFailures, 2000) * (0.8 + 0.4 * Math.random());
+function toMetadata(given: CallOptions["metadata"]): Metadata {
+  if (given instanceof Metadata) return given.clone();
+  const metadata = new Metadata();
+  for (const [key, value] of Object.entries(given ?? {})) {
+    try {
+      metadata.add(key, value);
+    } catch {
+      // grpc-js would show the value, which may be a secret.
+      throw new TypeError(
+        `the metadata "${key}" must be printable ASCII, or a Buffer whose key ends in -bin`,
+      );
+    }
+  }
+  return metadata;
 }

@@ -1,18 +1,14 @@
 import { setMaxListeners } from "node:events";
-import {
-  type DescMessage,
-  type DescMethod,
-  fromBinary,
-  type MessageInitShape,
-  type MessageShape,
-} from "@bufbuild/protobuf";
+import { type DescMessage, fromBinary, type MessageInitShape, type MessageShape } from "@bufbuild/protobuf";
 import * as grpc from "@grpc/grpc-js";
-import { Answer, cutShort } from "./answer.js";
+import { Answer } from "./answer.js";
+import { Attempts, type Method } from "./attempts.js";
 import { Balancer } from "./balancer.js";
 import { Call, type CallOptions } from "./call.js";
-import { LastwordError } from "./error.js";
 import * as pb from "./gen/lastword/v1/inference_pb.js";
+import { type Job, Unary } from "./job.js";
 import { Replica } from "./replica.js";
+import { type EmbedResult, Vectors } from "./vectors.js";
 import { encode } from "./wire.js";
 
 export interface ClientOptions {
@@ -20,8 +16,10 @@ export interface ClientOptions {
   apiKey?: string | undefined;
   /** Turns TLS on. `{}` trusts the authorities that Node.js does. */
   tls?: TlsOptions | undefined;
-  /** How often one answer may be resumed. The default is 3, and 0 turns resume off. */
+  /** How often one call may be resumed. The default is 3, and 0 turns resume off. */
   maxResumes?: number | undefined;
+  /** Those of grpc-js. They see each attempt, whose messages are bytes. */
+  interceptors?: readonly grpc.Interceptor[] | undefined;
 }
 
 /** The contents of PEM files, as in `node:tls`. */
@@ -34,16 +32,8 @@ export interface TlsOptions {
   key?: string | Uint8Array | undefined;
 }
 
-export interface EmbedResult {
-  /** One for each text, in order. */
-  embeddings: pb.Embedding[];
-  done: pb.EmbedDone;
-}
-
 /** One turn of a conversation, as a request takes it: a Message, or a plain object with some of its fields. */
 export type MessageInit = MessageInitShape<typeof pb.MessageSchema>;
-
-type Method<In extends DescMessage, Out extends DescMessage> = DescMethod & { input: In; output: Out };
 
 const METHODS = pb.InferenceService.method;
 
@@ -52,20 +42,23 @@ export class Client {
   readonly #closed = new AbortController();
   readonly #balancer: Balancer;
   readonly #maxResumes: number;
+  readonly #authorization: grpc.Metadata;
 
-  /** Takes one or several `host:port`. */
-  constructor(addresses: string | readonly string[], { apiKey, tls, maxResumes = 3 }: ClientOptions = {}) {
-    const targets = [addresses].flat();
-    checkAddresses(targets);
+  /** Takes one or several addresses, each `host:port` or a gRPC target. */
+  constructor(addresses: string | readonly string[], options: ClientOptions = {}) {
+    const { apiKey, tls, maxResumes = 3, interceptors = [] } = options;
     if (!Number.isInteger(maxResumes) || maxResumes < 0) {
       throw new RangeError(`maxResumes is ${maxResumes}: give a whole number, 0 or more`);
     }
-    const [credentials, metadata] = [channelCredentials(tls), authorization(apiKey)];
+    const credentials = channelCredentials(tls);
+    this.#balancer = new Balancer(
+      [addresses].flat(),
+      (to) => new Replica(to, credentials, [...interceptors]),
+    );
+    this.#maxResumes = maxResumes;
+    this.#authorization = authorization(apiKey);
     // Every call in flight listens.
     setMaxListeners(0, this.#closed.signal);
-    const replicas = targets.map((address) => new Replica(address, credentials, metadata));
-    this.#balancer = new Balancer(replicas, this.#closed.signal);
-    this.#maxResumes = maxResumes;
   }
 
   /**
@@ -76,37 +69,17 @@ export class Client {
     request: MessageInitShape<typeof pb.GenerateRequestSchema>,
     options: CallOptions = {},
   ): AsyncGenerator<pb.GenerateResponse, void> {
-    // A copy, since a chat may add to its `messages` while the answer streams.
-    const asked = fromBinary(pb.GenerateRequestSchema, encode(pb.GenerateRequestSchema, request));
-    const call = new Call(options, this.#closed.signal);
-    try {
-      const answer = new Answer(asked, (attempt) => this.#stream(METHODS.generate, attempt, call));
-      yield* answer.responses(call, this.#maxResumes);
-    } finally {
-      call.end();
-    }
+    yield* this.#run(METHODS.generate, new Answer(copy(pb.GenerateRequestSchema, request)), options);
   }
 
-  /** Gives the vectors of all the texts, or throws. */
+  /** Gives the vectors of all the texts, resuming if a stream breaks, or throws. */
   async embed(
     request: MessageInitShape<typeof pb.EmbedRequestSchema>,
     options: CallOptions = {},
   ): Promise<EmbedResult> {
-    const batches: pb.Embedding[][] = [];
-    let done: pb.EmbedDone | undefined;
-    const call = new Call(options, this.#closed.signal);
-    try {
-      for await (const { event } of this.#stream(METHODS.embed, request, call)) {
-        if (event.case === "batch") batches.push(event.value.embeddings);
-        if (event.case === "done") done = event.value;
-      }
-    } catch (error) {
-      if (done?.stopReason !== pb.StopReason.COMPLETE) throw error;
-    } finally {
-      call.end();
-    }
-    if (done?.stopReason !== pb.StopReason.COMPLETE) throw cutShort(done);
-    return { embeddings: batches.flat(), done };
+    const vectors = new Vectors(copy(pb.EmbedRequestSchema, request));
+    for await (const _ of this.#run(METHODS.embed, vectors, options));
+    return vectors.result();
   }
 
   /** Scores documents against a query. */
@@ -136,6 +109,7 @@ export class Client {
   /** Cancels the calls in flight, ends the health watches and closes the connections. */
   close(): void {
     this.#closed.abort();
+    this.#balancer.close();
   }
 
   async #unary<In extends DescMessage, Out extends DescMessage>(
@@ -143,36 +117,29 @@ export class Client {
     request: MessageInitShape<In>,
     options: CallOptions,
   ): Promise<MessageShape<Out>> {
-    let response: MessageShape<Out> | undefined;
-    const call = new Call(options, this.#closed.signal);
-    try {
-      for await (const reply of this.#stream(method, request, call)) response = reply;
-    } finally {
-      call.end();
-    }
-    if (!response) throw new LastwordError("INTERNAL", `${method.name} ended with no reply`);
+    let response!: MessageShape<Out>;
+    for await (response of this.#run<In, Out>(method, new Unary(copy<In>(method.input, request)), options));
     return response;
   }
 
-  async *#stream<In extends DescMessage, Out extends DescMessage>(
+  async *#run<In extends DescMessage, Out extends DescMessage>(
     method: Method<In, Out>,
-    request: MessageInitShape<In>,
-    call: Call,
-  ): AsyncGenerator<MessageShape<Out>> {
-    const path = `/${method.parent.typeName}/${method.name}`;
-    for await (const reply of this.#balancer.stream(path, encode<In>(method.input, request), call)) {
-      yield fromBinary<Out>(method.output, reply);
+    job: Job<MessageShape<In>, MessageShape<Out>>,
+    options: CallOptions,
+  ): AsyncGenerator<MessageShape<Out>, void> {
+    const call = new Call(options, this.#closed.signal);
+    call.metadata.merge(this.#authorization);
+    try {
+      yield* new Attempts<In, Out>(method, job, call, this.#balancer, this.#maxResumes).responses();
+    } finally {
+      call.end();
     }
   }
 }
 
-function checkAddresses(addresses: string[]): void {
-  if (addresses.length === 0) throw new TypeError('there is no address: give at least one "host:port"');
-  for (const address of addresses) {
-    if (!/^(\[[^\]]+\]|[^\s:/,]+):\d+$/.test(address)) {
-      throw new TypeError(`"${address}" is no address: give "host:port", or an array of them`);
-    }
-  }
+/** The caller may change its request while the call runs, as a chat adds to its `messages`. */
+function copy<Schema extends DescMessage>(schema: Schema, request: MessageInitShape<Schema>) {
+  return fromBinary(schema, encode(schema, request));
 }
 
 function channelCredentials(tls: TlsOptions | undefined): grpc.ChannelCredentials {

@@ -11,7 +11,7 @@ export interface Reply {
   /** The scores of the prompt's tokens after the first, if the request asked for them. */
   promptLogprobs: pb.TokenLogprob[];
   toolCalls: pb.ToolCall[];
-  /** The assistant's turn, to append to the conversation. It has the prose and the calls. */
+  /** The assistant's turn, to append to the conversation. It has the prose, reasoning and calls. */
   message: pb.Message;
 }
 
@@ -36,6 +36,6 @@ export async function collect(
     throw new TypeError("these responses are not a whole answer: collect every delta, and `done`");
   }
   const { toolCalls } = done;
-  const message = create(pb.MessageSchema, { role: "assistant", content: prose, toolCalls });
+  const message = create(pb.MessageSchema, { role: "assistant", content: prose, reasoning, toolCalls });
   return { done, prose, reasoning, promptLogprobs, toolCalls, message };
 }

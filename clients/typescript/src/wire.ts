@@ -32,7 +32,7 @@ function checkFieldNames(schema: DescMessage, message: object): void {
 }
 
 /** Whether a grpc.health.v1.HealthCheckResponse says SERVING. */
-export function isServing(response: Uint8Array): boolean {
+export function saysServing(response: Uint8Array): boolean {
   return fields(response, 1, WireType.Varint).at(-1)?.int32() === 1;
 }
 

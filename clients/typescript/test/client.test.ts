@@ -2,6 +2,7 @@
 
 import assert from "node:assert/strict";
 import { getEventListeners, once } from "node:events";
+import { type AddressInfo, createServer, type Socket } from "node:net";
 import { type TestContext, test } from "node:test";
 import { promisify } from "node:util";
 import { create, fromBinary, type MessageInitShape, toBinary } from "@bufbuild/protobuf";
@@ -60,7 +61,7 @@ async function scripted(t: TestContext, ...handlers: Handler[]) {
       handler?.(stream);
     },
   });
-  return { client: connect(t, address), requests };
+  return { client: connect(t, address), address, requests };
 }
 
 async function textOf(responses: AsyncIterable<lastword.GenerateResponse>, onDelta = () => {}) {
@@ -97,10 +98,12 @@ test("a request is neither changed nor read again once the call has begun", asyn
 });
 
 test("a slow reader gets every delta that came before a bad status", async (t) => {
-  const { client } = await scripted(t, (stream) => {
+  const { address } = await scripted(t, (stream) => {
     const failed: Event = { case: "done", value: { stopReason: lastword.StopReason.ERROR } };
     fail(send(stream, STARTED, ...[..."abcde"].map(delta), failed), grpc.status.INTERNAL);
   });
+  const client = new lastword.Client(address, { maxResumes: 0 });
+  t.after(() => client.close());
   const responses = client.generate({});
   await responses.next();
   // Replies on one connection come in order, so after this one the first stream has ended.
@@ -181,13 +184,20 @@ test("replicas without a health service are used", async (t) => {
   assert.equal(await textOf(connect(t, await replica(), await replica()).generate({})), "a");
 });
 
-test("when no replica is serving, the error says why for each", async (t) => {
-  const draining = await serve(t, { [WATCH]: (stream) => stream.write(NOT_SERVING) });
-  const broken = await serve(t, { [WATCH]: (stream) => fail(stream, grpc.status.INTERNAL) });
-  await assert.rejects(connect(t, draining, broken).tokenize({}), {
-    code: "UNAVAILABLE",
-    message: `no replica is serving (${draining}: it is loading or draining; ${broken}: as scripted)`,
+test("a host that accepts a connection and says nothing is given up", { timeout: 30_000 }, async (t) => {
+  const sockets: Socket[] = [];
+  const mute = createServer((socket) => sockets.push(socket)).listen(0, "127.0.0.1");
+  await once(mute, "listening");
+  t.after(() => {
+    for (const socket of sockets) socket.destroy();
+    mute.close();
   });
+  const unready = await serve(t, {
+    [GENERATE]: (stream) => send(stream, STARTED, delta("a"), DONE).end(),
+    [WATCH]: (stream) => stream.write(NOT_SERVING),
+  });
+  const client = connect(t, `127.0.0.1:${(mute.address() as AddressInfo).port}`, unready);
+  assert.equal(await textOf(client.generate({})), "a");
 });
 
 test("a reply may be larger than gRPC's default limit", async (t) => {
@@ -216,4 +226,8 @@ test("bad options are refused at once", async (t) => {
   assert.throws(() => new lastword.Client(address, { apiKey: "key\n" }), /apiKey/);
   assert.throws(() => new lastword.Client(address, { tls: { ca: "ca.pem" } }), /tls.ca is not PEM/);
   await assert.rejects(connect(t, address).tokenize({}, { timeoutMs: NaN }), /timeoutMs/);
+  await assert.rejects(
+    connect(t, address).tokenize({}, { metadata: { key: "s3cret\n" } }),
+    /metadata "key" must/,
+  );
 });

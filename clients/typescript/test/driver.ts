@@ -3,6 +3,7 @@
 import { readFileSync } from "node:fs";
 import { createInterface } from "node:readline";
 import { fromJson, type JsonValue, toJson } from "@bufbuild/protobuf";
+import { InterceptingCall, type Interceptor } from "@grpc/grpc-js";
 import * as lastword from "lastword";
 
 interface Scenario {
@@ -11,7 +12,11 @@ interface Scenario {
   tls?: { ca: string; cert?: string; key?: string };
   max_resumes?: number;
   timeout_seconds?: number;
+  metadata?: Record<string, string>;
+  intercept?: boolean;
   repeat?: number;
+  callers?: number;
+  keep_client?: boolean;
   leave_after?: number;
   generate?: JsonValue;
   collect?: JsonValue;
@@ -23,17 +28,29 @@ function print(line: unknown): void {
   console.log(JSON.stringify(line));
 }
 
-function connect({ addresses, api_key, tls, max_resumes }: Scenario): lastword.Client {
+const mark: Interceptor = (options, nextCall) =>
+  new InterceptingCall(nextCall(options), {
+    start(metadata, listener, next) {
+      metadata.set("x-intercepted", "yes");
+      next(metadata, listener);
+    },
+  });
+
+function connect({ addresses, api_key, tls, max_resumes, intercept }: Scenario): lastword.Client {
   const read = (path?: string) => (path ? readFileSync(path) : undefined);
   return new lastword.Client(addresses, {
     apiKey: api_key,
     tls: tls && { ca: read(tls.ca), cert: read(tls.cert), key: read(tls.key) },
     maxResumes: max_resumes,
+    interceptors: intercept ? [mark] : [],
   });
 }
 
 async function call(client: lastword.Client, scenario: Scenario): Promise<void> {
-  const options = { timeoutMs: scenario.timeout_seconds && scenario.timeout_seconds * 1000 };
+  const options = {
+    timeoutMs: scenario.timeout_seconds && scenario.timeout_seconds * 1000,
+    metadata: scenario.metadata,
+  };
   if (scenario.generate) {
     const request = fromJson(lastword.GenerateRequestSchema, scenario.generate);
     let count = 0;
@@ -66,16 +83,26 @@ async function call(client: lastword.Client, scenario: Scenario): Promise<void> 
 
 function report(error: unknown): void {
   if (error instanceof lastword.LastwordError) {
-    print({ error: { code: error.code, reason: error.reason, text: error.text, token_ids: error.tokenIds } });
+    const { code, message, reason, text, tokenIds } = error;
+    print({ error: { code, message, reason, text, token_ids: tokenIds } });
   } else {
     print({ misuse: String(error) });
   }
 }
 
+async function caller(client: lastword.Client, scenario: Scenario): Promise<void> {
+  for (let round = 0; round < (scenario.repeat ?? 1); round++) await call(client, scenario).catch(report);
+}
+
+// One thread that waits for events has no stack, so what it waits on must do.
+process.on("SIGQUIT", () => console.error(process.getActiveResourcesInfo()));
+
+let kept: lastword.Client | undefined;
 for await (const line of createInterface({ input: process.stdin })) {
   const scenario: Scenario = JSON.parse(line);
-  const client = connect(scenario);
-  for (let round = 0; round < (scenario.repeat ?? 1); round++) await call(client, scenario).catch(report);
-  client.close();
+  const client: lastword.Client = kept ?? connect(scenario);
+  await Promise.all(Array.from({ length: scenario.callers ?? 1 }, () => caller(client, scenario)));
+  kept = scenario.keep_client ? client : undefined;
+  if (!kept) client.close();
   print({ end: true });
 }

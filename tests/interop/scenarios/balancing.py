@@ -4,6 +4,7 @@ import socket
 
 import pytest
 
+from tests.interop.client_driver import answer_in
 from tests.interop.scenarios.common import SHORT
 from tests.support.server import wait_for
 
@@ -15,11 +16,6 @@ def draining(start_server):
     server.process.terminate()
     wait_for(lambda: server.status() == "NOT_SERVING")
     return server
-
-
-@pytest.fixture(scope="module")
-def spare(start_server):
-    return start_server(step_seconds=0.003)
 
 
 @pytest.fixture
@@ -41,3 +37,7 @@ def test_calls_are_spread_over_the_healthy_replicas_alone(client, server, spare,
         return reached == healthy
 
     wait_for(reaches_both)  # one may be slow to connect
+
+
+def test_an_unready_replica_is_used_if_no_other_can_serve(client, draining, dead_address):
+    assert answer_in(client.run(dead_address, draining.address, generate=SHORT)).text == "Hello world"

@@ -61,6 +61,16 @@ def is_serving(server):
 
 
 @pytest.fixture(scope="module")
+def spare(tmp_path_factory):
+    """Its models have other fingerprints than `server`'s. It has no reranker. Its embedder is version 2."""
+    root, sources = tmp_path_factory.mktemp("models"), tmp_path_factory.mktemp("sources")
+    write_modules(write_bert(sources / "plain"), ("Pooling", {"pooling_mode_max_tokens": True}))
+    pull(str(sources / "plain"), root / "embedder").rename(root / "embedder/2")
+    with scripted_server(root, step_seconds=0.003) as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
 def start_server(tmp_path_factory):
     """Starts scripted servers that last for the module."""
     with ExitStack() as stack:

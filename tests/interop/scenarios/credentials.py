@@ -1,11 +1,14 @@
 """API keys, TLS and mutual TLS."""
 
+import grpc
 import pytest
 import trustme
 from cryptography.hazmat.primitives import serialization
 
 from tests.interop.client_driver import answer_in, failure_in
+from tests.interop.relay import Relay
 from tests.interop.scenarios.common import SHORT
+from tests.support.server import wait_for
 
 KEY = "s3cret"
 
@@ -61,3 +64,27 @@ def test_tls_trusts_only_the_given_authority(client, tls_server, pems):
 def test_mutual_tls_shows_the_clients_certificate(client, mutual_server, pems):
     tls = {name: pems[name] for name in ("ca", "cert", "key")}
     assert answer_in(client.run(mutual_server.address, generate=SHORT, tls=tls)).text == "Hello world"
+
+
+def test_each_replicas_certificate_must_be_valid_for_its_own_address(client, spare, tmp_path):
+    """The impostor alone says that it serves, so it would get every call."""
+    authority = trustme.CA()
+    authority.cert_pem.write_to_path(tmp_path / "ca")
+
+    def relay(name, **options):
+        pem = authority.issue_cert(name).private_key_and_cert_chain_pem.bytes()
+        return Relay(spare, credentials=grpc.ssl_server_credentials([(pem, pem)]), **options)
+
+    with (
+        relay("localhost", is_serving=False) as named,
+        relay("127.0.0.1", is_serving=False) as numbered,
+        relay("localhost") as impostor,
+    ):
+        addresses = (named.address.replace("127.0.0.1", "localhost"), numbered.address, impostor.address)
+
+        def reaches_both():
+            lines = client.run(*addresses, generate=SHORT, tls={"ca": tmp_path / "ca"}, repeat=4)
+            assert (sum("done" in line for line in lines), impostor.requests) == (4, [])
+            return named.requests and numbered.requests
+
+        wait_for(reaches_both)

@@ -11,6 +11,7 @@ from tests.interop.client_driver import answer_in, reply_in
 from tests.interop.relay import Relay, cut, whole_then
 from tests.interop.scenarios.common import SHORT
 from tests.support.scripted import FAIL, script
+from tests.support.server import streamed_calls
 from tests.support.smollm import HELLO
 
 
@@ -89,7 +90,9 @@ def test_a_reply_has_prose_reasoning_calls_and_a_message_that_can_be_sent_back(c
     assert (reply.done.stop_reason, len(relay.requests)) == (pb.STOP_REASON_TOOL_CALLS, 1)
     assert (reply.prose, reply.reasoning) == ("Let me look.", "I need the weather.")
     assert (call.name, call.arguments) == ("weather", '{"city": "New York"}')
-    assert reply.message == pb.Message(role="assistant", content="Let me look.", tool_calls=[call])
+    assert reply.message == pb.Message(
+        role="assistant", content=reply.prose, reasoning=reply.reasoning, tool_calls=[call]
+    )
 
     result = {"role": "tool", "tool_call_id": call.id, "content": "Sunny"}
     second = reply_in(client.run(parrot.address, collect=saying("It is sunny.", reply.message, result)))
@@ -102,7 +105,7 @@ def test_text_from_a_server_that_sends_no_kinds_is_prose(client, server):
 
 
 def test_no_reply_is_made_of_part_of_an_answer(client, server):
-    [failed] = client.run(server.address, collect={"prompt_token_ids": script(HELLO, FAIL)})
+    [failed] = client.run(server.address, collect={"prompt_token_ids": script(HELLO, FAIL)}, max_resumes=0)
     assert (failed["error"]["code"], failed["error"]["text"]) == ("INTERNAL", "Hello")
     rest = SHORT | {"sampling": {"seed": 1}, "resume": {"token_ids": [HELLO], "text_byte_count": 5}}
     [refused] = client.run(server.address, collect=rest)
@@ -118,6 +121,27 @@ def test_a_resume_keeps_the_kinds_and_the_calls(client, parrot, tokenizer, end):
         answer = answer_in(client.run(relay.address, generate=CALL))
     assert (stretches(answer), answer.reason, len(relay.requests)) == (CALLING, "TOOL_CALLS", 2)
     assert (answer.ids, answer.done.tool_calls) == (undisturbed.ids, undisturbed.done.tool_calls)
+
+
+def test_the_pieces_of_a_call_come_once_across_a_resume(client, parrot, tokenizer):
+    ids = parrot.generate(**CALL).ids
+    count = next(n for n in itertools.count() if '"New' in tokenizer.decode(ids[:n]))
+
+    def half_with_each_piece_alone(responses, context):
+        half = parrot.generate(**CALL, max_tokens=count)
+        assert streamed_calls(half.deltas)[0].arguments == '{"city": "New'
+        yield pb.GenerateResponse(started=half.started)
+        for delta in half.deltas:
+            yield pb.GenerateResponse(
+                delta={"text": delta.text, "kind": delta.kind, "token_ids": delta.token_ids}
+            )
+            if delta.HasField("tool_call"):
+                yield pb.GenerateResponse(delta={"tool_call": delta.tool_call})
+
+    with Relay(parrot, half_with_each_piece_alone) as relay:
+        answer = answer_in(client.run(relay.address, generate=CALL))
+    assert (streamed_calls(answer.deltas), len(relay.requests)) == (list(answer.done.tool_calls), 2)
+    assert answer.calls == [("weather", {"city": "New York"})]
 
 
 def test_a_resume_after_a_shift_gives_the_same_answer(client, parrot):
@@ -144,21 +168,28 @@ def test_dropped_messages_are_counted(client, parrot):
     assert (reply.prose, reply.done.usage.dropped_message_count) == ("Hello", 2)
 
 
-def test_a_resume_repeats_constraints_tools_overflow_and_suffix(client, server):
+def test_a_resume_repeats_every_other_field(client, server):
     """No server takes all of these at once, so the relay answers from a plain request."""
     call = {"id": "1", "name": "weather", "arguments": "{}"}
     fields = {
-        "messages": [{"role": "assistant", "tool_calls": [call]}, {"role": "tool", "tool_call_id": "1"}],
+        "messages": [
+            {"role": "assistant", "reasoning": "Hm.", "tool_calls": [call]},
+            {"role": "tool", "tool_call_id": "1"},
+        ],
         "json_schema": CITY,
         "regex": "a+",
         "grammar": 'start: "a"',
         "choices": {"values": ["a"]},
-        "tools": CALL["tools"],
+        "tools": [{"name": "weather", "parameters": CITY, "strict": True}],
         "tool_choice": "required",
         "parallel_tool_calls": False,
         "overflow": "OVERFLOW_SHIFT",
         "keep_tokens": 0,
         "suffix": "",
+        "continue_final_message": True,
+        "add_generation_prompt": False,
+        "max_reasoning_tokens": 0,
+        "lenient_json_schema": True,
     }
     plans = [lambda _, context: cut(0)(server.call(**SHORT), context), lambda *_: server.call(**SHORT)]
     with Relay(server, *plans) as relay:

@@ -1,11 +1,10 @@
 """Streams that break, and what a client then sends and reports."""
 
-import grpc
 import pytest
 
 from lastword.v1 import inference_pb2 as pb
 from tests.interop.client_driver import Failure, answer_in, failure_in
-from tests.interop.relay import Relay, cut, silence, whole_then, without_done
+from tests.interop.relay import Relay, cut, refuse, silence, whole_then, without_done
 from tests.interop.scenarios.common import ENDLESS, SHORT
 from tests.support.scripted import FAIL, script
 from tests.support.smollm import APPLE, EOS, HELLO, OWL, WORLD
@@ -25,7 +24,8 @@ OWLS_TEXT = "🦉Hello world apple🦉"
         pytest.param([without_done("OK")], id="before_done_with_ok"),
         pytest.param([cut(5, "🦉Hello", "INTERNAL")], id="by_a_proxy"),
         pytest.param([cut(5, "🦉Hello", "CANCELLED")], id="by_anothers_cancel"),
-        pytest.param([cut(6, "🦉Hello ", shutdown=True)], id="by_shutdown"),
+        pytest.param([cut(6, "🦉Hello ", done="SHUTDOWN")], id="by_shutdown"),
+        pytest.param([cut(6, "🦉Hello ", "INTERNAL", done="ERROR")], id="by_a_failed_step"),
         pytest.param([cut(4, "🦉"), cut(0), cut(5, "Hello world apple")], id="three_times"),
     ],
 )
@@ -84,7 +84,7 @@ def test_a_bad_status_after_a_whole_answer_is_ignored(client, server):
     ("options", "plans", "code"),
     [
         ({}, [cut(4, "🦉"), cut(1, "Hello"), cut(0), cut(0, status="INTERNAL")], "INTERNAL"),
-        ({"max_resumes": 1}, [cut(4, "🦉"), cut(1, "Hello", shutdown=True)], "UNAVAILABLE"),
+        ({"max_resumes": 1}, [cut(4, "🦉"), cut(1, "Hello", done="SHUTDOWN")], "UNAVAILABLE"),
         ({"max_resumes": 0}, [cut(5, "🦉Hello")], "UNAVAILABLE"),
     ],
     ids=["default", "one", "none"],
@@ -110,25 +110,26 @@ def test_a_refused_resume_is_an_error_with_its_reason_and_the_partial_text(clien
     with Relay(server, from_another_model) as relay:
         failure = failure_in(client.run(relay.address, generate=SHORT))
     assert failure == Failure("FAILED_PRECONDITION", "FINGERPRINT_MISMATCH", "Hello", [HELLO])
-    assert len(relay.requests) == 2
 
 
-def test_internal_before_started_is_tried_again_only_in_a_resume(client, server):
-    """That is how Envoy reports a replica that died."""
-
-    def died(responses, context):
-        context.abort(grpc.StatusCode.INTERNAL, "reset by the relay")
-
-    with Relay(server, died, cut(1, "Hello"), died) as relay:
-        assert failure_in(client.run(relay.address, generate=SHORT)).code == "INTERNAL"
+def test_a_resume_that_finds_every_replica_busy_is_followed_by_another(client, server):
+    with Relay(server, cut(1, "Hello"), *[refuse("RESOURCE_EXHAUSTED", "QUEUE_FULL", 1)] * 5) as relay:
         answer = answer_in(client.run(relay.address, generate=SHORT))
-    assert (answer.text, len(relay.requests)) == ("Hello world", 4)
+    assert (answer.text, len(relay.requests)) == ("Hello world", 7)
 
 
-def test_a_failed_step_is_an_error_with_the_partial_text_and_is_not_resumed(client, server):
+def test_internal_before_started_counts_as_a_break(client, server):
+    """That is how Envoy reports a replica that died."""
+    with Relay(server, refuse("INTERNAL"), refuse("INTERNAL")) as relay:
+        assert failure_in(client.run(relay.address, generate=SHORT, max_resumes=0)).code == "INTERNAL"
+        answer = answer_in(client.run(relay.address, generate=SHORT))
+    assert (answer.text, len(relay.requests)) == ("Hello world", 3)
+
+
+def test_a_step_that_always_fails_is_an_error_with_the_partial_text(client, server):
     with Relay(server) as relay:
-        failure = failure_in(client.run(relay.address, generate={"prompt_token_ids": script(HELLO, FAIL)}))
-    assert (failure.code, failure.text, len(relay.requests)) == ("INTERNAL", "Hello", 1)
+        lines = client.run(relay.address, generate={"prompt_token_ids": script(HELLO, FAIL)}, max_resumes=1)
+    assert (failure_in(lines), len(relay.requests)) == (Failure("INTERNAL", "", "Hello", [HELLO]), 2)
 
 
 def test_one_deadline_covers_all_attempts(client, server):

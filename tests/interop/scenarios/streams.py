@@ -1,5 +1,6 @@
 """Whole answers, refusals, retries and leaving early."""
 
+from lastword.core import limits
 from lastword.v1 import inference_pb2 as pb
 from tests.interop.client_driver import Failure, answer_in, failure_in
 from tests.interop.relay import Relay
@@ -19,10 +20,17 @@ def test_an_empty_answer_is_no_error(client, server):
     assert (answer.text, answer.reason) == ("", "EOS")
 
 
-def test_a_refusal_has_its_reason_and_is_not_retried(client, server):
+def test_a_refusal_of_the_request_itself_has_its_reason_and_is_not_retried(client, server):
     with Relay(server) as relay:
-        failure = failure_in(client.run(relay.address, generate=SHORT | {"model": "nope"}))
-    assert (failure, len(relay.requests)) == (Failure("NOT_FOUND", "MODEL_NOT_FOUND", "", []), 1)
+        failure = failure_in(client.run(relay.address, generate=SHORT | {"max_tokens": -1}))
+    assert (failure, len(relay.requests)) == (Failure("INVALID_ARGUMENT", "INVALID_FIELD", "", []), 1)
+
+
+def test_a_request_over_the_limit_fails_at_once_and_names_it(client, server):
+    with Relay(server) as relay:
+        failure = failure_in(client.run(relay.address, generate={"prompt": "a" * limits.MESSAGE_BYTES}))
+    assert (failure.code, relay.requests) == ("INVALID_ARGUMENT", [])
+    assert f"has {limits.MESSAGE_BYTES + 5} bytes, and the limit is {limits.MESSAGE_BYTES}" in failure.message
 
 
 def test_a_full_server_is_tried_again(client, server):

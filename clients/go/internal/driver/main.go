@@ -9,9 +9,12 @@ import (
 	"io"
 	"log"
 	"os"
+	"sync"
 	"time"
 
 	"google.golang.org/genproto/googleapis/rpc/code"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/metadata"
 	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
 
@@ -20,13 +23,16 @@ import (
 )
 
 type scenario struct {
-	Addresses      []string
-	APIKey         string `json:"api_key"`
-	TLS            *struct{ CA, Cert, Key string }
-	MaxResumes     *int    `json:"max_resumes"`
-	TimeoutSeconds float64 `json:"timeout_seconds"`
-	Repeat         int
-	LeaveAfter     int `json:"leave_after"`
+	Addresses       []string
+	APIKey          string `json:"api_key"`
+	TLS             *struct{ CA, Cert, Key string }
+	MaxResumes      *int    `json:"max_resumes"`
+	TimeoutSeconds  float64 `json:"timeout_seconds"`
+	Metadata        map[string]string
+	Intercept       bool
+	Repeat, Callers int
+	KeepClient      bool `json:"keep_client"`
+	LeaveAfter      int  `json:"leave_after"`
 
 	Generate, Collect, Embed, Rerank json.RawMessage
 }
@@ -36,27 +42,38 @@ type object = map[string]any
 func main() {
 	input := json.NewDecoder(os.Stdin)
 	input.DisallowUnknownFields()
+	var client *lastword.Client
 	for {
-		next := scenario{Repeat: 1}
+		next := scenario{Repeat: 1, Callers: 1}
 		err := input.Decode(&next)
 		if errors.Is(err, io.EOF) {
 			return
 		}
 		check(err)
-		next.run()
+		if client == nil {
+			client, err = lastword.NewClient(next.Addresses, next.options()...)
+			check(err)
+		}
+		var callers sync.WaitGroup
+		for range next.Callers {
+			callers.Go(func() { next.run(client) })
+		}
+		callers.Wait()
+		if !next.KeepClient {
+			check(client.Close())
+			client = nil
+		}
 		emit(object{"end": true})
 	}
 }
 
-func (s scenario) run() {
-	client, err := lastword.NewClient(s.Addresses, s.options()...)
-	check(err)
-	defer client.Close()
+func (s scenario) run(client *lastword.Client) {
 	for range s.Repeat {
 		err := s.call(client)
 		if failure, ok := errors.AsType[*lastword.Error](err); ok {
 			emit(object{"error": object{
 				"code":      code.Code(failure.Code).String(),
+				"message":   failure.Message,
 				"reason":    failure.Reason,
 				"text":      failure.Text,
 				"token_ids": append([]int32{}, failure.TokenIDs...),
@@ -77,11 +94,21 @@ func (s scenario) options() []lastword.Option {
 	if s.MaxResumes != nil {
 		options = append(options, lastword.WithMaxResumes(*s.MaxResumes))
 	}
+	if s.Intercept {
+		options = append(options, lastword.WithDialOptions(grpc.WithStreamInterceptor(mark)))
+	}
 	return options
 }
 
+func mark(
+	ctx context.Context, stream *grpc.StreamDesc, conn *grpc.ClientConn, method string,
+	next grpc.Streamer, options ...grpc.CallOption,
+) (grpc.ClientStream, error) {
+	return next(metadata.AppendToOutgoingContext(ctx, "x-intercepted", "yes"), stream, conn, method, options...)
+}
+
 func (s scenario) call(client *lastword.Client) error {
-	ctx := context.Background()
+	ctx := metadata.NewOutgoingContext(context.Background(), metadata.New(s.Metadata))
 	if s.TimeoutSeconds > 0 {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, time.Duration(s.TimeoutSeconds*float64(time.Second)))

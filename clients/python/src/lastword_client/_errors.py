@@ -1,7 +1,6 @@
 """The one error that calls raise."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -31,29 +30,26 @@ class LastwordError(Exception):
         return f"{self.code.name}: {self.message}"
 
 
-def from_rpc(error: grpc.RpcError) -> LastwordError:
-    return LastwordError(error.code(), error.details() or "", _reason(error))
+def from_rpc(status: grpc.RpcError) -> LastwordError:
+    return LastwordError(status.code(), status.details() or "", _reason(status))
 
 
-@contextmanager
-def translating_errors() -> Iterator[None]:
+def pushback_of(status: grpc.RpcError) -> float | None:
+    """The seconds that the server asks us to wait. A negative number means not to try again."""
     try:
-        yield
-    except grpc.RpcError as error:
-        raise from_rpc(error) from error
+        return int(_trailers(status)["grpc-retry-pushback-ms"]) / 1000
+    except (KeyError, ValueError):
+        return None
 
 
-def missing_done() -> LastwordError:
-    """For a stream whose status is OK although it was cut, as by a proxy."""
-    return LastwordError(grpc.StatusCode.UNAVAILABLE, "the stream ended without `done`")
-
-
-def _reason(error: grpc.RpcError) -> str:
-    trailers: Any = error.trailing_metadata()  # pairs, in a different container for asyncio
-    for key, value in trailers or ():
-        if key == "grpc-status-details-bin":
-            with suppress(DecodeError):
-                for detail in status_pb2.Status.FromString(value).details:
-                    if detail.type_url.endswith("/google.rpc.ErrorInfo"):
-                        return status_pb2.ErrorInfo.FromString(detail.value).reason
+def _reason(status: grpc.RpcError) -> str:
+    with suppress(KeyError, DecodeError):
+        for detail in status_pb2.Status.FromString(_trailers(status)["grpc-status-details-bin"]).details:
+            if detail.type_url.endswith("/google.rpc.ErrorInfo"):
+                return status_pb2.ErrorInfo.FromString(detail.value).reason
     return ""
+
+
+def _trailers(status: grpc.RpcError) -> dict[str, Any]:
+    pairs: Any = status.trailing_metadata()  # in a different container for asyncio
+    return dict(iter(pairs or ()))

@@ -24,8 +24,10 @@ class Reply:
 
     @property
     def message(self) -> pb.Message:
-        """The assistant's turn, to append to the conversation. It has the prose and the calls."""
-        return pb.Message(role="assistant", content=self.prose, tool_calls=self.done.tool_calls)
+        """The assistant's turn, to append to the conversation. It has the prose, reasoning and calls."""
+        return pb.Message(
+            role="assistant", content=self.prose, reasoning=self.reasoning, tool_calls=self.done.tool_calls
+        )
 
 
 def collect(responses: Iterable[pb.GenerateResponse]) -> Reply:

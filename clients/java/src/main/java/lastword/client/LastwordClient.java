@@ -1,21 +1,21 @@
 package lastword.client;
 
+import com.google.protobuf.Message;
 import io.grpc.ChannelCredentials;
+import io.grpc.ClientInterceptor;
 import io.grpc.Context;
 import io.grpc.InsecureChannelCredentials;
-import io.grpc.ManagedChannel;
-import io.grpc.StatusRuntimeException;
+import io.grpc.Metadata;
 import java.time.Duration;
+import java.util.ArrayList;
 import java.util.List;
 import java.util.Objects;
-import java.util.concurrent.TimeUnit;
-import java.util.function.Supplier;
+import lastword.client.Job.Unary;
 import lastword.v1.DetokenizeRequest;
 import lastword.v1.DetokenizeResponse;
 import lastword.v1.EmbedRequest;
 import lastword.v1.GenerateRequest;
 import lastword.v1.InferenceServiceGrpc;
-import lastword.v1.InferenceServiceGrpc.InferenceServiceBlockingStub;
 import lastword.v1.RerankRequest;
 import lastword.v1.RerankResponse;
 import lastword.v1.TokenizeRequest;
@@ -28,71 +28,71 @@ import lastword.v1.TokenizeResponse;
  * the current {@link Context}.
  */
 public final class LastwordClient implements AutoCloseable {
-  private final ManagedChannel channel;
-  private final int maxResumes;
-  private final Duration timeout;
+  private static final Metadata.Key<String> AUTHORIZATION =
+      Metadata.Key.of("authorization", Metadata.ASCII_STRING_MARSHALLER);
 
-  private LastwordClient(Builder options) {
-    channel = Channels.open(options.addresses, options.credentials, options.apiKey);
-    maxResumes = options.maxResumes;
-    timeout = options.timeout;
+  private final Call.Settings settings;
+  private final Metadata metadata = new Metadata();
+
+  private LastwordClient(Call.Settings settings) {
+    this.settings = settings;
   }
 
-  /** Starts to describe a client of these {@code host:port} addresses. */
+  /** Starts to describe a client of these addresses, each {@code host:port} or a gRPC target. */
   public static Builder builder(String... addresses) {
     return builder(List.of(addresses));
   }
 
-  /** Starts to describe a client of these {@code host:port} addresses. */
+  /** Starts to describe a client of these addresses, each {@code host:port} or a gRPC target. */
   public static Builder builder(List<String> addresses) {
     return new Builder(addresses);
   }
 
-  /** Streams one answer, resuming it if it breaks. The request goes out at the first read. */
-  public GenerateStream generate(GenerateRequest request) {
-    return new GenerateStream(stub(), request, maxResumes, channel::isShutdown);
+  /** Gives a view of this client whose calls also send these headers. Closing one closes both. */
+  public LastwordClient withMetadata(Metadata headers) {
+    var view = new LastwordClient(settings);
+    view.metadata.merge(metadata);
+    view.metadata.merge(headers);
+    return view;
   }
 
-  /** Gives the vector of every text, or fails. */
+  /** Streams one answer, resuming it if it breaks. The request goes out at the first read. */
+  public GenerateStream generate(GenerateRequest request) {
+    return new GenerateStream(new Call<>(new Transcript(request), settings, metadata));
+  }
+
+  /** Gives the vector of every text, resuming if a stream breaks, or fails. */
   public EmbedResult embed(EmbedRequest request) {
-    return call(() -> EmbedResult.collect(stub().embed(request)));
+    var vectors = new Vectors(request);
+    run(vectors);
+    return vectors.result();
   }
 
   /** Scores documents against a query. */
   public RerankResponse rerank(RerankRequest request) {
-    return call(() -> stub().rerank(request));
+    return run(new Unary<>(InferenceServiceGrpc.getRerankMethod(), request));
   }
 
   /** Gives the ids that {@link #generate} would run for a prompt or for messages. */
   public TokenizeResponse tokenize(TokenizeRequest request) {
-    return call(() -> stub().tokenize(request));
+    return run(new Unary<>(InferenceServiceGrpc.getTokenizeMethod(), request));
   }
 
   /** Gives the text of token ids. */
   public DetokenizeResponse detokenize(DetokenizeRequest request) {
-    return call(() -> stub().detokenize(request));
+    return run(new Unary<>(InferenceServiceGrpc.getDetokenizeMethod(), request));
   }
 
   /** Cancels the calls in flight and closes the connections. */
   @Override
   public void close() {
-    channel.shutdownNow();
+    settings.balancer().close();
   }
 
-  /** A stub for one call. Its deadline is a fixed instant, so it covers every attempt. */
-  private InferenceServiceBlockingStub stub() {
-    var stub = InferenceServiceGrpc.newBlockingStub(channel);
-    if (timeout == null) {
-      return stub;
-    }
-    return stub.withDeadlineAfter(TimeUnit.NANOSECONDS.convert(timeout), TimeUnit.NANOSECONDS);
-  }
-
-  private static <T> T call(Supplier<T> rpc) {
-    try {
-      return rpc.get();
-    } catch (StatusRuntimeException failure) {
-      throw new LastwordException(failure);
+  /** For a job that shows at most one response. */
+  private <RequestT extends Message, ResponseT> ResponseT run(Job<RequestT, ResponseT> job) {
+    try (var call = new Call<>(job, settings, metadata)) {
+      return call.next();
     }
   }
 
@@ -100,13 +100,14 @@ public final class LastwordClient implements AutoCloseable {
   public static final class Builder {
     private final List<Address> addresses;
     private ChannelCredentials credentials = InsecureChannelCredentials.create();
+    private final List<ClientInterceptor> interceptors = new ArrayList<>();
     private String apiKey;
     private int maxResumes = 3;
     private Duration timeout;
 
     private Builder(List<String> addresses) {
       require(!addresses.isEmpty(), "give at least one host:port address");
-      this.addresses = addresses.stream().map(Address::parse).toList();
+      this.addresses = addresses.stream().map(Address::new).toList();
     }
 
     /** Sends {@code authorization: Bearer KEY} with every call, with or without TLS. */
@@ -122,7 +123,13 @@ public final class LastwordClient implements AutoCloseable {
       return this;
     }
 
-    /** How many times one answer may be resumed. The default is 3, and 0 turns resuming off. */
+    /** Adds gRPC's interceptors, which see each attempt. As in gRPC, the last runs first. */
+    public Builder intercept(ClientInterceptor... interceptors) {
+      this.interceptors.addAll(List.of(interceptors));
+      return this;
+    }
+
+    /** How many times one call may be resumed. The default is 3, and 0 turns resuming off. */
     public Builder maxResumes(int maxResumes) {
       require(maxResumes >= 0, "maxResumes must be 0 or more");
       this.maxResumes = maxResumes;
@@ -138,7 +145,14 @@ public final class LastwordClient implements AutoCloseable {
 
     /** Makes the client, which connects at its first call. */
     public LastwordClient build() {
-      return new LastwordClient(this);
+      var balancer = new Balancer(addresses, credentials);
+      var client =
+          new LastwordClient(
+              new Call.Settings(balancer, List.copyOf(interceptors), maxResumes, timeout));
+      if (apiKey != null) {
+        client.metadata.put(AUTHORIZATION, "Bearer " + apiKey);
+      }
+      return client;
     }
 
     private static void require(boolean condition, String message) {

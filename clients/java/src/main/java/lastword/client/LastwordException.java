@@ -30,7 +30,7 @@ public final class LastwordException extends RuntimeException {
     partialTokenIds = tokenIds.stream().mapToInt(Integer::intValue).toArray();
   }
 
-  /** The status code of the last attempt. Never OK. */
+  /** The status code that ended the call. Never OK. */
   public Status.Code code() {
     return code;
   }
@@ -50,7 +50,7 @@ public final class LastwordException extends RuntimeException {
     return Arrays.stream(partialTokenIds).boxed().toList();
   }
 
-  private static String reasonOf(StatusRuntimeException failure) {
+  static String reasonOf(StatusRuntimeException failure) {
     try {
       for (Any detail : StatusProto.fromThrowable(failure).getDetailsList()) {
         if (detail.is(ErrorInfo.class)) {

@@ -55,11 +55,12 @@ public record Reply(Done done, String prose, String reasoning, List<TokenLogprob
     return done.getToolCallsList();
   }
 
-  /** The assistant's turn, to append to the conversation. It has the prose and the calls. */
+  /** The assistant's turn, to append to the conversation. It has the prose, reasoning and calls. */
   public Message message() {
     return Message.newBuilder()
         .setRole("assistant")
         .setContent(prose)
+        .setReasoning(reasoning)
         .addAllToolCalls(toolCalls())
         .build();
   }

@@ -8,10 +8,12 @@ import java.util.ArrayList;
 import java.util.List;
 import lastword.v1.Delta;
 import lastword.v1.GenerateRequest;
+import lastword.v1.GenerateResponse;
+import lastword.v1.InferenceServiceGrpc;
 import lastword.v1.Started;
 
-/** What has arrived of one answer, and the request that asks for the rest. It does no I/O. */
-final class Transcript {
+/** What has arrived of one answer, and the request that asks for the rest. */
+final class Transcript extends Job<GenerateRequest, GenerateResponse> {
   private static final Duration LEAST_TIME_LIMIT = Duration.ofMillis(1);
 
   private final GenerateRequest request;
@@ -19,28 +21,36 @@ final class Transcript {
   private final List<Integer> tokenIds = new ArrayList<>();
   private int scoreCount;
   private Started started;
+  private long firstSentNanos;
 
   Transcript(GenerateRequest request) {
+    super(InferenceServiceGrpc.getGenerateMethod());
     this.request = request;
   }
 
-  boolean hasStarted() {
-    return started != null;
+  @Override
+  boolean receive(GenerateResponse response) {
+    if (response.hasStarted()) {
+      if (started != null) {
+        return false;
+      }
+      started = response.getStarted();
+    } else if (response.hasDelta()) {
+      Delta delta = response.getDelta();
+      text.append(delta.getText());
+      tokenIds.addAll(delta.getTokenIdsList());
+      scoreCount += delta.getPromptLogprobsCount();
+    } else if (response.hasDone()) {
+      end(response.getDone().getStopReason(), response.getDone().getError());
+      return isWhole;
+    }
+    return true;
   }
 
-  void start(Started started) {
-    this.started = started;
-  }
-
-  void append(Delta delta) {
-    text.append(delta.getText());
-    tokenIds.addAll(delta.getTokenIdsList());
-    scoreCount += delta.getPromptLogprobsCount();
-  }
-
-  /** The request for the next attempt, {@code spent} after the first. */
-  GenerateRequest nextRequest(Duration spent) {
-    if (!hasStarted()) {
+  @Override
+  GenerateRequest nextRequest() {
+    if (started == null) {
+      firstSentNanos = System.nanoTime();
       return request;
     }
     var rest =
@@ -54,12 +64,13 @@ final class Transcript {
         .setPromptLogprobCount(request.getResume().getPromptLogprobCount() + scoreCount)
         .setFingerprint(started.getFingerprint());
     if (request.hasTimeLimit()) {
-      Duration left = timeLeft(spent);
+      Duration left = timeLeft(Duration.ofNanos(System.nanoTime() - firstSentNanos));
       rest.getTimeLimitBuilder().setSeconds(left.getSeconds()).setNanos(left.getNano());
     }
     return rest.build();
   }
 
+  @Override
   LastwordException failedWith(StatusRuntimeException failure) {
     return new LastwordException(failure, text.toString(), tokenIds);
   }

@@ -103,9 +103,9 @@ final class LastwordClientTest {
   }
 
   @Test
-  void anErrorIsNotResumed() throws IOException {
+  void anErrorIsResumedAndNotShown() throws IOException {
     serve(new Script(Status.INTERNAL, STARTED, FIRST, done(STOP_REASON_ERROR)), REST);
-    assertFails(Status.Code.INTERNAL, "é😀", 1);
+    assertEquals(WHOLE, read(REQUEST));
   }
 
   @Test
@@ -149,6 +149,12 @@ final class LastwordClientTest {
   void aBadAddressIsNamed(String address) {
     var error = assertThrows(IllegalArgumentException.class, () -> LastwordClient.builder(address));
     assertTrue(error.getMessage().startsWith('"' + address + "\" is not an address"));
+  }
+
+  @Test
+  void aTargetWithNoResolverIsAnErrorAtOnce() {
+    var builder = LastwordClient.builder("xds:///lastword");
+    assertTrue(assertThrows(RuntimeException.class, builder::build).getMessage().contains("xds"));
   }
 
   @Test

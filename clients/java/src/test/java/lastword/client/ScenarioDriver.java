@@ -11,15 +11,21 @@ import com.google.gson.JsonParser;
 import com.google.protobuf.Message;
 import com.google.protobuf.util.JsonFormat;
 import io.grpc.ChannelCredentials;
+import io.grpc.Metadata;
 import io.grpc.TlsChannelCredentials;
+import io.grpc.stub.MetadataUtils;
 import java.io.BufferedReader;
 import java.io.File;
 import java.io.IOException;
 import java.io.InputStreamReader;
+import java.security.Security;
 import java.time.Duration;
+import java.util.Collections;
 import java.util.List;
 import java.util.Map;
 import java.util.Objects;
+import java.util.concurrent.Callable;
+import java.util.concurrent.Executors;
 import lastword.v1.EmbedRequest;
 import lastword.v1.Embedding;
 import lastword.v1.GenerateRequest;
@@ -41,26 +47,56 @@ final class ScenarioDriver {
       Tls tls,
       Integer maxResumes,
       Double timeoutSeconds,
+      Map<String, String> metadata,
+      boolean intercept,
+      boolean keepClient,
       Integer repeat,
+      Integer callers,
       Integer leaveAfter,
       JsonElement generate,
       JsonElement collect,
       JsonElement embed,
       JsonElement rerank) {}
 
-  record Failure(String code, String reason, String text, List<Integer> tokenIds) {}
+  record Failure(String code, String message, String reason, String text, List<Integer> tokenIds) {}
 
-  public static void main(String[] args) throws IOException {
+  public static void main(String[] args) throws Exception {
+    // As the README advises.
+    Security.setProperty("networkaddress.cache.ttl", "1");
+    Security.setProperty("networkaddress.cache.negative.ttl", "1");
     var input = new BufferedReader(new InputStreamReader(System.in, UTF_8));
+    var threads = Executors.newCachedThreadPool();
+    LastwordClient kept = null;
     for (String line = input.readLine(); line != null; line = input.readLine()) {
       Scenario scenario = GSON.fromJson(line, Scenario.class);
-      try (LastwordClient client = connect(scenario)) {
-        for (int i = 0; i < Objects.requireNonNullElse(scenario.repeat(), 1); i++) {
-          run(client, scenario);
-        }
+      LastwordClient client = kept == null ? connect(scenario) : kept;
+      Callable<Void> caller = () -> repeat(client, scenario);
+      int count = Objects.requireNonNullElse(scenario.callers(), 1);
+      for (var outcome : threads.invokeAll(Collections.nCopies(count, caller))) {
+        outcome.get();
+      }
+      kept = scenario.keepClient() ? client : null;
+      if (kept == null) {
+        client.close();
       }
       print(Map.of("end", true));
     }
+    threads.shutdown();
+  }
+
+  private static Void repeat(LastwordClient client, Scenario scenario) throws IOException {
+    var metadata = headers(Objects.requireNonNullElse(scenario.metadata(), Map.of()));
+    for (int i = 0; i < Objects.requireNonNullElse(scenario.repeat(), 1); i++) {
+      run(client.withMetadata(metadata), scenario);
+    }
+    return null;
+  }
+
+  private static Metadata headers(Map<String, String> pairs) {
+    var headers = new Metadata();
+    pairs.forEach(
+        (key, value) -> headers.put(Metadata.Key.of(key, Metadata.ASCII_STRING_MARSHALLER), value));
+    return headers;
   }
 
   private static LastwordClient connect(Scenario scenario) throws IOException {
@@ -76,6 +112,10 @@ final class ScenarioDriver {
     }
     if (scenario.timeoutSeconds() != null) {
       builder.timeout(Duration.ofNanos(Math.round(scenario.timeoutSeconds() * 1e9)));
+    }
+    if (scenario.intercept()) {
+      builder.intercept(
+          MetadataUtils.newAttachHeadersInterceptor(headers(Map.of("x-intercepted", "yes"))));
     }
     return builder.build();
   }
@@ -100,7 +140,9 @@ final class ScenarioDriver {
         print(json(client.rerank(parse(scenario.rerank(), RerankRequest.newBuilder()).build())));
       }
     } catch (LastwordException e) {
-      var failure = new Failure(e.code().name(), e.reason(), e.partialText(), e.partialTokenIds());
+      var failure =
+          new Failure(
+              e.code().name(), e.getMessage(), e.reason(), e.partialText(), e.partialTokenIds());
       print(Map.of("error", failure));
     } catch (IllegalArgumentException e) {
       print(Map.of("misuse", e.getMessage()));
