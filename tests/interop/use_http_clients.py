@@ -17,6 +17,7 @@ RESULT = "It is 17 degrees in Paris."
 # Orders for the scripted model, as tests/support/gateway.py marks them.
 FAILING = "«Hello✗»"
 CALLING = '«<tool_call>\n{"name": "Weather", "arguments": {"city": "Paris"}}\n</tool_call>■»'
+THINKING = CALLING.replace("«", "«<think>Hmm</think>\n\nWait\n")
 
 
 class Weather(BaseModel, extra="forbid"):
@@ -153,12 +154,12 @@ def anthropic_package():
     turns = [user(ERRAND), {"role": "assistant", "content": message.content}, user([result])]
     after = api.create(messages=turns, tools=tools, tool_choice={"type": "none"}, **settings)
 
-    script = {"model": "thinker", "messages": [user(CALLING.replace("«", "«<think>Hmm</think>Wait\n"))]}
-    built, whole = streamed(**script, tools=tools), api.create(**settings | script, tools=tools)
-    assert [block.type for block in built.content] == ["thinking", "text", "tool_use"]
-    for theirs, ours in zip(built.content, whole.content, strict=True):
-        assert theirs.to_dict().items() >= ours.to_dict().items()
-    counted = api.count_tokens(**script, tools=tools).input_tokens
+    script = {"model": "thinker", "messages": [user(THINKING)], "tools": tools}
+    built, whole = streamed(**script, max_tokens=99), api.create(**script, max_tokens=99)
+    assert [block.type for block in built.content] == ["thinking", "text", "tool_use"], built
+    for by_events, at_once in zip(built.content, whole.content, strict=True):
+        assert by_events.to_dict().items() >= at_once.model_dump(exclude={"id"}, exclude_unset=True).items()
+    counted = api.count_tokens(**script).input_tokens
     assert (
         counted == whole.usage.input_tokens + whole.usage.cache_read_input_tokens > whole.usage.input_tokens
     )

@@ -28,7 +28,8 @@ def carrier_of(items: Sequence[Json]) -> Json | None:
     }
     if not carried:
         return None
-    return {"id": _PREFIX + seal(body.encode(carried).decode()), "type": "reasoning", "summary": []}
+    empty = {"type": "reasoning", "summary": [], "encrypted_content": seal("")}
+    return {"id": _PREFIX + seal(body.encode(carried).decode()), **empty}
 
 
 def resolved(items: Sequence[Value]) -> Iterator[Value]:
