@@ -205,6 +205,23 @@ def test_what_claude_code_sends(gateway):
     gateway.wait_for_log(r"ignores the field 'tools\[]\.type=web_search_20250305'")
 
 
+def test_a_system_message_may_remove_and_define_tools(gateway):
+    removed = {"type": "tool_removal", "tool": {"type": "tool_reference", "name": "weather"}}
+    defined = {"type": "tool_definition", "definition": WEATHER | {"name": "other"}}
+    changes = {"role": "system", "content": [removed, {"type": "tool_addition", "tool": defined}]}
+    shown = gateway.transcript(MESSAGES, tools=[WEATHER], messages=[user(text("Hi")), changes])
+    assert shown == ["offer other", "user Hi"]
+
+
+def test_examples_reach_the_prompt_in_the_description(gateway):
+    tools = [
+        WEATHER | {"input_examples": [{"city": "Oslo"}]},
+        WEATHER | {"description": 'Example: {"city": "Oslo"}'},
+    ]
+    counts = [gateway.ok(COUNT, scripted_body(MESSAGES, EOS, tools=[each])) for each in (*tools, WEATHER)]
+    assert counts[0] == counts[1] != counts[2]
+
+
 def test_deferred_tools_are_offered_where_only_anthropic_could_search_them(gateway):
     tools = [WEATHER | {"defer_loading": True}, {"type": "tool_search_tool_regex_20251119", "name": "search"}]
     assert gateway.transcript(MESSAGES, tools=tools, messages=[user(text("Hi"))])[0] == "offer weather"

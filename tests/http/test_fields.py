@@ -11,6 +11,7 @@ from tests.support.smollm import IM_START
 CHAT, TEXT, RESPONSES, COMPLETION, GENERATE, OLLAMA_CHAT, MESSAGES = ROUTES
 EMBED, RERANK, INFILL = "/v1/embeddings", "/v1/rerank", "/infill"
 VLLM, LLAMA, OLLAMA = (CHAT, TEXT, RESPONSES), (CHAT, TEXT, COMPLETION), (GENERATE, OLLAMA_CHAT)
+HI = {"role": "user", "content": "Hi"}
 VECTORS = (EMBED, "/embedding")
 ORDER = ["penalties", "dry", "top_n_sigma", "top_k", "typ_p", "top_p", "min_p", "xtc", "temperature"]
 
@@ -148,6 +149,14 @@ SHOWN = [
     ([CHAT, MESSAGES], {"thinking": {"type": "adaptive"}}, ":Hi;True?"),
     ([MESSAGES], {"thinking": {"type": "adaptive"}, "output_config": {"effort": "low"}}, ":Hi;lowTrue?"),
     ([MESSAGES], {"thinking": {"type": "disabled"}, "output_config": {"effort": "low"}}, ":Hi;noneFalse?"),
+    ([CHAT], {"thinking": False}, ":Hi;noneFalse?"),
+    ([MESSAGES], {"messages": [HI, {"role": "system", "output_config": {"effort": "low"}}]}, ":Hi;lowTrue?"),
+    (
+        [RESPONSES],
+        {"input": [HI, {"type": "configuration_update", "reasoning": {"effort": "low"}}]},
+        ":Hi;lowTrue?",
+    ),
+    ([RESPONSES], {"input": [{"type": "agent_message", "author": "Ann", "content": "Hi"}]}, "Ann:Hi;?"),
     ([OLLAMA_CHAT], {"think": False}, ":Hi;noneFalse?"),
     ([OLLAMA_CHAT], {"think": True}, ":Hi;True?"),
     ([OLLAMA_CHAT], {"think": "low"}, ":Hi;lowTrue?"),
@@ -204,7 +213,7 @@ def test_a_field_that_cannot_change_the_answer_is_accepted(gateway, route, row):
 @pytest.mark.parametrize(("route", "row"), by_route(SHOWN))
 def test_a_field_reaches_the_template_as_it_was_sent(gateway, route, row):
     fields, shown = row
-    messages = {"input" if route == RESPONSES else "messages": [{"role": "user", "content": "Hi"}]}
+    messages = {"input" if route == RESPONSES else "messages": [HI]}
     assert result(gateway, route, {"model": "mirror", "stream": False} | messages | fields) == shown
 
 

@@ -89,14 +89,17 @@ def test_items_may_add_tools_and_come_from_openais_own(gateway):
         {"type": "web_search_call", "status": "completed", "action": {"type": "search"}},
         {"type": "tool_search_call", "call_id": "a", "execution": "client", "arguments": {}},
         {"type": "local_shell_call", "call_id": "b", "action": {"command": ["ls"]}},
+        {"type": "shell_call", "call_id": "c", "action": {}},
         {"type": "tool_search_output", "call_id": "a", "tools": [GOALS, TOOLS[0]]},
         {"type": "function_call_output", "call_id": "b", "output": [picture]},
+        {"type": "shell_call_output", "call_id": "c", "output": [{"stdout": "a"}]},
     ]
     assert gateway.transcript(RESPONSES, input=items) == [
         *("offer get", "offer goals.get", "user Hi", "assistant "),
-        *("call tool_search {}", 'call local_shell {"command": ["ls"]}'),
+        *("call tool_search {}", 'call local_shell {"command": ["ls"]}', "call shell {}"),
         "tool You can now call: goals.get, get.",
         "tool [The input_image here is left out, since you can read only text.]",
+        'tool [{"stdout": "a"}]',
     ]
 
 

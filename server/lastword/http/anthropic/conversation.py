@@ -11,6 +11,8 @@ from lastword.v1 import inference_pb2 as pb
 
 # Claude Code's first system block is for Anthropic's accounts. It varies, which would spoil the cache.
 _BILLING = "x-anthropic-billing-header:"
+_ANTHROPICS_OWN = ("redacted_thinking", "_tool_use", "_tool_result")
+"""How the types of those blocks end that only its servers can read."""
 
 
 class Conversation:
@@ -56,10 +58,8 @@ class Conversation:
                 return pb.Message(role="tool", content=text, tool_call_id=block.need("tool_use_id").text())
             case "system", "tool_addition" | "tool_removal" as change:
                 self._toolbox.change(block, adds=change == "tool_addition")
-            case "assistant", name if name == "redacted_thinking" or name.endswith(
-                ("_tool_use", "_tool_result")
-            ):
-                block.leave_out(name)  # only Anthropic's servers can read it
+            case "assistant", name if name.endswith(_ANTHROPICS_OWN):
+                block.leave_out(name)
             case _, "thinking" | "tool_use" | "tool_result" as name:
                 kind.refuse(f"cannot be {name} where the role is {role}")
             case _:

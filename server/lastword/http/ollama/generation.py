@@ -12,7 +12,7 @@ from lastword.http.messages import continue_last_message, read_messages
 from lastword.http.ollama.keep_alive import KeepAlive
 from lastword.http.ollama.replies import OllamaWriter
 from lastword.http.settings import read_logprobs, read_settings
-from lastword.http.thinking import turn_thinking_on
+from lastword.http.thinking import switch_thinking
 from lastword.http.tools import read_tools
 from lastword.v1 import inference_pb2 as pb
 
@@ -97,10 +97,8 @@ def _read_common(fields: Fields) -> tuple[Job, KeepAlive]:
     if think := fields.take("think", becomes="reasoning_effort"):
         if isinstance(think.raw, str):
             proto.reasoning_effort = think.text()
-        elif think.flag():
-            turn_thinking_on(proto)
         else:
-            proto.reasoning_effort = "none"
+            switch_thinking(proto, is_on=think.flag())
     if fields.flag("shift"):
         proto.overflow = pb.OVERFLOW_SHIFT
     return Job(proto, streams=fields.flag("stream", default=True)), keep_alive

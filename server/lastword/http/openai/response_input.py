@@ -3,6 +3,7 @@
 from collections.abc import Container, Iterable, Iterator
 
 from lastword.core.errors import quoted
+from lastword.core.limits import check_bytes
 from lastword.http import unsupported
 from lastword.http.fields import Fields, Value
 from lastword.http.messages import joined, lines, read_content, read_message
@@ -11,6 +12,7 @@ from lastword.http.sealed import unseal
 from lastword.http.tools import SEARCH, Offer, Origin, read_arguments, read_input, read_offer
 from lastword.v1 import inference_pb2 as pb
 
+_NAMESPACE_BYTES = 128  # it is copied into the name of each of its tools
 _HOSTED_ITEMS = (
     "web_search_call",
     "file_search_call",
@@ -57,9 +59,8 @@ class Input:
             case "message":
                 return read_message(item)
             case "agent_message":  # from another of Codex's agents
-                return pb.Message(
-                    role="user", name=item.text("author"), content=read_content(item.take("content"))
-                )
+                text = read_content(item.take("content"))
+                return pb.Message(role="user", name=item.text("author"), content=text)
             case "reasoning":
                 shown, summary = read_content(item.take("content")), read_content(item.take("summary"))
                 hidden = unseal(item.text("encrypted_content"))
@@ -103,10 +104,9 @@ def _call(item: Fields, name: str, arguments: str) -> pb.Message:
 
 
 def _result(item: Fields, text: str) -> pb.Message:
-    name = Origin("", item.text("name"), item.text("namespace"))
-    return pb.Message(
-        role="tool", content=text, tool_call_id=item.text("call_id"), name=name.name and name.full_name
-    )
+    tool = Origin("function", item.text("name"), item.text("namespace"))
+    name = tool.full_name if tool.name else ""
+    return pb.Message(role="tool", content=text, tool_call_id=item.text("call_id"), name=name)
 
 
 def _is_built_in(kind: str, tool: Container[str]) -> bool:
@@ -121,8 +121,9 @@ def _offers(listed: Iterable[Value], namespace: str = "") -> Iterator[Offer]:
         match item.raw:
             case {"type": "namespace"} if not namespace:
                 fields.skip("type")
-                members = list(_offers(fields.items("tools"), fields.need("name").text()))
-                about = fields.text("description")
+                name, about = fields.need("name"), fields.text("description")
+                check_bytes(name.path, len(name.text().encode()), _NAMESPACE_BYTES)
+                members = list(_offers(fields.items("tools"), name.text()))
                 for first in members[:1]:  # a template has no place for it, and once is enough
                     first.tool.description = lines([about, first.tool.description])
                 yield from members
