@@ -19,7 +19,7 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(CC) $(C_FLAGS) -fsyntax-only $(KERNELS) benchmarks/*.c
+	$(CC) $(C_FLAGS) -fsyntax-only -Iserver/lastword/kernels $(KERNELS) benchmarks/*.c tests/fuzz/*.c
 
 # Checks against other programs. Each test installs what it needs under .tools/.
 interop: sanitize

@@ -7,11 +7,13 @@ from pathlib import Path
 
 import click
 
+from tests.fuzz import operators
 from tests.interop.tools import installed, run
 from tests.support.smollm import ROOT
 
 ATHERIS = "atheris==3.0.0"
-NAMES = sorted(path.stem.removeprefix("fuzz_") for path in Path(__file__).parent.glob("fuzz_*.py"))
+PARSERS = sorted(path.stem.removeprefix("fuzz_") for path in Path(__file__).parent.glob("fuzz_*.py"))
+NAMES = [*PARSERS, "operators"]
 _MEMORY_MB = 2048
 _HANG_SECONDS = 30
 _INPUT_BYTES = 8192
@@ -38,8 +40,11 @@ def main(names, seconds, replay):
             "verbosity": 0,
             "print_final_stats": 1,
         }
-        command = [sys.executable, "-m", "tests.fuzz.runner", name, replay or folder / "corpus"]
-        command += [f"-{flag}={value}" for flag, value in flags.items()]
+        if name in PARSERS:
+            command = [sys.executable, "-m", "tests.fuzz.runner", name]
+        else:
+            command = [operators.build(folder), "-use_value_profile=1"]
+        command += [replay or folder / "corpus", *(f"-{flag}={value}" for flag, value in flags.items())]
         click.echo(f"fuzzing {name}")
         if subprocess.run(command, cwd=ROOT, env=os.environ | {"PYTHONPATH": path}).returncode:
             failed.append(name)
