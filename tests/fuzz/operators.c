@@ -61,7 +61,7 @@ static void *allocate(ElementType type, const int64_t *shape, size_t rank, size_
     return malloc(*bytes);
 }
 
-__attribute__((no_sanitize("coverage", "address"))) /* which would take most of the time */
+__attribute__((no_sanitize("address"))) /* which would take most of the time */
 static void fill(ElementType type, const int32_t *values, uint8_t *data, size_t bytes) {
     if (type == INT64)
         for (size_t i = 0; i < bytes / 8; i++) ((int64_t *)data)[i] = values[i % VALUES];
