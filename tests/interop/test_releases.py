@@ -167,7 +167,7 @@ def test_documents_get_the_same_order(servers, model):
 def test_the_releases_python_client_calls_and_resumes(release, servers):
     old, new = servers
     chat = {"model": "smollm-int8", "messages": CHAT, "max_tokens": 16, "sampling": GREEDY}
-    with Relay(new, cut(3), cut(4, shutdown=True)) as relay:
+    with Relay(new, cut(3), cut(4, done="SHUTDOWN")) as relay:
         given = json.dumps([new.address, relay.address, chat, TEXTS, QUERY, DOCUMENTS])
         answer, embedded, order, text = json.loads(run(*release.python, "-c", USE_CLIENT, input=given))
     assert [len(request.resume.token_ids) for request in relay.requests] == [0, 3, 7]
