@@ -12,6 +12,7 @@ import pytest
 from tests.interop import clients
 from tests.interop.bad_network import Doorman, NameServer, Wire
 from tests.interop.client_driver import Driver, answer_in, failure_in
+from tests.interop.deployment import reserved_port
 from tests.interop.relay import Relay, silence
 from tests.interop.scenarios.common import SHORT
 from tests.support.server import wait_for
@@ -59,7 +60,21 @@ def a_name_is_followed_through_an_outage(command, server, folder):
         assert new.requests
 
 
-OUTAGES = [a_silent_replica_is_left_and_a_dead_one_is_tried_without_end, a_name_is_followed_through_an_outage]
+def a_lone_replica_that_is_back_serves_within_a_few_calls(command, server, folder):
+    """A call that fails has waited for 1.5 s. With gRPC's defaults the next connection is seconds away."""
+    address = f"127.0.0.1:{reserved_port()}"
+    with closing(Driver(command)) as client:
+        run = functools.partial(client.run, address, generate=SHORT, keep_client=True)
+        assert [line["error"]["code"] for line in run(repeat=8)] == ["UNAVAILABLE"] * 8
+        with Relay(server, at=address):
+            assert any("done" in run()[-1] for _ in range(3))
+
+
+OUTAGES = [
+    a_lone_replica_that_is_back_serves_within_a_few_calls,
+    a_silent_replica_is_left_and_a_dead_one_is_tried_without_end,
+    a_name_is_followed_through_an_outage,
+]
 
 
 @pytest.fixture(scope="module")

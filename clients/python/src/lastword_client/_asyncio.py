@@ -156,7 +156,8 @@ class _Replica(Replica):
     async def _watch_once(self) -> bool:
         """Says whether to take the replica for serving from now on."""
         try:
-            watch: Any = self.channel.unary_stream(WATCH)(WATCH_REQUEST)
+            waits = self.is_serving is not None
+            watch: Any = self.channel.unary_stream(WATCH)(WATCH_REQUEST, wait_for_ready=waits)
             async for response in watch:
                 self.is_serving = response == SERVING
         except Exception as error:  # an interceptor's too, or calls would wait for ever to know the health

@@ -56,6 +56,11 @@ class Balancer(Generic[AnyReplica]):
             is_complete = self.is_closed or self._update()
             return not is_complete or any(self.replicas[endpoint] not in tried for endpoint in self._listed)
 
+    def watch(self, replica: AnyReplica) -> None:
+        with self._lock:
+            if not self.is_closed and replica in self.replicas.values():
+                replica.watch()
+
     def close(self) -> None:
         with self._lock:
             self.is_closed = True

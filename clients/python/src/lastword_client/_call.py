@@ -83,6 +83,8 @@ class Call(Generic[AnyReplica, Response]):
             error, pushback = self.job.error_despite_ok(), None
         except grpc.RpcError as status:
             error, pushback = from_rpc(status), pushback_of(status)
+            if error.code == StatusCode.UNAVAILABLE and not error.reason:
+                self._balancer.watch(replica)  # even a lone one, so that it reconnects without delay
         except (ValueError, grpc.aio.UsageError):
             self._check_wanted()  # that is how a channel says that it has just been closed
             raise

@@ -39,7 +39,11 @@ class Replica(ABC):
 
     @abstractmethod
     def watch(self) -> None:
-        """Keeps `is_serving` up to date from now on."""
+        """Keeps `is_serving` up to date from now on.
+
+        Once a watch has failed, the next waits for a connection. With no call waiting, an older grpcio would
+        take only one step towards that in five seconds.
+        """
 
     @abstractmethod
     def close(self) -> None:

@@ -148,7 +148,8 @@ class _Replica(Replica):
     def _follow_health(self) -> None:
         while self._is_watched:
             try:
-                self._watch = self._bare.unary_stream(WATCH)(WATCH_REQUEST)
+                waits = self.is_serving is not None
+                self._watch = self._bare.unary_stream(WATCH)(WATCH_REQUEST, wait_for_ready=waits)
                 if not self._is_watched:
                     self._watch.cancel()
                 for response in self._watch:
