@@ -547,9 +547,15 @@ type GetLoadResponse struct {
 	// The share of the fullest KV cache that running requests hold, 0 to 1.
 	CacheUsage float64 `protobuf:"fixed64,3,opt,name=cache_usage,json=cacheUsage,proto3" json:"cache_usage,omitempty"`
 	// The running requests of the caller's key. For an admin key, all of them.
-	Sequences     []*RunningSequence `protobuf:"bytes,4,rep,name=sequences,proto3" json:"sequences,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Sequences []*RunningSequence `protobuf:"bytes,4,rep,name=sequences,proto3" json:"sequences,omitempty"`
+	// The memory that requests hold, beyond the first 32 KiB of each, over all keys.
+	RequestBytes int64 `protobuf:"varint,5,opt,name=request_bytes,json=requestBytes,proto3" json:"request_bytes,omitempty"`
+	// The memory of results that their callers have not read, over all keys.
+	UnreadBytes int64 `protobuf:"varint,6,opt,name=unread_bytes,json=unreadBytes,proto3" json:"unread_bytes,omitempty"`
+	// Requests that are being validated and tokenized, or wait for that or for a model to load on demand.
+	PreparingRequestCount int32 `protobuf:"varint,7,opt,name=preparing_request_count,json=preparingRequestCount,proto3" json:"preparing_request_count,omitempty"`
+	unknownFields         protoimpl.UnknownFields
+	sizeCache             protoimpl.SizeCache
 }
 
 func (x *GetLoadResponse) Reset() {
@@ -608,6 +614,27 @@ func (x *GetLoadResponse) GetSequences() []*RunningSequence {
 		return x.Sequences
 	}
 	return nil
+}
+
+func (x *GetLoadResponse) GetRequestBytes() int64 {
+	if x != nil {
+		return x.RequestBytes
+	}
+	return 0
+}
+
+func (x *GetLoadResponse) GetUnreadBytes() int64 {
+	if x != nil {
+		return x.UnreadBytes
+	}
+	return 0
+}
+
+func (x *GetLoadResponse) GetPreparingRequestCount() int32 {
+	if x != nil {
+		return x.PreparingRequestCount
+	}
+	return 0
 }
 
 // A running request.
@@ -976,13 +1003,16 @@ const file_lastword_v1_models_proto_rawDesc = "" +
 	"\x12UnloadModelRequest\x12\x14\n" +
 	"\x05model\x18\x01 \x01(\tR\x05model\"\x15\n" +
 	"\x13UnloadModelResponse\"\x10\n" +
-	"\x0eGetLoadRequest\"\xd4\x01\n" +
+	"\x0eGetLoadRequest\"\xd4\x02\n" +
 	"\x0fGetLoadResponse\x122\n" +
 	"\x15running_request_count\x18\x01 \x01(\x05R\x13runningRequestCount\x120\n" +
 	"\x14queued_request_count\x18\x02 \x01(\x05R\x12queuedRequestCount\x12\x1f\n" +
 	"\vcache_usage\x18\x03 \x01(\x01R\n" +
 	"cacheUsage\x12:\n" +
-	"\tsequences\x18\x04 \x03(\v2\x1c.lastword.v1.RunningSequenceR\tsequences\"\xc2\x01\n" +
+	"\tsequences\x18\x04 \x03(\v2\x1c.lastword.v1.RunningSequenceR\tsequences\x12#\n" +
+	"\rrequest_bytes\x18\x05 \x01(\x03R\frequestBytes\x12!\n" +
+	"\funread_bytes\x18\x06 \x01(\x03R\vunreadBytes\x126\n" +
+	"\x17preparing_request_count\x18\a \x01(\x05R\x15preparingRequestCount\"\xc2\x01\n" +
 	"\x0fRunningSequence\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x01 \x01(\tR\trequestId\x12\x14\n" +
