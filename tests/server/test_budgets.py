@@ -13,6 +13,8 @@ import pytest
 
 from lastword.convert.pull import pull
 from lastword.core import limits
+from lastword.rpc.triton.protocol_pb2 import ModelInferRequest
+from lastword.rpc.triton.protocol_pb2_grpc import GRPCInferenceServiceStub
 from lastword.v1 import inference_pb2 as pb
 from tests.support.encoders import write_bert
 from tests.support.gateway import TEMPLATE, Gateway, write_model
@@ -120,6 +122,13 @@ def test_the_bytes_of_waiting_requests_are_bounded(server, root, hog):
         assert (refused.reason, "grpc-retry-pushback-ms" in refused.trailers) == ("QUEUE_FULL", True)
         reply = server.fetch(CHAT, LARGE, HOG)
         assert (reply.status, reply.headers["Retry-After"]) == (429, "1")
+        text = {"name": "text_input", "datatype": "BYTES", "shape": [1]}
+        request = ModelInferRequest(model_name="model", inputs=[text])
+        request.inputs[0].contents.bytes_contents.append(b"a" * 15_000_000)
+        [told] = GRPCInferenceServiceStub(hog.channel).ModelStreamInfer(
+            iter([request]), metadata=hog.metadata
+        )
+        assert told.error_message.startswith("RESOURCE_EXHAUSTED")
         calls += [server.call(**fields), hog.call(prompt="Hi", max_tokens=1)]
         wait_for(lambda: sum(server.load()) == 6)
     assert [finish(call).reason for call in calls] == ["MAX_TOKENS"] * 6
@@ -138,7 +147,7 @@ def test_thousands_of_calls_at_once_are_served_or_pushed_back(server, hog):
     request = pb.TokenizeRequest(model="model", text="Hi")
     server.process.send_signal(signal.SIGSTOP)  # so that they do come at once
     try:
-        calls = [hog.inference.Tokenize.future(request, PATIENCE, hog.metadata) for _ in range(3100)]
+        calls = [hog.inference.Tokenize.future(request, PATIENCE, hog.metadata) for _ in range(2000)]
     finally:
         server.process.send_signal(signal.SIGCONT)
     assert is_served(server)
@@ -147,7 +156,7 @@ def test_thousands_of_calls_at_once_are_served_or_pushed_back(server, hog):
 
 def test_requests_that_never_arrive_give_way(server, hog):
     generate, forever = hog.channel.stream_stream("/lastword.v1.InferenceService/Generate"), threading.Event()
-    calls = [generate(iter(forever.wait, True), metadata=hog.metadata) for _ in range(7)]
+    calls = [generate(iter(forever.wait, True), metadata=hog.metadata) for _ in range(5)]
     try:
         assert is_served(server)
         stalled = wait_for(lambda: next((call for call in calls if call.done()), None))

@@ -3,10 +3,12 @@
 import asyncio
 import threading
 import time
+from contextlib import ExitStack
 
 import psutil
 import pytest
 
+from lastword.rpc.bursts import Bursts
 from lastword.service.budget import Budget, Turns
 from lastword.service.preparation import Preparation
 from lastword.system.stopping import Stopped, Watch, may_stop
@@ -53,6 +55,25 @@ def test_keys_take_turns_and_one_who_leaves_takes_none():
 
     run(scenario())
     assert order == ["b1", "c1", "a2", "a3"]
+
+
+def test_a_burst_waits_for_its_end_only_where_another_key_calls():
+    async def is_held_back(bursts, key):
+        waiting = asyncio.create_task(bursts.wait_out(key))
+        await asyncio.sleep(0)
+        was_held = not waiting.done()
+        await waiting
+        return was_held
+
+    async def scenario():
+        bursts = Bursts()
+        with ExitStack() as served:
+            for _ in range(100):
+                served.enter_context(bursts.serving(b"a"))
+            assert [await is_held_back(bursts, key) for key in (b"a", b"b", b"a")] == [False, False, True]
+        assert not await is_held_back(bursts, b"a")
+
+    run(scenario())
 
 
 class Endless:

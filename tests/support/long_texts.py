@@ -4,7 +4,7 @@ import random
 
 import tokenizers
 
-from lastword.text import embedding_inputs, long_texts
+from lastword.text import embedding_inputs, long_texts, stitching
 from lastword.text.embedding_inputs import EmbeddingInputs, Prompts
 from lastword.text.long_texts import Ends
 from lastword.text.tokenizer import Tokenizer
@@ -56,6 +56,7 @@ def check_ends(path, monkeypatch, seeds):
     """Gives the share of texts that were not tokenized whole, which is what is being tested."""
     for module in (long_texts, embedding_inputs):
         monkeypatch.setattr(module, "WHOLE_CHARACTERS", 1000)
+    monkeypatch.setattr(stitching, "WINDOW_CHARACTERS", 3000)
     tokenizer, library = Tokenizer(path), tokenizers.Tokenizer.from_file(str(path))
     library.no_padding()
     library.no_truncation()
@@ -66,6 +67,7 @@ def check_ends(path, monkeypatch, seeds):
         limit = rng.choice([9, 10, 64, 255, 512])
 
         whole = library.encode(text).ids
+        assert [token_id for token_id, _, _ in stitching.with_offsets(tokenizer, text)] == whole, seed
         ids = Ends(limit, limit).encode(tokenizer, text, add_special_tokens=True)
         assert (ids[:limit], ids[-limit:]) == (whole[:limit], whole[-limit:]), seed
         assert len(ids) == len(whole) or min(len(ids), len(whole)) > 2 * limit, seed

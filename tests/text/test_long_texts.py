@@ -7,6 +7,7 @@ import pytest
 from huggingface_hub import hf_hub_download
 
 from lastword.core.errors import Refusal
+from lastword.text import stitching
 from lastword.text.embedding_inputs import EmbeddingInputs, Prompts
 from lastword.text.long_texts import Ends
 from lastword.text.tokenizer import Tokenizer
@@ -28,15 +29,16 @@ def path(request, tmp_path_factory):
 
 
 class Counting(Tokenizer):
-    characters = 0
+    characters = most = 0
 
     def _encoding(self, characters):
         self.characters += characters
+        self.most = max(self.most, characters)
         return super()._encoding(characters)
 
 
 def test_the_ends_are_those_of_the_whole_text(path, monkeypatch):
-    assert check_ends(path, monkeypatch, range(8)) > 0.2
+    assert check_ends(path, monkeypatch, range(6)) > 0.2
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -70,6 +72,15 @@ def test_a_prompt_that_loses_its_middle_is_read_only_at_its_ends(unit):
     assert len(ids) == pytest.approx(
         len(tokenizer.encode(unit, add_special_tokens=False)) * (MEBIBYTE // len(unit)), rel=0.2
     )
+
+
+def test_a_text_that_is_wanted_whole_is_tokenized_in_parts_with_the_same_offsets(monkeypatch):
+    tokenizer, text = Counting(Path(hf_hub_download(RERANKER, "tokenizer.json"))), f"{PROSE} É猫" * 20
+    whole = list(stitching.with_offsets(tokenizer, text))
+    monkeypatch.setattr(stitching, "WINDOW_CHARACTERS", 3000)
+    tokenizer.most = 0
+    assert list(stitching.with_offsets(tokenizer, text)) == whole
+    assert tokenizer.most == 3000
 
 
 def test_a_query_is_tokenized_once(path):

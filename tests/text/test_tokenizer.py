@@ -4,6 +4,7 @@ import gc
 import pytest
 
 from lastword.core.errors import ModelError, Refusal
+from lastword.text.stitching import with_offsets
 from lastword.text.tokenizer import Tokenizer
 from tests.support.smollm import HELLO, OWL, VOCABULARY, WORLD, smollm_file
 from tests.support.tiny import sentencepiece
@@ -15,7 +16,7 @@ def saved(library, folder):
 
 
 def test_offsets_are_bytes_even_within_a_character(tokenizer):
-    tokens = list(tokenizer.encode_with_offsets("Hello world🦉"))
+    tokens = list(with_offsets(tokenizer, "Hello world🦉"))
     assert [(start, end) for _, start, end in tokens[:2]] == [(0, 5), (5, 11)]
     assert [token_id for token_id, _, _ in tokens[:2]] == [HELLO, WORLD]
     assert all("Hello world🦉".encode()[start:end] == tokenizer.token_bytes(i) for i, start, end in tokens)
@@ -23,7 +24,7 @@ def test_offsets_are_bytes_even_within_a_character(tokenizer):
 
 
 def test_an_added_bos_covers_no_bytes_and_an_added_space_none_of_its_own(tmp_path):
-    tokens = saved(sentencepiece(), tmp_path).encode_with_offsets("the É")
+    tokens = with_offsets(saved(sentencepiece(), tmp_path), "the É")
     assert [(start, end) for _, start, end in tokens] == [(0, 0), (0, 3), (3, 4), (4, 5), (5, 6)]
 
 

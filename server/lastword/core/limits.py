@@ -32,9 +32,9 @@ REQUEST_BYTES = 128 << 20
 UNREAD_BYTES = 192 << 20
 CALLS_BEING_PREPARED = 2048
 """With those that wait for that, or for a model to load on demand."""
-CALLS_ARRIVING = 2048
+CALLS_ARRIVING = 8192
 """gRPC calls whose request is yet to be received."""
-REQUESTS_RECEIVED_AT_ONCE = 12
+REQUESTS_RECEIVED_AT_ONCE = 8
 PREPARING_THREADS = 4
 """For quick work, and as many again for long work."""
 

@@ -29,8 +29,9 @@ _GAP = secrets.token_hex(16)
 _DEPTH = 64
 _VALUES = 1 << 20
 _PATIENCE_SECONDS = 120
-# The closing quote is optional, or an unclosed string would be searched again from each quote in it.
-_STRING_OR_MARK = re.compile(r'"(?:[^"\\]++|\\.)*+"?|[][{},]', re.DOTALL)
+# A long string is matched in pieces, between which other threads can run.
+_STRING_PIECE = re.compile(r'(?:[^"\\]{1,256}+|\\.){1,256}+', re.DOTALL)
+_MARK = re.compile(r'[][{},"]')
 
 
 async def receive(request: web.Request, hold: Callable[[int], None]) -> bytes:
@@ -120,10 +121,14 @@ def _check_size(size: int) -> None:
 
 
 def _check_shape(text: str) -> None:
-    depth = 0
-    for count, token in enumerate(_STRING_OR_MARK.finditer(text)):
+    depth = end = count = 0
+    while found := _MARK.search(text, end):
         may_stop()
-        mark = text[token.start()]
+        mark, end, count = found[0], found.end(), count + 1
+        if mark == '"':
+            while piece := _STRING_PIECE.match(text, end):
+                end = piece.end()
+            end += 1
         depth += (mark in "[{") - (mark in "]}")
         if depth > _DEPTH:
             raise _bad_body(f"is nested more than {_DEPTH} deep")

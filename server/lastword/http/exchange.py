@@ -27,6 +27,7 @@ log = logging.getLogger(__name__)
 _Result = TypeVar("_Result")
 
 _REQUEST_ID = re.compile(r"[ -~]{1,256}")
+_COPIES = 2  # a body is kept as JSON's values, and as a proto
 _INLINE_BYTES = 4 << 10  # a body that is parsed sooner than a thread is woken
 
 
@@ -117,7 +118,7 @@ class Exchange:
 
         tracker, key = self.services.tracker, self.key_digest
         with self.reporting():
-            data = await body.receive(self.request, lambda size: tracker.requests.hold(key, size))
+            data = await body.receive(self.request, lambda size: tracker.requests.hold(key, _COPIES * size))
             result, ignored_names = (
                 await tracker.preparation.run(key, work, is_long=len(data) > limits.BULK_BYTES)
                 if len(data) > _INLINE_BYTES

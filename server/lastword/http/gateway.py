@@ -37,6 +37,7 @@ log.addFilter(lambda record: not (record.exc_info and isinstance(record.exc_info
 
 _DIALECTS = (ANTHROPIC, OPENAI, OLLAMA, LLAMA_CPP)  # the last takes every path that the others leave
 _BACKLOG = 4096
+_LINGER_SECONDS = 120  # many clients read a refusal only once they have sent their whole body
 _PIECE_BYTES = 64 << 10
 
 
@@ -76,7 +77,8 @@ class Gateway:
             auto_decompress=False,
             access_log=None,
             logger=log,
-            read_bufsize=_PIECE_BYTES // 4,
+            read_bufsize=_PIECE_BYTES,
+            lingering_time=_LINGER_SECONDS,
         )
 
     async def start(self, listener: socket.socket, tls: Tls | None) -> None:

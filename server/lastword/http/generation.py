@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 
 from aiohttp import web
 
+from lastword.core import limits
 from lastword.core.errors import Refusal, invalid
 from lastword.http.answer import Answer
 from lastword.http.body import Json
@@ -43,6 +44,8 @@ class Job:
     def __post_init__(self) -> None:
         if self.size > CHOICES:
             raise invalid("prompt", f"comes to {self.size:,} answers: ask for at most {CHOICES} at once")
+        if len(self.prompts) > 1 and len(self.prompts) * self.proto.ByteSize() > limits.MESSAGE_BYTES:
+            raise invalid("prompt", "has too many entries for each to have a copy of such large settings")
 
     @property
     def size(self) -> int:

@@ -9,6 +9,7 @@ from lastword.requests.model import Model
 from lastword.requests.template_variables import check_chat_fields
 from lastword.requests.tools import read_tools
 from lastword.system.stopping import may_stop
+from lastword.text.stitching import with_offsets
 from lastword.v1 import inference_pb2 as pb
 
 
@@ -22,7 +23,7 @@ def tokenize(proto: pb.TokenizeRequest, model: Model) -> pb.TokenizeResponse:
     check_chat_fields(proto)
     check_text_size("text", len(proto.text.encode()), model)
     response = pb.TokenizeResponse()
-    for token_id, start, end in model.tokenizer.encode_with_offsets(proto.text):
+    for token_id, start, end in with_offsets(model.tokenizer, proto.text):
         may_stop()
         response.token_ids.append(token_id)
         response.offsets.add(start=start, end=end)

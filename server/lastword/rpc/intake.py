@@ -5,15 +5,17 @@ So each method is served as if its request came in a stream, which flow control 
 """
 
 import asyncio
+import functools
 import inspect
 import secrets
-from collections.abc import Awaitable, Callable, Hashable
+from collections.abc import AsyncIterator, Awaitable, Callable, Hashable
 from typing import Any
 
 import grpc
 
 from lastword.core import limits
 from lastword.core.errors import Reason, Refusal, forget_frames, invalid
+from lastword.rpc.bursts import Bursts
 from lastword.rpc.status import Context, abort_with
 from lastword.service import Call
 from lastword.service.budget import Budget, Turns
@@ -21,6 +23,7 @@ from lastword.service.calls import CallTracker
 from lastword.service.keys import NOBODY
 
 _Handler = Any  # grpc.RpcMethodHandler, which only its stubs make generic
+_FIRST_REQUEST_SECONDS = 0.2
 _NEVER_WAITS = "/grpc.health."
 
 
@@ -29,6 +32,7 @@ class Intake(grpc.aio.ServerInterceptor):
         self._tracker = tracker
         self._arriving = Budget(limits.CALLS_ARRIVING, "calls waiting to be received")
         self._turns = Turns(limits.REQUESTS_RECEIVED_AT_ONCE)
+        self._bursts = Bursts()
         self._handlers: dict[str, _Handler] = {}
 
     async def intercept_service(
@@ -40,6 +44,10 @@ class Intake(grpc.aio.ServerInterceptor):
         return self._handlers.get(path)
 
     def _taking_turns(self, path: str, handler: _Handler) -> _Handler:
+        if inspect.iscoroutinefunction(handler.stream_stream):
+            return handler._replace(
+                stream_stream=functools.partial(self._serve_stream, handler.stream_stream)
+            )
         method = handler.unary_unary or handler.unary_stream
         if path.startswith(_NEVER_WAITS) or not inspect.iscoroutinefunction(method):
             return handler
@@ -47,10 +55,14 @@ class Intake(grpc.aio.ServerInterceptor):
         async def serve(_: object, context: Context) -> Any:
             call = Call(path.rpartition("/")[2], "")
             try:
-                reply = await method(await self._receive(call, context), context)
-            except grpc.aio.AbortError as error:  # gRPC keeps it
+                request = handler.request_deserializer(await self._receive(call, context))
+                with self._bursts.serving(call.key_digest):
+                    reply = await method(request, context)
+            except grpc.aio.AbortError as error:  # gRPC keeps it, and with it this frame
                 forget_frames(error)
                 raise
+            finally:
+                request = None
             if reply is not None:
                 self._tracker.unread.hold_reply(call.key_digest, reply.ByteSize())
             return reply
@@ -58,21 +70,37 @@ class Intake(grpc.aio.ServerInterceptor):
         make = grpc.stream_unary_rpc_method_handler
         if handler.response_streaming:
             make = grpc.stream_stream_rpc_method_handler
-        return make(serve, handler.request_deserializer, handler.response_serializer)
+        return make(serve, None, handler.response_serializer)
 
-    async def _receive(self, call: Call, context: Context) -> Any:
+    async def _serve_stream(self, method: _Handler, requests: AsyncIterator[Any], context: Context) -> None:
+        """A stream may rightly be silent, so only its first request takes a turn, and only a brief one."""
+
+        async def in_turn() -> AsyncIterator[Any]:
+            async with self._turns.turn(self._sender(Call("", ""), context)):
+                first = [asyncio.ensure_future(anext(requests, None))]
+                await asyncio.wait(first, timeout=_FIRST_REQUEST_SECONDS)
+            request = await first.pop()
+            while request is not None:
+                yield request
+                request = await anext(requests, None)
+
+        await method(in_turn(), context)
+
+    async def _receive(self, call: Call, context: Context) -> bytes:
         sender = self._sender(call, context)
         try:
             with self._arriving.one_more(call.key_digest):
+                await self._bursts.wait_out(call.key_digest)
                 async with self._turns.turn(sender):
-                    request = await self._read(context)
+                    data = await self._read(context)
+            if not isinstance(data, bytes):
+                raise invalid("the request", "is missing")
+            self._tracker.requests.hold(call.key_digest, len(data))
+            return data
         except Refusal as refusal:
             call.request_id, call.refusal = secrets.token_hex(12), refusal
             self._tracker.report(call)
             await abort_with(refusal, context)
-        if request is grpc.aio.EOF:
-            await abort_with(invalid("the request", "is missing"), context)
-        return request
 
     def _sender(self, call: Call, context: Context) -> Hashable:
         """On an open server each connection is one. All who lack a needed key are one together."""

@@ -99,9 +99,8 @@ class Inference:
         self, method: str, proto: _Proto, headers: Headers, work: Callable[[Model], _Result]
     ) -> _Result:
         with self._tracker.receive(method, headers, proto.request_id) as (call, _):
-            size = proto.ByteSize()
-            async with self._admit(proto, size, call, Task.GENERATE) as version:
-                return await self._prepare(functools.partial(work, version.model), size, call)
+            async with self._admit(proto, call, Task.GENERATE) as version:
+                return await self._prepare(functools.partial(work, version.model), proto, call)
 
     @asynccontextmanager
     async def _run(
@@ -116,13 +115,12 @@ class Inference:
     ) -> AsyncIterator[AsyncGenerator[Response]]:
         """`make_stream` validates, so it is given a thread. It gets the kind of model that the task has."""
         with self._tracker.receive(task.name.title(), headers, request_id) as (call, key):
-            size = 0 if is_repeat else proto.ByteSize()
-            async with self._admit(proto, size, call, task) as version:
+            async with self._admit(proto, call, task) as version:
                 runner = version.runner(task)
                 runner.check_room(key.digest)
                 work = functools.partial(make_stream, runner.model, call, key)
                 try:
-                    stream: Stream[Any] = await self._prepare(work, size, call, _time_limit(proto))
+                    stream: Stream[Any] = await self._prepare(work, proto, call)
                 except TimeoutError:
                     stream = self._unprepared(proto, runner.model, call)
                 self._tracker.requests.hold(key.digest, 0 if is_repeat else stream.request_bytes)
@@ -154,10 +152,10 @@ class Inference:
         return self._answer_stream(out_of_time(proto), so_far, model, call)
 
     @asynccontextmanager
-    async def _admit(self, proto: _Proto, size: int, call: Call, task: Task) -> AsyncIterator[Version]:
+    async def _admit(self, proto: _Proto, call: Call, task: Task) -> AsyncIterator[Version]:
         """Holds the version that a call means, while the call is prepared."""
         self._tracker.unread.check_room(call.key_digest)
-        self._tracker.requests.hold(call.key_digest, size)
+        self._tracker.requests.hold_unless_held(call.key_digest, proto)
         with self._tracker.preparing.one_more(call.key_digest):
             version = await self._find(proto, call, task)
             with version.in_use():
@@ -177,17 +175,16 @@ class Inference:
         call.model_version = version.model.version
         return version
 
-    async def _prepare(
-        self, work: Callable[[], _Result], size: int, call: Call, seconds: float | None = None
-    ) -> _Result:
+    async def _prepare(self, work: Callable[[], _Result], proto: _Proto, call: Call) -> _Result:
         def unless_draining() -> _Result:
             self._tracker.check_accepting()
             return work()
 
+        seconds = _time_limit(proto)
         return await self._tracker.preparation.run(
             call.key_digest,
             unless_draining,
-            is_long=size > limits.BULK_BYTES,
+            is_long=self._tracker.requests.size > limits.BULK_BYTES,
             deadline=seconds and call.arrived_at + seconds,
         )
 

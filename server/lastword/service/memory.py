@@ -7,6 +7,8 @@ import asyncio
 from collections import defaultdict
 from typing import Any
 
+from google.protobuf.message import Message
+
 from lastword.core import limits
 from lastword.core.endings import Ending, StopReason
 from lastword.hosting.stream import Stream
@@ -32,6 +34,16 @@ class RequestBytes:
             self.budget.check_room(key, more)
             self.budget.add(key, more)
         self._sizes[task] += size
+
+    def hold_unless_held(self, key: bytes, proto: Message) -> None:
+        """Most fronts have counted its bytes as they came, which spares encoding it to measure it."""
+        if this_task() not in self._sizes:
+            self.hold(key, proto.ByteSize())
+
+    @property
+    def size(self) -> int:
+        """Of this task's request."""
+        return self._sizes[this_task()]
 
     def _charge(self, size: int) -> int:
         """A small request always has room, and so has the largest while it is alone."""

@@ -20,6 +20,7 @@ from lastword.modelfiles.templates import DEFAULT_FILE, read_template_sources
 from lastword.system.stopping import may_stop
 from lastword.text import sandbox
 from lastword.text.long_texts import Ends
+from lastword.text.stitching import all_ids
 from lastword.text.tokenizer import Tokenizer
 
 Message = Mapping[str, Any]
@@ -90,9 +91,7 @@ class ChatTemplate:
 
     def tokenize(self, prompt: str, ends: Ends | None = None) -> list[int]:
         """The template writes whatever BOS the model needs."""
-        if ends:
-            return ends.encode(self.tokenizer, prompt)
-        return self.tokenizer.encode(prompt, add_special_tokens=False)
+        return ends.encode(self.tokenizer, prompt) if ends else all_ids(self.tokenizer, prompt)
 
     def render(self, messages: Sequence[Message], variables: Mapping[str, Any]) -> str:
         given = self._as_plain_text({**variables, "messages": [self._in_its_form(each) for each in messages]})

@@ -7,14 +7,12 @@ nothing beyond it can change them. Where that never happens, as in one endless w
 import itertools
 from dataclasses import dataclass
 
+from lastword.text.stitching import MARGIN_CHARACTERS, MARGIN_TOKENS, all_ids, is_margin
 from lastword.text.tokenizer import Tokenizer, Window
 
 WHOLE_CHARACTERS = 1 << 16
 """A text of no more is always tokenized whole. The count of a longer one's tokens may be an estimate."""
 
-# Between the wanted ids and the cut, for the tokens, merges and patterns that the cut breaks.
-_MARGIN_CHARACTERS = 256
-_MARGIN_TOKENS = 64
 _UNIGRAM_CUTS = 24  # more than the characters of a piece
 _DIGIT_GROUP = 3
 
@@ -33,7 +31,7 @@ class Reading:
         size = _first_size(count)
         while not self.is_whole and len(self.ids) < count:
             if len(self._text) <= max(WHOLE_CHARACTERS, 2 * size):
-                self.ids, self.is_whole = self._tokenizer.encode(self._text, add_special_tokens=False), True
+                self.ids, self.is_whole = all_ids(self._tokenizer, self._text), True
                 self.count = len(self.ids)
             elif self._is_settled(window := self._tokenizer.window(self._text[:size]), size, count):
                 self.ids, self.count = window.ids[:count], len(window) * len(self._text) // size
@@ -41,7 +39,7 @@ class Reading:
                 size = _next_size(size, window, count)
 
     def _is_settled(self, window: Window, size: int, count: int) -> bool:
-        if len(window) < count + _MARGIN_TOKENS or not _is_margin(self._text[window.span(count)[1] : size]):
+        if len(window) < count + MARGIN_TOKENS or not is_margin(self._text[window.span(count)[1] : size]):
             return False
         # Words are tokenized apart. Inside one, a merge reaches back only through merges of rising rank.
         if window.word(len(window) - 1) > window.word(count) + 1 or self._tokenizer.kind == "BPE":
@@ -72,7 +70,7 @@ class Ends:
     def _around_zeros(self, reading: Reading, tokenizer: Tokenizer, text: str) -> list[int]:
         last = _last_ids(tokenizer, text, self.last) if self.last else []
         if last is None:
-            return tokenizer.encode(text, add_special_tokens=False)
+            return all_ids(tokenizer, text)
         return reading.ids[: self.first] + [0] * (reading.count - self.first - self.last) + last
 
 
@@ -89,27 +87,22 @@ def _last_ids(tokenizer: Tokenizer, text: str, count: int) -> list[int] | None:
 
 def _is_end_settled(tokenizer: Tokenizer, text: str, window: Window, size: int, count: int) -> bool:
     first = len(window) - count
-    if first < _MARGIN_TOKENS or not _is_margin(text[-size:][: window.span(first)[0]]):
+    if first < MARGIN_TOKENS or not is_margin(text[-size:][: window.span(first)[0]]):
         return False
     # A run of one token is merged from its start, and digits are grouped from theirs, however far off it is.
     ids = window.ids
     changes = sum(one != other for one, other in itertools.pairwise(ids[:first]))
-    if window.word(first) <= 2 and not (tokenizer.kind == "BPE" and changes >= _MARGIN_TOKENS):
+    if window.word(first) <= 2 and not (tokenizer.kind == "BPE" and changes >= MARGIN_TOKENS):
         return False
     shifted = (tokenizer.window(text[-size + shift :]) for shift in range(1, _DIGIT_GROUP))
     return all(other.ids[-count:] == ids[-count:] for other in shifted)
 
 
-def _is_margin(text: str) -> bool:
-    """White space at its ends does not count, since what follows a run of it can change all of the run."""
-    return len(text.strip()) >= _MARGIN_CHARACTERS
-
-
 def _first_size(count: int) -> int:
-    return count + 8 * _MARGIN_CHARACTERS
+    return count + 8 * MARGIN_CHARACTERS
 
 
 def _next_size(size: int, window: Window, count: int) -> int:
     """At the window's rate, with some to spare."""
-    wanted = size * (count + count // 8 + 4 * _MARGIN_TOKENS) // max(len(window), 1)
+    wanted = size * (count + count // 8 + 4 * MARGIN_TOKENS) // max(len(window), 1)
     return max(2 * size, min(wanted, 8 * size))

@@ -5,12 +5,10 @@ text equal to text decoded at once, and gives log-probabilities their `token_byt
 """
 
 import functools
-import itertools
 import json
 import re
 import secrets
 import threading
-from array import array
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
@@ -152,24 +150,6 @@ class Tokenizer:
         sample = self._library.encode(text, second)
         type_ids = sample.type_ids if self.config.gives_type_ids else [0] * len(sample)
         return Frame(zip(sample.ids, sample.sequence_ids, type_ids, strict=True))
-
-    def encode_with_offsets(self, text: str) -> Iterator[tuple[int, int, int]]:
-        """Each token's id, and where it starts and ends in the text's UTF-8."""
-        with self._encoding(len(text)):
-            encoding = self._library.encode_batch([text])[0]
-        data = text.encode()
-        byte_at = array("I", itertools.accumulate((len(each.encode()) for each in text), initial=0))
-        end = 0
-        for index, (token_id, is_added) in enumerate(
-            zip(encoding.ids, encoding.special_tokens_mask, strict=True)
-        ):
-            # The library counts characters, which is too coarse for a token that is part of one.
-            spelling = b"" if is_added else self.token_bytes(token_id)
-            if data.startswith(spelling, end):
-                start, end = end, end + len(spelling)
-            else:
-                start, end = (byte_at[place] for place in encoding.token_to_chars(index) or (0, 0))
-            yield token_id, start, end
 
     def as_plain_text(self, text: str) -> str:
         """Marks `text` so that `encode` finds no control token in it, even as part of a longer text.
