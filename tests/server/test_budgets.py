@@ -145,12 +145,14 @@ def test_refused_requests_are_freed_at_once(server, hog):
 
 def test_thousands_of_calls_at_once_are_served_or_pushed_back(server, hog):
     request = pb.TokenizeRequest(model="model", text="Hi")
+    assert is_served(hog)
     server.process.send_signal(signal.SIGSTOP)  # so that they do come at once
     try:
         calls = [hog.inference.Tokenize.future(request, PATIENCE, hog.metadata) for _ in range(2000)]
     finally:
         server.process.send_signal(signal.SIGCONT)
     assert is_served(server)
+    assert {call.code().name for call in calls} <= {"OK", "RESOURCE_EXHAUSTED"}
     assert {refusal_of(call.result).reason for call in calls if call.exception()} <= {"QUEUE_FULL"}
 
 

@@ -42,6 +42,7 @@ _OPTIONS = (
     # Beyond these, calls that the event loop has yet to look at get a bare CANCELLED.
     ("grpc.server.max_pending_requests", _NO_LIMIT),
     ("grpc.server.max_pending_requests_hard_limit", _NO_LIMIT),
+    ("grpc.server_max_unrequested_time_in_server", 3600),
     # Or it would widen every call's window to megabytes, and take in requests that Intake has not asked for.
     ("grpc.http2.bdp_probe", 0),
     ("grpc.server_handshake_timeout_ms", limits.SILENT_SECONDS * 1000),
