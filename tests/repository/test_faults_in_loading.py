@@ -61,7 +61,7 @@ def fail(*arguments, **options):
 
 
 def test_a_folder_that_cannot_be_scanned_after_the_load(folder, monkeypatch):
-    monkeypatch.setattr(reconciler, "files_of", fail)
+    monkeypatch.setattr(reconciler, "stamp_of", fail)
     assert "the disk failed" in failure_at_start_up(folder.parents[1], monkeypatch)
 
 

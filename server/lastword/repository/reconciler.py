@@ -15,7 +15,7 @@ from lastword.hosting.version import Version
 from lastword.modelfiles.layout import CONFIG_FILE
 from lastword.repository.catalog import Catalog, Entry
 from lastword.repository.config import Config
-from lastword.repository.scan import Files, Scan, files_of
+from lastword.repository.scan import Scan, Stamp, stamp_of
 from lastword.requests.model import Generator, Model
 from lastword.runtime.memory import return_freed_memory
 
@@ -84,9 +84,7 @@ class Reconciler:
 
     def _measure(self, scan: Scan) -> None:
         if scan.versions:
-            files = scan.versions[max(scan.versions)]
-            self.entry.stored_bytes = sum(file.size for file in files)
-            self.entry.updated_at_ns = max((file.modified_ns for file in files), default=0)
+            self.entry.stored_bytes, self.entry.updated_at_ns = scan.stored_bytes, scan.updated_at_ns
 
     async def _apply(self, scan: Scan, wary: bool) -> list[str]:
         config, entry = scan.config, self.entry
@@ -176,7 +174,7 @@ class Reconciler:
             return serving
         older = [version for other, version in self.entry.versions.items() if wary and other < number]
         for version in older:
-            _check_has_files_of(version.model.version, number, scan)
+            await asyncio.to_thread(_check_has_files_of, version.model.version, folder)
 
         began = time.monotonic()
         try:
@@ -210,16 +208,17 @@ class Reconciler:
         await asyncio.to_thread(return_freed_memory)
 
 
-async def _check_unchanged(folder: Path, files: Files) -> None:
+async def _check_unchanged(folder: Path, stamp: Stamp) -> None:
     """A load reads files at several moments, and must not mix what they held at each."""
-    if await asyncio.to_thread(files_of, folder) != files:
+    if await asyncio.to_thread(stamp_of, folder) != stamp:
         raise ModelError(f"{folder} changed while it was being loaded")
 
 
-def _check_has_files_of(older: int, newer: int, scan: Scan) -> None:
+def _check_has_files_of(older: int, newer: Path) -> None:
     """A copy that has stalled may load, and answer with the wrong settings."""
-    had, has = ({file.name for file in scan.versions.get(number, ())} for number in (older, newer))
-    if missing := sorted(had & _SETTINGS_FILES - has):
+    folders = newer.with_name(str(older)), newer
+    had, has = ({name for name in _SETTINGS_FILES if (folder / name).is_file()} for folder in folders)
+    if missing := sorted(had - has):
         raise ModelError(f"it has no {missing[0]}, unlike version {older}: finish copying it")
 
 

@@ -1,5 +1,6 @@
 """A look at what a repository holds. It reads only config files and the sizes and times of the others."""
 
+import hashlib
 import os
 import stat
 from collections.abc import Mapping
@@ -13,17 +14,8 @@ from lastword.modelfiles.layout import check_model_name, versions_in
 from lastword.repository.config import Config, VersionConfig, read_config
 from lastword.system.files import read_json
 
-
-@dataclass(frozen=True)
-class File:
-    name: str
-    size: int
-    modified_ns: int
-    changed_ns: int
-    """The file system's own stamp. Unlike the other, `cp -p` and rsync cannot put it back."""
-
-
-Files = frozenset[File]
+Stamp = bytes
+"""Changes with any file of a version. A list of its files would cost memory for each old version on disk."""
 
 
 @dataclass(frozen=True)
@@ -32,7 +24,7 @@ class StoredDraft:
 
     folder: Path
     config: VersionConfig
-    files: Files
+    stamp: Stamp
 
     @property
     def name(self) -> str:
@@ -44,10 +36,13 @@ class Scan:
     """Of one model's folder. Two are equal if nothing changed between them."""
 
     config: Config = field(default_factory=Config)
-    versions: Mapping[int, Files] = field(default_factory=dict)
+    versions: Mapping[int, Stamp] = field(default_factory=dict)
     likely_tasks: frozenset[Task] = frozenset(Task)
     draft: StoredDraft | None = None
     error: str | None = None
+    stored_bytes: int = 0
+    """Of the newest version, as is the next."""
+    updated_at_ns: int = 0
 
 
 def scan_repository(root: Path, built_in: Mapping[str, Config], only: str | None = None) -> dict[str, Scan]:
@@ -78,9 +73,17 @@ def _may_be_model(path: Path) -> bool:
 def scan_model(folder: Path, default: Config | None) -> Scan:
     try:
         check_model_name(folder.name)
-        versions = {number: files_of(folder / str(number)) for number in versions_in(folder)}
+        versions = {number: stamp_of(folder / str(number)) for number in versions_in(folder)}
         config = read_config(folder, default)
-        scan = Scan(config, versions, _likely_tasks(folder / str(max(versions, default=0)), config))
+        newest = folder / str(max(versions, default=0))
+        files = _files_of(newest).values()
+        scan = Scan(
+            config,
+            versions,
+            _likely_tasks(newest, config),
+            stored_bytes=sum(file.st_size for file in files),
+            updated_at_ns=max((file.st_mtime_ns for file in files), default=0),
+        )
     except (ModelError, OSError) as error:
         return Scan(error=first_line(error))
     if not config.draft_model:
@@ -103,7 +106,7 @@ def _find_draft(name: str, target: Path) -> StoredDraft:
     number = config.default_version or max(config.specific_versions or versions, default=1)
     if number not in versions:
         raise ModelError(f"{folder} has no version {number}: build it with `lastword pull`")
-    return StoredDraft(folder / str(number), config.for_loading, files_of(folder / str(number)))
+    return StoredDraft(folder / str(number), config.for_loading, stamp_of(folder / str(number)))
 
 
 def _likely_tasks(version_folder: Path, config: Config) -> frozenset[Task]:
@@ -119,11 +122,17 @@ def _likely_tasks(version_folder: Path, config: Config) -> frozenset[Task]:
     return frozenset(Task)
 
 
-def files_of(version_folder: Path) -> Files:
-    files = set()
+def stamp_of(version_folder: Path) -> Stamp:
+    """With the file system's own time of each change, which `cp -p` and rsync cannot put back."""
+    files = _files_of(version_folder).items()
+    listing = sorted((name, status.st_size, status.st_mtime_ns, status.st_ctime_ns) for name, status in files)
+    return hashlib.sha256(ascii(listing).encode()).digest()
+
+
+def _files_of(version_folder: Path) -> dict[str, os.stat_result]:
+    files = {}
     for path in {*version_folder.rglob("*"), *version_folder.glob("*/*")}:  # only the second follows links
         with suppress(FileNotFoundError):  # a copy in progress renames its files
             if path.is_file():
-                name, status = path.relative_to(version_folder).as_posix(), path.stat()
-                files.add(File(name, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
-    return frozenset(files)
+                files[path.relative_to(version_folder).as_posix()] = path.stat()
+    return files
