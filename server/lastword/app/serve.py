@@ -53,7 +53,7 @@ async def serve(
         load_version, hardware=_hardware(options), open_graph=open_graph, head_start=head_start
     )
     repository = _repository(options, catalog, load)
-    metrics, statistics, reports = Metrics(catalog, stderr), Statistics(), LoadReports(catalog)
+    metrics, statistics, reports = Metrics(catalog, stderr), Statistics(catalog), LoadReports(catalog)
     tracing = start_tracing()
     recorders: list[Observer] = [RequestLog(), tracing] if tracing else [RequestLog()]
     tracker = CallTracker(catalog, credentials.keys, [metrics, statistics, reports], recorders)

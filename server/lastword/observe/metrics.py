@@ -9,6 +9,7 @@ from prometheus_client.registry import Collector
 
 from lastword.observe.stderr import StderrHandler
 from lastword.service import Call, Catalog, Load, State
+from lastword.service.counted_versions import CountedVersions
 
 _SECONDS = (0.005, 0.01, 0.02, 0.04, 0.08, 0.16, 0.32, 0.64, 1.25, 2.5, 5, 10, 20, 40, 80, 160, 320)
 _VERSION = ("model", "version")
@@ -32,6 +33,8 @@ class Metrics:
         self._registry.register(_Gauges(catalog))
         self._registry.register(_DroppedLines(stderr))
         prometheus.ProcessCollector(registry=self._registry)
+        self._by_version: list[prometheus.Counter | prometheus.Histogram] = []
+        self._versions = CountedVersions(catalog, self._forget)
 
         self._requests = self._counter(
             "requests", "Requests that ran, by how they ended.", "method", "stop_reason"
@@ -51,10 +54,10 @@ class Metrics:
         return prometheus.generate_latest(self._registry)
 
     def gaps_of(self, call: Call) -> Callable[[float], None]:
-        return self._gaps.labels(*_labels(call.model, call.model_version)).observe
+        return self._gaps.labels(*self._labels_of(call)).observe
 
     def call_ended(self, call: Call) -> None:
-        version = _labels(call.model, call.model_version)
+        version = self._labels_of(call)
         if call.refusal:
             self._refusals.labels(*version, call.method, call.refusal.reason.name).inc()
             return
@@ -73,13 +76,27 @@ class Metrics:
         if call.first_result_at and call.usage.completion_token_count:
             self._first_token.labels(*version).observe(call.first_result_at - call.arrived_at)
 
+    def _labels_of(self, call: Call) -> tuple[str, str]:
+        self._versions.add(call.model, call.model_version)
+        return _labels(call.model, call.model_version)
+
+    def _forget(self, model: str, version: int) -> None:
+        for metric in self._by_version:
+            metric.remove_by_labels({"model": model, "version": str(version)})
+
     def _counter(self, name: str, meaning: str, *labels: str) -> prometheus.Counter:
-        return prometheus.Counter(f"lastword_{name}", meaning, [*_VERSION, *labels], registry=self._registry)
+        counter = prometheus.Counter(
+            f"lastword_{name}", meaning, [*_VERSION, *labels], registry=self._registry
+        )
+        self._by_version.append(counter)
+        return counter
 
     def _histogram(self, name: str, meaning: str) -> prometheus.Histogram:
-        return prometheus.Histogram(
+        histogram = prometheus.Histogram(
             f"lastword_{name}_seconds", meaning, _VERSION, buckets=_SECONDS, registry=self._registry
         )
+        self._by_version.append(histogram)
+        return histogram
 
 
 class _Gauges(Collector):
