@@ -254,7 +254,10 @@ class Server(Client):
 
     @property
     def log(self):
-        return os.pread(self._output.fileno(), 1 << 26, 0).decode(errors="replace")
+        return self.log_from(0).decode(errors="replace")
+
+    def log_from(self, offset):
+        return os.pread(self._output.fileno(), 1 << 26, offset)
 
     def probe(self, path):
         """The status and body of a GET on the metrics port."""

@@ -1,0 +1,78 @@
+"""What a server holds, and whether that is flat. Run as a module, it is a server that can be asked."""
+
+import ctypes
+import gc
+import json
+import os
+import signal
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from lastword import cli
+
+COMMAND = (sys.executable, "-m", "benchmarks.soak.census")
+PATH_VARIABLE = "SOAK_CENSUS"
+SIGNAL = signal.SIGUSR1
+
+
+class Census(NamedTuple):
+    python_blocks: int
+    malloc_kilobytes: int
+    resident_kilobytes: int
+    files: int
+    threads: int
+
+
+ALLOWED_RISE = Census(
+    python_blocks=3000, malloc_kilobytes=4000, resident_kilobytes=32_000, files=0, threads=8
+)
+"""However many calls are made. Pools start their threads as they are needed."""
+
+
+def rises(rounds: Sequence[Census]) -> Census:
+    """From the least of the second quarter to the least of the last. A leak lifts that floor."""
+    quarter = len(rounds) // 4
+    early, late = rounds[quarter : 2 * quarter], rounds[-quarter:]
+    return Census(*(min(b) - min(a) for a, b in zip(zip(*early), zip(*late), strict=True)))  # noqa: B905
+
+
+def leaks(rounds: Sequence[Census]) -> Iterator[str]:
+    for name, rise, allowed in zip(Census._fields, rises(rounds), ALLOWED_RISE, strict=True):
+        if rise > allowed:
+            yield f"{name} rose by {rise:,}, and may by {allowed:,}"
+
+
+class _Mallinfo(ctypes.Structure):
+    _names = "arena ordblks smblks hblks hblkhd usmblks fsmblks uordblks fordblks keepcost"
+    _fields_ = tuple((name, ctypes.c_size_t) for name in _names.split())
+
+
+def take() -> Census:
+    gc.collect()
+    sys._clear_type_cache()
+    mallinfo = ctypes.CDLL(None).mallinfo2
+    mallinfo.restype = _Mallinfo
+    heap = mallinfo()
+    resident_pages = int(Path("/proc/self/statm").read_text().split()[1])
+    return Census(
+        sys.getallocatedblocks(),
+        (heap.uordblks + heap.hblkhd) // 1000,
+        resident_pages * os.sysconf("SC_PAGE_SIZE") // 1000,
+        *(len(list(Path("/proc/self", folder).iterdir())) for folder in ("fd", "task")),
+    )
+
+
+def main() -> None:
+    def answer(*_: object) -> None:
+        path = Path(os.environ[PATH_VARIABLE])
+        path.with_suffix(".new").write_text(json.dumps(take()))
+        path.with_suffix(".new").replace(path)
+
+    signal.signal(SIGNAL, answer)
+    cli.main()
+
+
+if __name__ == "__main__":
+    main()
