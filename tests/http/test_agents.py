@@ -65,6 +65,12 @@ def arguments_in(event):
     return ""
 
 
+def test_a_long_call_needs_no_max_tokens(gateway):
+    """Codex has no setting for it, and gives up a turn that is cut."""
+    script, tools = call_of("note", text=" world" * 1100) + EOS, [tool(RESPONSES, "note", NOTE)]
+    assert gateway.play(RESPONSES, script, tools=tools).reason == "TOOL_CALLS"
+
+
 @pytest.mark.parametrize("route", [CHAT, RESPONSES, MESSAGES])
 def test_arguments_come_while_the_call_is_still_being_written(gateway, route):
     arguments = {"text": "apple" + " world" * 60}

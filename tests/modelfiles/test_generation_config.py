@@ -61,6 +61,11 @@ def test_lengths_and_stops_are_defaults(server):
     assert (answer(server, "stopping").text, answer(server, "stopping", stop=["?"]).ids) == ("Hello", SCRIPT)
 
 
+def test_a_length_that_is_set_holds_with_tools_too(server):
+    request = {"messages": [{"role": "user", "content": "Hi"}], "tools": [{"name": "clock"}]}
+    assert len(server.generate(model="short", **request).ids) == 2
+
+
 def test_only_what_is_honoured_changes_the_fingerprint(server):
     fingerprints = {name: model.fingerprint for name, model in server.models().items()}
     same = [name for name, fingerprint in fingerprints.items() if fingerprint == fingerprints["plain"]]

@@ -253,7 +253,8 @@ type GenerateRequest struct {
 	Parts []*Part `protobuf:"bytes,8,rep,name=parts,proto3" json:"parts,omitempty"`
 	// Further variables for the chat template.
 	ChatTemplateKwargs *structpb.Struct `protobuf:"bytes,9,opt,name=chat_template_kwargs,json=chatTemplateKwargs,proto3" json:"chat_template_kwargs,omitempty"`
-	// The most tokens to generate, 1 to 65,536. Unset means the model's `default_max_tokens`.
+	// The most tokens to generate, 1 to 65,536. Unset means the model's `default_max_tokens`, or with `tools`
+	// 32,768, unless the model or its config.pbtxt sets that default.
 	// With `prompt_logprobs` it may be 0, and the prompt may then fill the context.
 	MaxTokens *int32 `protobuf:"varint,10,opt,name=max_tokens,json=maxTokens,proto3,oneof" json:"max_tokens,omitempty"`
 	// This many tokens come before any EOS, stop token or stop string can end the answer.

@@ -44,6 +44,7 @@ from lastword.text.tokenizer import Tokenizer
 log = logging.getLogger(__name__)
 
 _DEFAULT_MAX_TOKENS = 1024
+_DEFAULT_MAX_TOKENS_WITH_TOOLS = 32768  # a call may hold a whole file, and Codex cannot ask for more
 _DRAFTER_FAULT = "%s goes on with an answer without one of its drafters, in which %s"
 
 Loaded = tuple[Model, AnyEngine]
@@ -165,7 +166,7 @@ class _VersionAssembler:
             return frozenset(each for each in token_ids if each is not None and 0 <= each < vocabulary)
 
         eos_ids = known([*generation.eos_ids, tokenizer.eos_id])
-        max_tokens = self._config.default_max_tokens or generation.max_tokens or _DEFAULT_MAX_TOKENS
+        max_tokens = self._config.default_max_tokens or generation.max_tokens
         model = Generator(
             **self._identity,
             weight_bytes=loaded.weight_bytes,
@@ -177,7 +178,8 @@ class _VersionAssembler:
             chat_template=chat_template,
             eos_ids=eos_ids,
             default_sampling=generation.sampling,
-            default_max_tokens=min(max_tokens, MAX_TOKENS),
+            default_max_tokens=min(max_tokens or _DEFAULT_MAX_TOKENS, MAX_TOKENS),
+            default_max_tokens_with_tools=None if max_tokens else _DEFAULT_MAX_TOKENS_WITH_TOOLS,
             default_min_tokens=generation.min_tokens,
             default_stop=generation.stop,
             suppressed_ids=known(generation.suppressed_ids),

@@ -36,7 +36,7 @@ _STRONGEST_BIAS = 1e30
 
 def validate(proto: pb.GenerateRequest, model: Generator, key_digest: bytes) -> Request:
     check_short_text("cache_salt", proto.cache_salt)
-    max_tokens = proto.max_tokens if proto.HasField("max_tokens") else model.default_max_tokens
+    max_tokens, room = _answer_lengths(proto, model)
     is_scored = proto.HasField("prompt_logprobs")
     check_range("max_tokens", max_tokens, 0 if is_scored else 1, limits.MAX_TOKENS)
     check_range("min_tokens", proto.min_tokens, 0)
@@ -55,7 +55,7 @@ def validate(proto: pb.GenerateRequest, model: Generator, key_digest: bytes) -> 
     )
 
     # These two come last, as they cost the most.
-    prompt = read_prompt(proto, tools, max_tokens, model)
+    prompt = read_prompt(proto, tools, room, model)
     rules = constrain(proto, tools, prompt.token_ids, model)
     default_stop = () if rules.constraint else model.default_stop  # it would cut a match or a call
     stops = tuple(proto.stop) or default_stop
@@ -90,6 +90,14 @@ def validate(proto: pb.GenerateRequest, model: Generator, key_digest: bytes) -> 
     if proto.HasField("max_reasoning_tokens") and rules.thoughts.marks:
         return _with_thought_limit(request, proto.max_reasoning_tokens, rules.closings, model)
     return request
+
+
+def _answer_lengths(proto: pb.GenerateRequest, model: Generator) -> tuple[int, int]:
+    """The most tokens in the answer, and how many a long prompt is cut to make room for."""
+    if proto.HasField("max_tokens"):
+        return proto.max_tokens, proto.max_tokens
+    longer = model.default_max_tokens_with_tools if proto.tools else None
+    return longer or model.default_max_tokens, model.default_max_tokens
 
 
 def _with_thought_limit(request: Request, limit: int, closings: Sequence[str], model: Generator) -> Request:

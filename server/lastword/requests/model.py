@@ -64,6 +64,8 @@ class Generator(Model):
     eos_ids: frozenset[int]
     default_sampling: Sampling
     default_max_tokens: int
+    default_max_tokens_with_tools: int | None = None
+    """None where the model has a limit of its own, which then holds for all requests."""
     default_min_tokens: int = 0
     default_stop: tuple[str, ...] = ()
     suppressed_ids: frozenset[int] = frozenset()

@@ -203,7 +203,8 @@ class GenerateRequest(_message.Message):
     prompt: _builtins.str
     """Text to continue. It may spell control tokens, and gets the BOS that the tokenizer adds."""
     max_tokens: _builtins.int
-    """The most tokens to generate, 1 to 65,536. Unset means the model's `default_max_tokens`.
+    """The most tokens to generate, 1 to 65,536. Unset means the model's `default_max_tokens`, or with `tools`
+    32,768, unless the model or its config.pbtxt sets that default.
     With `prompt_logprobs` it may be 0, and the prompt may then fill the context.
     """
     min_tokens: _builtins.int

@@ -85,7 +85,8 @@ export type GenerateRequest = Message$1<"lastword.v1.GenerateRequest"> & {
   chatTemplateKwargs?: JsonObject | undefined;
 
   /**
-   * The most tokens to generate, 1 to 65,536. Unset means the model's `default_max_tokens`.
+   * The most tokens to generate, 1 to 65,536. Unset means the model's `default_max_tokens`, or with `tools`
+   * 32,768, unless the model or its config.pbtxt sets that default.
    * With `prompt_logprobs` it may be 0, and the prompt may then fill the context.
    *
    * @generated from field: optional int32 max_tokens = 10;
