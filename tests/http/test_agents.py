@@ -239,3 +239,8 @@ def test_a_count_is_that_of_the_prompt_that_would_run(gateway, route):
     body = scripted_body(own, EOS, tools=[tool(own, "note", NOTE)])
     usage = gateway.ok(route, body)["usage"]
     assert gateway.ok(f"{route}/input_tokens", body)["input_tokens"] == usage["total_tokens"]
+
+
+def test_a_thread_is_refused_with_the_code_on_which_anthropics_tool_runner_does_without(gateway):
+    reply = gateway.fetch(MESSAGES, {"model": "model", "messages": [HI], "thread": {"type": "create"}})
+    assert (reply.status, reply.json["error"]["details"]["error_code"]) == (400, "thread_unsupported_request")

@@ -21,7 +21,10 @@ _TYPES = {
 
 
 def error_body(refusal: Refusal) -> Json:
-    error = {"type": _TYPES.get(status_of(refusal), "invalid_request_error"), "message": _message(refusal)}
+    kind = _TYPES.get(status_of(refusal), "invalid_request_error")
+    error: Json = {"type": kind, "message": _message(refusal)}
+    if refusal.field == "thread":  # the SDK's tool runner asks for one, and on this code goes on without
+        error["details"] = {"error_code": "thread_unsupported_request"}
     return {"type": "error", "error": error, "lastword": cause_of(refusal)}
 
 
