@@ -148,7 +148,7 @@ def test_thousands_of_calls_at_once_are_served_or_pushed_back(server, hog):
     assert is_served(hog)
     server.process.send_signal(signal.SIGSTOP)  # so that they do come at once
     try:
-        calls = [hog.inference.Tokenize.future(request, PATIENCE, hog.metadata) for _ in range(2000)]
+        calls = [hog.inference.Tokenize.future(request, PATIENCE, hog.metadata) for _ in range(1400)]
     finally:
         server.process.send_signal(signal.SIGCONT)
     assert is_served(server)

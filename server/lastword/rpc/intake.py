@@ -115,7 +115,6 @@ class Intake(grpc.aio.ServerInterceptor):
     async def _read(self, context: Context) -> Any:
         """A request may take its time for as long as it keeps no other waiting."""
         loop = asyncio.get_running_loop()
-
         next_look: asyncio.TimerHandle
 
         def look() -> None:

@@ -53,9 +53,8 @@ class Inference:
         self, proto: pb.GenerateRequest, headers: Headers, request_ids: Sequence[str]
     ) -> Iterator[Responses[pb.GenerateResponse]]:
         """A call for each id, each with the next seed. The request is validated, and held, only once."""
-        validated: dict[
-            str, Request
-        ] = {}  # by fingerprint, since another version may go live between two calls
+        # By fingerprint, since another version may go live between two calls.
+        validated: dict[str, Request] = {}
 
         def make_stream(index: int, model: Generator, call: Call, key: Key) -> AnswerStream:
             if model.fingerprint not in validated:

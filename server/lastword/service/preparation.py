@@ -6,7 +6,6 @@ request thus never waits for a long one, even of its own key.
 """
 
 import asyncio
-import functools
 import math
 import sys
 from collections.abc import Callable, Hashable
@@ -21,7 +20,7 @@ from lastword.system.stopping import Stopped, Watch
 _Result = TypeVar("_Result")
 
 # The loop lets go of the GIL at every system call, and by default would wait 5 ms to have it back.
-_SWITCH_SECONDS = 0.0005
+_SWITCH_SECONDS = 0.001
 
 
 class Preparation:
@@ -49,18 +48,15 @@ class _Threads:
 
     async def run(self, key: Hashable, work: Callable[[], _Result]) -> _Result:
         await self._turns.take(key)
-        watch = Watch(self._cpu_seconds)
-        running = asyncio.get_running_loop().run_in_executor(self._pool, watch.run, work)
-        # The turn lasts until the thread is free, which is a little after a caller has left.
-        running.add_done_callback(functools.partial(self._end_turn, key))
+        loop, watch = asyncio.get_running_loop(), Watch(self._cpu_seconds)
+        running = self._pool.submit(watch.run, work)
         try:
-            await asyncio.wait([running])
-            return running.result()
+            return await asyncio.wrap_future(running)
         finally:
-            watch.stop()
+            if running.done():
+                self._turns.give_back(key)
+            else:  # its caller has left, but the turn lasts until the thread is free
+                watch.stop()
+                running.add_done_callback(lambda _: loop.call_soon_threadsafe(self._turns.give_back, key))
             # An error's traceback leads here, and the circle would keep a large request until a collection.
             del running
-
-    def _end_turn(self, key: Hashable, ended: asyncio.Future[_Result]) -> None:
-        ended.exception()  # asyncio logs one that nobody has looked at
-        self._turns.give_back(key)
