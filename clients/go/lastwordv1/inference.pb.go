@@ -2099,7 +2099,7 @@ type Usage struct {
 	// The number of `token_ids` in the answer.
 	CompletionTokenCount int32 `protobuf:"varint,3,opt,name=completion_token_count,json=completionTokenCount,proto3" json:"completion_token_count,omitempty"`
 	// The tokens that were cut from the input, which are not in `prompt_token_count`, and then those
-	// that OVERFLOW_SHIFT cut from the context.
+	// that OVERFLOW_SHIFT cut from the context. An estimate for a text of over 65,536 characters.
 	TruncatedTokenCount int32 `protobuf:"varint,4,opt,name=truncated_token_count,json=truncatedTokenCount,proto3" json:"truncated_token_count,omitempty"`
 	// The messages that OVERFLOW_DROP_MESSAGES left out.
 	DroppedMessageCount int32 `protobuf:"varint,5,opt,name=dropped_message_count,json=droppedMessageCount,proto3" json:"dropped_message_count,omitempty"`

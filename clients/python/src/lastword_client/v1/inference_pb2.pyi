@@ -1144,7 +1144,7 @@ class Usage(_message.Message):
     """The number of `token_ids` in the answer."""
     truncated_token_count: _builtins.int
     """The tokens that were cut from the input, which are not in `prompt_token_count`, and then those
-    that OVERFLOW_SHIFT cut from the context.
+    that OVERFLOW_SHIFT cut from the context. An estimate for a text of over 65,536 characters.
     """
     dropped_message_count: _builtins.int
     """The messages that OVERFLOW_DROP_MESSAGES left out."""

@@ -1175,7 +1175,7 @@ export type Usage = Message$1<"lastword.v1.Usage"> & {
 
   /**
    * The tokens that were cut from the input, which are not in `prompt_token_count`, and then those
-   * that OVERFLOW_SHIFT cut from the context.
+   * that OVERFLOW_SHIFT cut from the context. An estimate for a text of over 65,536 characters.
    *
    * @generated from field: int32 truncated_token_count = 4;
    */
