@@ -25,14 +25,13 @@ NOT_RUN = {
     # They take many minutes.
     "docs/benchmarks.md": [
         f".venv/bin/python -m benchmarks.{name}"
-        for name in ("peers", "report", "depth", "drafts", "neighbours", "tools", "overheads")
+        for name in ("peers", "report", "depth", "drafts", "neighbours", "soak", "tools", "overheads")
     ],
     "docs/performance.md": [
         *(
             f".venv/bin/python -m benchmarks.{name}"
             for name in ("peers", "peers", "depth", "tools", "overheads", "embedding")
         ),
-        "LASTWORD_THREADS=1 .venv/bin/python -m benchmarks.soak",
     ],
     # They need a GPU, a container engine or a cluster.
     "docs/cuda.md": ["pip install '.[cuda]'"],

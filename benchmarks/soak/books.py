@@ -36,6 +36,7 @@ class Books:
         """Of the callers' calls."""
         self.logged = Counter[str]()
         """Everybody's outcomes."""
+        self.unloaded_count = 0
         self._server = server
         self._due: dict[str, Due] = {}
         self._series: dict[tuple[str, ...], tuple[str, float]] = {}  # a series outlasts its last scrape here
@@ -55,6 +56,7 @@ class Books:
             fields = dict(_FIELD.findall(line)) if " request id=" in line else {}
             if fields:
                 self._enter(fields, line)
+            self.unloaded_count += line.endswith(" is unloaded")
             if not (_ORDINARY.match(line) or (fields.get("key") == NEIGHBOUR and "too slowly" in line)):
                 self.problems.append(f"the log has: {line}")
 

@@ -5,16 +5,18 @@ import gc
 import json
 import os
 import signal
+import subprocess
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from lastword import cli
+from tests.support.server import wait_for
 
 COMMAND = (sys.executable, "-m", "benchmarks.soak.census")
 PATH_VARIABLE = "SOAK_CENSUS"
-SIGNAL = signal.SIGUSR1
+_SIGNAL = signal.SIGUSR1
 
 
 class Census(NamedTuple):
@@ -49,7 +51,7 @@ class _Mallinfo(ctypes.Structure):
     _fields_ = tuple((name, ctypes.c_size_t) for name in _names.split())
 
 
-def take() -> Census:
+def _take() -> Census:
     gc.collect()
     sys._clear_type_cache()
     mallinfo = ctypes.CDLL(None).mallinfo2
@@ -64,13 +66,21 @@ def take() -> Census:
     )
 
 
+def ask(server: subprocess.Popen[bytes], path: Path) -> Census:
+    """`path` is the one in its PATH_VARIABLE."""
+    path.unlink(missing_ok=True)
+    server.send_signal(_SIGNAL)
+    wait_for(path.exists)
+    return Census(*json.loads(path.read_text()))
+
+
 def main() -> None:
     def answer(*_: object) -> None:
         path = Path(os.environ[PATH_VARIABLE])
-        path.with_suffix(".new").write_text(json.dumps(take()))
+        path.with_suffix(".new").write_text(json.dumps(_take()))
         path.with_suffix(".new").replace(path)
 
-    signal.signal(SIGNAL, answer)
+    signal.signal(_SIGNAL, answer)
     cli.main()
 
 

@@ -3,7 +3,7 @@
 import asyncio
 import struct
 from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -79,12 +79,20 @@ class Fronts:
             "timeout": attempt.deadline_seconds,
             "metadata": [("authorization", f"Bearer {attempt.key}")],
         }
-        if len(bodies) > 1:
-            call = channel.stream_stream(path)(iter(bodies), **options)
-        else:
-            call = channel.unary_stream(path)(bodies[0], **options)
-        messages = []
+        is_stream, messages = len(bodies) > 1, []
+        call = (
+            channel.stream_stream(path)(**options)
+            if is_stream
+            else channel.unary_stream(path)(*bodies, **options)
+        )
         try:
+            if is_stream:
+                with suppress(
+                    asyncio.InvalidStateError, grpc.aio.InternalError
+                ):  # it has ended: reading says how
+                    for body in bodies:
+                        await call.write(body)
+                    await call.done_writing()
             async for message in call:
                 messages.append(message)
                 if attempt.is_slow:

@@ -4,12 +4,13 @@ import json
 import re
 from pathlib import Path
 
-from benchmarks.hostile import CHAT, DECODER, EMBEDDER, RERANKER, TEMPLATE, TEMPLATED
+from benchmarks.hostile import CHAT, DECODER, EMBEDDER, RERANKER, TEMPLATE, TEMPLATED, random_ids
 from lastword.convert.pull import pull
 from lastword.modelfiles.layout import versions_in
 from tests.support.encoders import write_bert, write_json, write_modules
 from tests.support.scripted_server import write_config
-from tests.support.smollm import VOCABULARY, smollm_file
+from tests.support.server import Client
+from tests.support.smollm import EOS, VOCABULARY, smollm_file
 from tests.support.tiny import LLAMA, llama_tensors, write_checkpoint
 
 REPLACED_CHAT, REPLACED_EMBEDDER = "replaced-chat", "replaced-embedder"
@@ -47,6 +48,19 @@ def _write_decoder(folder: Path, vocabulary: int) -> Path:
     # With that template a chat's prompt is its message, so every route has the same answer.
     write_json(folder / "tokenizer_config.json", {"eos_token": "<|im_end|>", "chat_template": TEMPLATE})
     return folder
+
+
+def fill_caches(server: Client) -> None:
+    """CHAT's prefixes and tokens' spellings are bounded, but their filling would pass for a leak."""
+    for seed in range(48):
+        server.generate(model=CHAT, prompt_token_ids=random_ids(257, seed), max_tokens=1)
+    for start in range(EOS + 1, VOCABULARY, 4096):  # replaying a whole answer spells it, and runs no step
+        ids = range(start, min(start + 4096, VOCABULARY))
+        list(
+            server.call(
+                model=CHAT, prompt="Hi", max_tokens=len(ids), sampling={"seed": 0}, resume={"token_ids": ids}
+            )
+        )
 
 
 def add_version(folder: Path) -> None:

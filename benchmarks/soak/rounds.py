@@ -2,7 +2,6 @@
 
 import asyncio
 import io
-import json
 import logging
 import multiprocessing
 import time
@@ -18,10 +17,9 @@ from benchmarks.soak.books import NEIGHBOUR, Books
 from benchmarks.soak.callers import KEYS, make_calls
 from benchmarks.soak.cases import make_cases
 from benchmarks.soak.census import Census
-from benchmarks.soak.repository import REPLACED, add_version, write_repository
+from benchmarks.soak.repository import REPLACED, add_version, fill_caches, write_repository
 from benchmarks.volleys import Target, keep_sending
 from tests.support.gateway import Gateway
-from tests.support.server import wait_for
 
 _ADMIN = "9f2c41e07ab35d68"
 _NEIGHBOURS_KEY = "5d6809f2c41e7ab3"
@@ -37,14 +35,16 @@ class Soak:
         self.neighbours_got = Counter[str]()
         self._server, self._neighbour, self._census_path = server, neighbour, census_path
         self._loop = loop
+        self._replaced_count = 0
         self._admin = server.with_headers(authorization=f"Bearer {_ADMIN}")
         self._cases = make_cases(self._admin)
+        fill_caches(self._admin)
 
     def run_round(self, numbers: range, load: str | None) -> list[str]:
         """Gives what went wrong."""
         self._loop.run(self._traffic(numbers, load))
         self.books.problems += self._settled()
-        self.censuses.append(self._take_census())
+        self.censuses.append(census.ask(self._server.process, self._census_path))
         return self.books.close_round()
 
     async def _traffic(self, numbers: range, load: str | None) -> None:
@@ -61,6 +61,7 @@ class Soak:
             for name in REPLACED:
                 add_version(self._server.root / name)
                 await asyncio.to_thread(self._admin.ask, "LoadModel", model=name)
+                self._replaced_count += 1
 
         ports = (int(address.rpartition(":")[2]) for address in (self._server.address, self._server.host))
         burst = load and self._neighbour.submit(_burst, load, Target(*ports, _NEIGHBOURS_KEY))
@@ -73,20 +74,17 @@ class Soak:
     def _settled(self) -> list[str]:
         """Callers who have just left may still be winding up, so what is amiss gets time to clear."""
         for _ in range(_LOOKS):
-            if not (amiss := self._left_over() + self.books.differences()):
+            if not (amiss := self.books.differences() + self._left_over()):
                 break
             time.sleep(0.1)
         return amiss
 
     def _left_over(self) -> list[str]:
         load = self._admin.ask("GetLoad")
-        return [f"an idle server has the load {load}"] if load.ByteSize() else []
-
-    def _take_census(self) -> Census:
-        self._census_path.unlink(missing_ok=True)
-        self._server.process.send_signal(census.SIGNAL)
-        wait_for(self._census_path.exists)
-        return Census(*json.loads(self._census_path.read_text()))
+        found = [f"an idle server has the load {load}"] if load.ByteSize() else []
+        if kept := self._replaced_count - self.books.unloaded_count:
+            found.append(f"{kept} replaced versions are still loaded")
+        return found
 
 
 def _burst(load: str, target: Target) -> Counter[str]:
