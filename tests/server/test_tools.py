@@ -125,6 +125,12 @@ def test_with_a_schema_too_the_answer_is_a_call_or_a_match(chats, model, write):
     assert (match.pieces, match.reason) == ([("PROSE", '{"name": "a <tool_call>"}')], "CONSTRAINT_COMPLETE")
 
 
+def test_llamas_answer_to_a_schema_that_has_begun_as_a_call_is_one(chats):
+    says = llama("weather", PARIS)[:-1] + ', "why": "rain"}'
+    answer = chats.generate(**chat("llama", says, tools=TOOLS, json_schema="{}"))
+    assert ([name for name, _ in answer.calls], answer.reason) == (["weather"], "TOOL_CALLS")
+
+
 @pytest.mark.parametrize("choice", ["auto", "required"])
 def test_a_model_may_think_first_and_a_call_in_its_thoughts_is_none(chats, choice):
     thought = f"Perhaps {hermes('clock', {})}?"

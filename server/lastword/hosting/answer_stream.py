@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from lastword.core.endings import Ending, StopReason
+from lastword.core.endings import Ending
 from lastword.core.events import Ended, Event, Logprobs, Scored, Token
 from lastword.core.markup import Piece
 from lastword.core.requests import Request
@@ -137,7 +137,7 @@ class AnswerStream(Stream[pb.GenerateResponse]):
             error=ending.error,
             text="".join(self._texts),
             token_ids=self._token_ids,
-            tool_calls=self._calls(ending),
+            tool_calls=self._calls(),
             usage=self.call.usage,
             timings=self.call.timings,
             seed=self._started.seed,
@@ -154,12 +154,10 @@ class AnswerStream(Stream[pb.GenerateResponse]):
                 )
         return pb.GenerateResponse(done=done)
 
-    def _calls(self, ending: Ending) -> list[pb.ToolCall]:
-        # An answer in JSON may begin just as one of Llama's calls does, and still be none.
-        whole = [] if ending.reason is StopReason.CONSTRAINT_COMPLETE else self._splitter.calls
+    def _calls(self) -> list[pb.ToolCall]:
         return [
             pb.ToolCall(id=self._deltas.call_id(index), name=name, arguments=arguments)
-            for index, (name, arguments) in enumerate(whole)
+            for index, (name, arguments) in enumerate(self._splitter.calls)
         ]
 
 

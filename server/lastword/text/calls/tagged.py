@@ -25,6 +25,8 @@ class Tagged(CallFormat):
     """What opens a call in the middle of prose."""
     interrupts_thoughts = False
     """Whether these models open a call without closing their thought. If not, such a call is only thought."""
+    decided_by: re.Pattern[bytes] | None = None
+    """Where a call has no tag, what makes one of an answer that could also match a schema."""
 
     @abstractmethod
     def calls(self, tools: Tools, before: str, *, several: bool) -> Grammar:
@@ -89,7 +91,7 @@ class Tagged(CallFormat):
     def _calls_after(self, before: str, expected: Expected) -> Form:
         grammar = self.calls(expected.tools, before, several=expected.allows_several)
         json_after = None if self.notation else ("|".join(map(re.escape, self.openers)),)
-        return Form(grammar, StopReason.TOOL_CALLS, json_after)
+        return Form(grammar, StopReason.TOOL_CALLS, json_after, decided_by=self.decided_by)
 
     def _interruptions(self, expected: Expected) -> tuple[str, ...]:
         return self.openers if self.interrupts_thoughts and expected.tools else ()

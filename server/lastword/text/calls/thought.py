@@ -63,7 +63,9 @@ class Thought:
             after_thought=form.grammar,
         )
         json_after = None if form.json_after is None else (re.escape(self.closing), *form.json_after)
-        return Form(grammar, form.outcome, json_after)
+        past_thought = re.escape(self.closing).encode() + b"(?s:.*)"
+        decided_by = form.decided_by and re.compile(past_thought + form.decided_by.pattern)
+        return Form(grammar, form.outcome, json_after, decided_by=decided_by)
 
     def absent_from(self, form: Form) -> Form:
         return dataclasses.replace(form, unless=re.compile((LEAD + re.escape(self.opening)).encode()))

@@ -7,6 +7,7 @@ out another's short one.
 llguidance is imported, and shown the vocabulary, only when a request first needs it.
 """
 
+import copy
 import functools
 import re
 import threading
@@ -35,7 +36,7 @@ if TYPE_CHECKING:
 _CACHE_BYTES = 64 << 20
 _BYTES_A_GRAMMAR, _BYTES_A_CHARACTER = 256 << 10, 32  # about what llguidance takes for its definition
 _ERROR_CHARACTERS = 300
-_OPENING_BYTES = 64
+_OPENING_BYTES, _TAIL_BYTES = 64, 256
 _STEP_CPU_SECONDS = 0.2  # every other answer waits meanwhile, and an ambiguous grammar only gets slower
 
 
@@ -47,6 +48,8 @@ class Form:
     """If it holds JSON that a schema describes, a regex for each of the tags that come before that."""
     unless: re.Pattern[bytes] | None = None
     """An answer that begins with this does not have this form."""
+    decided_by: re.Pattern[bytes] | None = None
+    """An answer that has just written this, and may still have this form, has no other."""
 
 
 @dataclass(frozen=True)
@@ -71,6 +74,9 @@ class _Track:
             not self.keys or self.keys.accept(token_id)
         )
 
+    def is_decided(self, tail: bytes) -> bool:
+        return bool(self.form.decided_by and self.form.decided_by.search(tail))
+
     def copy(self) -> "_Track":
         return _Track(self.form, self.matcher.deep_copy(), self.keys and self.keys.copy())
 
@@ -80,10 +86,10 @@ class GrammarConstraint:
 
     is_free = False
 
-    def __init__(self, tracks: list[_Track], vocabulary: Vocabulary, opening: bytes) -> None:
+    def __init__(self, tracks: list[_Track], vocabulary: Vocabulary) -> None:
         self._tracks = tracks
         self._vocabulary = vocabulary
-        self._opening = opening
+        self._opening = self._tail = b""
 
     @property
     def is_finished(self) -> bool:
@@ -104,15 +110,19 @@ class GrammarConstraint:
         return np.flatnonzero(allowed[:end])
 
     def accept(self, token_id: int) -> None:
-        self._opening = (self._opening + self._vocabulary.tokens[token_id])[:_OPENING_BYTES]
+        token = self._vocabulary.tokens[token_id]
+        self._opening = (self._opening + token)[:_OPENING_BYTES]
+        self._tail = self._tail[-_TAIL_BYTES:] + token
         with self._checked():
             surviving = [track for track in self._tracks if track.accept(token_id, self._opening)]
         if not surviving:
             raise ConstraintError(f"the id {token_id} cannot come next")
-        self._tracks = surviving
+        self._tracks = [track for track in surviving if track.is_decided(self._tail)] or surviving
 
     def copy(self) -> "GrammarConstraint":
-        return GrammarConstraint([track.copy() for track in self._tracks], self._vocabulary, self._opening)
+        twin = copy.copy(self)
+        twin._tracks = [track.copy() for track in self._tracks]
+        return twin
 
     @contextmanager
     def _checked(self) -> Iterator[None]:
@@ -138,7 +148,7 @@ class ConstraintCompiler:
         """It shares its matchers with the cache, so only copies of it may be followed."""
         with self._lock:
             compiler = self._compiler = self._compiler or _Compiler(self._read_vocabulary())
-        return GrammarConstraint([compiler.track(form) for form in forms], compiler.vocabulary, b"")
+        return GrammarConstraint([compiler.track(form) for form in forms], compiler.vocabulary)
 
 
 class _Compiled(NamedTuple):

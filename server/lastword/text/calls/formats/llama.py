@@ -1,5 +1,6 @@
 """Llama 3's calls."""
 
+import re
 from collections.abc import Sequence
 
 from lastword.text.calls.format import Tools
@@ -18,6 +19,8 @@ class Llama(JsonCalls):
     tags = (_PYTHON_TAG,)
     openers = ()
     arguments_key = "parameters"
+    # The reader decides at the space after the colon, and no token reaches from inside the key to there.
+    decided_by = re.compile(b', "parameters"')
 
     def is_used_in(self, trial_prompt: str) -> bool:
         return '{"name": "probe", "parameters": {"key": "probe_value"}}' in trial_prompt
