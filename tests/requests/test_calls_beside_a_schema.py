@@ -25,4 +25,6 @@ def test_an_answer_is_read_as_a_call_only_if_it_must_end_as_one(model_with, befo
     request = request_of(model, {NAME: {}, "parameters": {}}, json_schema="{}")
     assert {text: outcome_of(model, request, before + text).split()[0] for text in OUTCOMES} == OUTCOMES
     for text, outcome in OUTCOMES.items():
-        assert (read(request, before + text).text("PROSE").strip() == text) == (outcome == "CONSTRAINT_COMPLETE")
+        assert (read(request, before + text).text("PROSE").strip() == text) == (
+            outcome == "CONSTRAINT_COMPLETE"
+        )

@@ -1,9 +1,11 @@
 """Any tool's schema is usable, and as much of it is enforced as can be."""
 
 import json
+from types import SimpleNamespace
 
 import pytest
 
+from lastword.core.constraint import ConstraintError
 from lastword.core.errors import Refusal
 from tests.support.answers import outcome_of, request_of
 from tests.support.chats import QWEN, hermes
@@ -131,6 +133,22 @@ def test_a_schema_that_a_notation_cannot_write_is_loosened_for_that_tool_alone(m
     calls = ('f(a="x")', "g(n=1)", "g(n=121)")
     outcomes = [outcome_of(model, request, f"<function_calls>{call}</function_calls>") for call in calls]
     assert [outcome == "TOOL_CALLS" for outcome in outcomes] == [True, True, False]
+
+
+def test_how_much_is_enforced_does_not_depend_on_earlier_requests(model_with):
+    model = model_with(QWEN)
+    compiler = model.constraints
+
+    def too_complex_with_a_second_call(forms):
+        if any("call)*" in form.grammar.source and "maximum" in form.grammar.source for form in forms):
+            raise ConstraintError("too complex")
+        return compiler.constraint(forms)
+
+    vars(model)["constraints"] = SimpleNamespace(constraint=too_complex_with_a_second_call)
+    requests = [
+        request_of(model, {"f": record(n=SMALL)}, parallel_tool_calls=several) for several in (True, False)
+    ]
+    assert [is_callable(model, request, {"n": 121}) for request in requests] == [True, False]
 
 
 def test_a_template_that_prints_only_types_is_given_the_rest_in_words(model_with):

@@ -57,10 +57,7 @@ def constrain(
     check_answer(proto, expected.thinking, choice, model)
     if proto.continue_final_message and call_format.ends_with_prose:
         return AnswerRules(model.constraints.constraint([form]) if form else None)
-    schemas = enforced_schemas(
-        choice.callable, lambda schemas: call_format.forms(replace(expected, tools=schemas)), model
-    )
-    expected = replace(expected, tools=schemas)
+    expected = replace(expected, tools=enforced_schemas(choice.callable, expected, model))
     with _blaming("tools" if tools else str(field)):
         constraint = model.constraints.constraint(forms) if (forms := call_format.forms(expected)) else None
     return AnswerRules(
