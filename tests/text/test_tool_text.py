@@ -3,10 +3,15 @@
 import pytest
 import tokenizers
 
+from lastword.requests.prompts import read_prompt
+from lastword.requests.tools import read_tools
 from lastword.text.calls.prompts import ToolPrompts
 from lastword.text.chat_template import TRIALS, ChatTemplate
 from lastword.text.tokenizer import Tokenizer
+from lastword.v1 import inference_pb2 as pb
+from tests.support.answers import model_of
 from tests.support.chats import LLAMA, QWEN
+from tests.support.histories import history
 from tests.support.smollm import PROSE
 from tests.support.tiny import sentencepiece
 
@@ -54,11 +59,21 @@ def test_however_a_control_token_treats_its_neighbours(tmp_path, flags):
     assert ToolPrompts(template).encode(messages, TOOLS, {}) == template.encode(messages, {"tools": TOOLS})
 
 
-def test_a_later_turn_does_not_tokenize_the_tools_again(tokenizer, monkeypatch):
-    template, texts = ChatTemplate(QWEN, {}, tokenizer), []
-    prompts, tokenize = ToolPrompts(template), template.tokenize
-    prompts.encode(TRIALS["user"], TOOLS, {})
+def test_a_later_turn_does_not_tokenize_the_tools_again_but_another_callers_does(tokenizer, monkeypatch):
+    model, texts = model_of(tokenizer, QWEN), []
+    template, tools = model.chat_template, [tool["function"] | {"parameters": "{}"} for tool in TOOLS]
+    tokenize = template.tokenize
     monkeypatch.setattr(
         template, "tokenize", lambda text, ends=None: texts.append(text) or tokenize(text, ends)
     )
-    assert len(prompts.encode(TRIALS["tool"], TOOLS, {})) > 2000 > len("".join(texts))
+
+    def reads_the_tools(key, salt, *turns):
+        texts.clear()
+        proto = pb.GenerateRequest(messages=history(*turns), tools=tools, cache_salt=salt)
+        read_prompt(proto, read_tools(proto.tools, model), 1, model, key)
+        return sum(map(len, texts)) > len(PROSE * 3)
+
+    assert reads_the_tools(b"a", "", "user")
+    assert not reads_the_tools(b"a", "", "user", "call:a", "result:a")
+    assert reads_the_tools(b"b", "", "user")
+    assert reads_the_tools(b"a", "salt", "user")

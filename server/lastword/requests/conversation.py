@@ -23,7 +23,13 @@ _ROLES = ("system", "user", "assistant", "tool")
 
 class Conversation:
     def __init__(
-        self, proto: ChatProto, tools: Sequence[Tool], model: Model, ends: Ends | None = None
+        self,
+        proto: ChatProto,
+        tools: Sequence[Tool],
+        model: Model,
+        ends: Ends | None = None,
+        *,
+        key_digest: bytes = b"",
     ) -> None:
         """`ends` is all that is wanted of a prompt that is too long."""
         if not isinstance(model, Generator) or model.tool_prompts is None:
@@ -41,7 +47,10 @@ class Conversation:
         self._continues = proto.continue_final_message
         self._messages, self._pairing = proto.messages, pair_results(proto.messages)
         self._tools = [tool.for_template for tool in tools]
-        self._may_call = not (isinstance(proto, pb.GenerateRequest) and proto.tool_choice == "none")
+        choice, salt = (
+            (proto.tool_choice, proto.cache_salt) if isinstance(proto, pb.GenerateRequest) else ("", "")
+        )
+        self._may_call, self._scope = choice != "none", f"{key_digest.hex()} {salt}"
         self._may_think = proto.reasoning_effort != "none"
         self.roles = [message.role for message in proto.messages]
 
@@ -50,14 +59,7 @@ class Conversation:
         indices = range(len(self.roles)) if indices is None else indices
         size = sum(self._messages[index].ByteSize() for index in indices) + self._variables_size
         check_text_size("messages", size, self._model)
-        prompt = self._prompts.encode(
-            self._for_template(indices),
-            self._tools,
-            self._variables,
-            may_call=self._may_call,
-            continues=self._continues,
-            ends=self._ends,
-        )
+        prompt = self._encode(self._for_template(indices), continues=self._continues)
         return prompt if self._continues else prompt + self._end_of_thought(prompt)
 
     @property
@@ -74,8 +76,17 @@ class Conversation:
         """Ids that agree with the prompt's up to its first turn: through the system message and the tools."""
         count = next((index for index, role in enumerate(self.roles) if role != "system"), len(self.roles))
         messages = [*self._for_template(range(count)), {"role": "user", "content": "\N{SECTION SIGN}"}]
+        return self._encode(messages, continues=False)
+
+    def _encode(self, messages: Sequence[dict[str, Any]], *, continues: bool) -> list[int]:
         return self._prompts.encode(
-            messages, self._tools, self._variables, may_call=self._may_call, ends=self._ends
+            messages,
+            self._tools,
+            self._variables,
+            may_call=self._may_call,
+            continues=continues,
+            ends=self._ends,
+            scope=self._scope,
         )
 
     def _for_template(self, positions: Iterable[int]) -> list[dict[str, Any]]:

@@ -55,7 +55,7 @@ def validate(proto: pb.GenerateRequest, model: Generator, key_digest: bytes) -> 
     )
 
     # These two come last, as they cost the most.
-    prompt = read_prompt(proto, tools, room, model)
+    prompt = read_prompt(proto, tools, room, model, key_digest)
     rules = constrain(proto, tools, prompt.token_ids, model)
     default_stop = () if rules.constraint else model.default_stop  # it would cut a match or a call
     stops = tuple(proto.stop) or default_stop

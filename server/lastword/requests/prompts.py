@@ -22,14 +22,20 @@ _PROMPT_FIELDS = ("prompt", "prompt_token_ids", "messages", "parts")
 
 
 def read_prompt(
-    proto: pb.GenerateRequest, tools: Sequence[Tool], max_tokens: int, model: Generator
+    proto: pb.GenerateRequest,
+    tools: Sequence[Tool],
+    max_tokens: int,
+    model: Generator,
+    key_digest: bytes = b"",
 ) -> Prompt:
     field = _only_prompt_field(proto)
     _check_overflow(proto, field, model)
     longest = _longest(proto, max_tokens, model)
     is_cut = proto.overflow in (pb.OVERFLOW_TRUNCATE, pb.OVERFLOW_SHIFT)
     ends = Ends(model.context_length + 1, model.context_length if is_cut else 0)
-    conversation = Conversation(proto, tools, model, ends) if field == "messages" else None
+    conversation = (
+        Conversation(proto, tools, model, ends, key_digest=key_digest) if field == "messages" else None
+    )
     if proto.HasField("suffix"):
         prompt = _infill(proto, longest, ends, model)
     elif conversation and proto.overflow == pb.OVERFLOW_DROP_MESSAGES:

@@ -13,13 +13,12 @@ from lastword.text.stitching import with_offsets
 from lastword.v1 import inference_pb2 as pb
 
 
-def tokenize(proto: pb.TokenizeRequest, model: Model) -> pb.TokenizeResponse:
+def tokenize(proto: pb.TokenizeRequest, model: Model, key_digest: bytes = b"") -> pb.TokenizeResponse:
     if proto.messages:
         if proto.text:
             raise invalid("messages", "cannot be set together with text: set one")
-        return pb.TokenizeResponse(
-            token_ids=Conversation(proto, read_tools(proto.tools, model), model).encode()
-        )
+        conversation = Conversation(proto, read_tools(proto.tools, model), model, key_digest=key_digest)
+        return pb.TokenizeResponse(token_ids=conversation.encode())
     check_chat_fields(proto)
     check_text_size("text", len(proto.text.encode()), model)
     response = pb.TokenizeResponse()

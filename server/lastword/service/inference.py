@@ -87,19 +87,22 @@ class Inference:
             return await anext(responses)
 
     async def tokenize(self, proto: pb.TokenizeRequest, headers: Headers) -> pb.TokenizeResponse:
-        return await self._with_tokenizer("Tokenize", proto, headers, lambda model: tokenize(proto, model))
+        return await self._with_tokenizer("Tokenize", proto, headers, functools.partial(tokenize, proto))
 
     async def detokenize(self, proto: pb.DetokenizeRequest, headers: Headers) -> pb.DetokenizeResponse:
         return await self._with_tokenizer(
-            "Detokenize", proto, headers, lambda model: detokenize(proto, model)
+            "Detokenize", proto, headers, lambda model, _: detokenize(proto, model)
         )
 
     async def _with_tokenizer(
-        self, method: str, proto: _Proto, headers: Headers, work: Callable[[Model], _Result]
+        self, method: str, proto: _Proto, headers: Headers, work: Callable[[Model, bytes], _Result]
     ) -> _Result:
+        """`work` also gets the digest of the caller's key."""
         with self._tracker.receive(method, headers, proto.request_id) as (call, _):
             async with self._admit(proto, call, Task.GENERATE) as version:
-                return await self._prepare(functools.partial(work, version.model), proto, call)
+                return await self._prepare(
+                    functools.partial(work, version.model, call.key_digest), proto, call
+                )
 
     @asynccontextmanager
     async def _run(

@@ -56,6 +56,7 @@ class ToolPrompts:
         may_call: bool = True,
         continues: bool = False,
         ends: Ends | None = None,
+        scope: str = "",
     ) -> list[int]:
         """If it `continues`, the prompt stops in the last message. A damaged call's arguments are text."""
         if continues:
@@ -72,7 +73,7 @@ class ToolPrompts:
             )
             return prefill.cut(text) if continues else text
 
-        return self._tool_text.encode(prompt, tools, render, settings=(variables, may_call), ends=ends)
+        return self._tool_text.encode(prompt, tools, render, (variables, may_call), ends, scope)
 
     def _render(
         self, messages: Sequence[Entry], tools: Sequence[Entry], variables: Entry, may_call: bool = True

@@ -65,15 +65,21 @@ class ToolText:
         render: Render,
         settings: Any,
         ends: Ends | None,
+        scope: str,
     ) -> list[int]:
-        """The ids of `prompt(tools)`, which uses `render`. `settings` is all else that `render` reads."""
+        """The ids of `prompt(tools)`, which uses `render`. `settings` is all else that `render` reads.
+
+        Text is shared only within a `scope`, or a quick answer would tell what another caller has sent.
+        """
         if self._is_separable and len(listed := json.dumps(tools)) > _FEW_CHARACTERS:
-            exchange = self._exchanges.get(json.dumps(settings) + listed, lambda: _exchange(render, tools))
+            exchange = self._exchanges.get(
+                json.dumps([scope, settings]) + listed, lambda: _exchange(render, tools)
+            )
             if parts := exchange.parts(prompt(_STAND_INS)):
-                return self._tokenize(parts[0], exchange.tools, parts[1], ends)
+                return self._tokenize(parts[0], exchange.tools, parts[1], ends, scope)
         return self._template.tokenize(prompt(tools), ends)
 
-    def _tokenize(self, before: str, tools: str, after: str, ends: Ends | None) -> list[int]:
+    def _tokenize(self, before: str, tools: str, after: str, ends: Ends | None, scope: str) -> list[int]:
         """A tokenizer starts afresh at a control token, so the text between two always has the same ids."""
         text, tokenize = before + tools + after, self._template.tokenize
         control_starts, offset = self._template.tokenizer.control_starts, len(before) + len(tools)
@@ -82,7 +88,8 @@ class ToolText:
         has_long_message = end - start - len(tools) > WHOLE_CHARACTERS  # of which only `ends` may be wanted
         if has_long_message or not (self._is_seam(text, start) and self._is_seam(text, end)):
             return tokenize(text, ends)
-        kept = self._ids.get(middle := text[start:end], lambda: array("i", tokenize(middle)))
+        middle = text[start:end]
+        kept = self._ids.get(json.dumps(scope) + middle, lambda: array("i", tokenize(middle)))
         return [*tokenize(text[:start], ends), *kept, *tokenize(text[end:], ends)]
 
     def _is_seam(self, text: str, index: int) -> bool:
