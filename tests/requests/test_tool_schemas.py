@@ -102,6 +102,19 @@ def test_a_lenient_json_schema_may_not_be_mistaken_since_no_model_sees_it(model,
         request_of(model, json_schema=json.dumps(schema), lenient_json_schema=True)
 
 
+@pytest.mark.parametrize(
+    ("schema", "good", "bad"),
+    [
+        ({"type": "integer", "enum": ["1", "2"]}, 1, "1"),
+        ({"type": "array", "items": TEXT, "enum": ["a", "b"]}, ["a"], "a"),
+        ({"type": ["number", "null"], "enum": [1, "2"]}, 1, 2),
+    ],
+)
+def test_an_enum_that_its_type_rules_out_leaves_the_argument_usable(model, schema, good, bad):
+    request = with_tool(model, {"properties": {"x": schema}})
+    assert [is_callable(model, request, {"x": each}) for each in (good, bad)] == [True, False]
+
+
 def test_references_into_a_union_still_point_to_their_branches(model):
     schema = record(a={"oneOf": [SMALL, {"type": "number"}]}, b={"$ref": "#/properties/a/oneOf/0"})
     request = with_tool(model, schema)

@@ -12,6 +12,7 @@ from typing import Any
 from lastword.text.grammar.byte_matchers import Questions
 from lastword.text.grammar.lark import TranslationError
 from lastword.text.grammar.schema.parser import TYPES, Document
+from lastword.text.grammar.schema.scalars import type_of
 from lastword.text.grammar.schema.words import (
     FORMATS,
     NUMBER_WORDS,
@@ -48,9 +49,8 @@ def outline(arguments: Keywords) -> Keywords:
     """Only which of a tool's arguments are required, and the type of each."""
     listed = _only(arguments, "properties").get("properties", {})
     types = {name: _only(each, "type") for name, each in listed.items()}
-    return {"type": "object", "properties": types, "additionalProperties": True} | _only(
-        arguments, "required"
-    )
+    required = _only(arguments, "required")
+    return {"type": "object", "properties": types, "additionalProperties": True, **required}
 
 
 class _Relaxer:
@@ -79,8 +79,7 @@ class _Relaxer:
             check_mistakes(given, path)
         kept: Keywords = {}
         for word, value in given.items():
-            # Builders of tools write an empty `enum` for a list that was left blank.
-            if word in self._omitted or (self._forgives and word == "enum" and raw.get(word) == []):
+            if word in self._omitted or (self._forgives and word == "enum" and _has_mistaken_enum(raw)):
                 continue
             if not _is_well_formed(word, value):
                 kept |= {} if self._forgives else {word: value}
@@ -145,6 +144,15 @@ def _is_well_formed(word: str, value: Any) -> bool:
     if word in _COUNTS:
         return isinstance(value, int | float) and value >= 0 and not value % 1
     return word not in NUMBER_WORDS or isinstance(value, int | float)
+
+
+def _has_mistaken_enum(schema: Keywords) -> bool:
+    """It allows nothing: it was left blank, has numbers as strings, or was meant for an array's items."""
+    if not isinstance(values := schema.get("enum"), list):
+        return False
+    given = _only(schema, "type").get("type") or sorted(TYPES)
+    types = {given} if isinstance(given, str) else {*given}
+    return (types | {"integer"} if "number" in types else types).isdisjoint(map(type_of, values))
 
 
 def _with_the_rest_opened(given: Keywords, kept: Keywords) -> Keywords:

@@ -53,7 +53,7 @@ class Scalars:
     @property
     def types(self) -> set[str]:
         """Those that their spellings look like."""
-        listed = ("number" if isinstance(value, float) else _type(value) for value in self.values)
+        listed = ("number" if isinstance(value, float) else type_of(value) for value in self.values)
         ranges = ["integer" if self.is_whole else "number"] * len(self.numbers)
         return {*listed, *ranges, *(schema["type"] for schema in self.schemas)}
 
@@ -62,8 +62,8 @@ def scalars(schemas: Sequence[Schema], types: frozenset[str], ask: Questions) ->
     if lists := [schema.values for schema in schemas if schema.values is not None]:
         others = [set(map(_identity, values)) for values in lists[1:]]
         common = [value for value in lists[0] if all(_identity(value) in other for other in others)]
-        return Scalars([each for each in common if _type(each) in types and _fits(each, schemas, ask)])
-    words, numbers = [value for value in (None, True, False) if _type(value) in types], []
+        return Scalars([each for each in common if type_of(each) in types and _fits(each, schemas, ask)])
+    words, numbers = [value for value in (None, True, False) if type_of(value) in types], []
     wide = [_strings(schemas)] if "string" in types else []
     is_whole = "number" not in types
     if "integer" in types and (bounds := _range(schemas, is_whole=is_whole)):
@@ -95,7 +95,9 @@ def _identity(value: Scalar) -> tuple[bool, Scalar]:
     return isinstance(value, bool), value
 
 
-def _type(value: Scalar) -> str:
+def type_of(value: Any) -> str:
+    if isinstance(value, list | dict):
+        return "array" if isinstance(value, list) else "object"
     if isinstance(value, bool | str | None):
         return "null" if value is None else "string" if isinstance(value, str) else "boolean"
     return "number" if value % 1 else "integer"
