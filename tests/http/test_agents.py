@@ -193,6 +193,18 @@ def test_a_damaged_call_does_not_end_a_conversation(gateway, route, arguments):
 
 
 @pytest.mark.parametrize(
+    ("route", "made"),
+    [
+        (CHAT, {"role": "assistant", "tool_calls": [{"function": {"name": None, "arguments": "{}"}}]}),
+        (RESPONSES, {"type": "function_call", "arguments": "{}"}),
+        (MESSAGES, {"role": "assistant", "content": [{"type": "tool_use", "input": {}}]}),
+    ],
+)
+def test_a_call_that_has_lost_its_name_and_id_does_not_end_a_conversation(gateway, route, made):
+    assert gateway.transcript(route, **turns(route, HI, made, HI))[-2:] == ["call  {}", "user Hi"]
+
+
+@pytest.mark.parametrize(
     ("route", "fields", "mark", "is_continued"),
     [
         (CHAT, {}, {}, False),

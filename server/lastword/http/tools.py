@@ -85,7 +85,7 @@ def read_call(fields: Fields) -> pb.ToolCall:
     kind, own = _unwrapped(fields)
     fields.skip("index")
     own.skip("index")
-    return pb.ToolCall(id=fields.text("id"), name=own.need("name").text(), arguments=read_input(kind, own))
+    return pb.ToolCall(id=fields.text("id"), name=own.text("name"), arguments=read_input(kind, own))
 
 
 def read_input(kind: str, call: Fields) -> str:

@@ -47,7 +47,7 @@ class Conversation:
                 hidden = unseal(block.text("signature"))
                 return pb.Message(role=role, reasoning=block.text("thinking") or hidden)
             case "assistant", "tool_use":
-                call_id, name = block.need("id").text(), block.need("name").text()
+                call_id, name = block.text("id"), block.text("name")
                 self._toolbox.load(name)
                 call = pb.ToolCall(id=call_id, name=name, arguments=read_arguments(block.take("input")))
                 return pb.Message(role=role, tool_calls=[call])
@@ -55,7 +55,7 @@ class Conversation:
                 text = lines(self._texts(block.take("content"), is_result=True))
                 has_failed = block.flag("is_error") or block.text("status") == "failed"
                 text = f"Error: {text}" if has_failed and not text.startswith("Error") else text
-                return pb.Message(role="tool", content=text, tool_call_id=block.need("tool_use_id").text())
+                return pb.Message(role="tool", content=text, tool_call_id=block.text("tool_use_id"))
             case "system", "tool_addition" | "tool_removal" as change:
                 self._toolbox.change(block, adds=change == "tool_addition")
             case "assistant", name if name.endswith(_ANTHROPICS_OWN):

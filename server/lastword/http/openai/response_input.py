@@ -67,7 +67,7 @@ class Input:
                 if thought := shown or hidden or summary:
                     return pb.Message(role="assistant", reasoning=thought)
             case "function_call" | "custom_tool_call":
-                origin = Origin(name.partition("_")[0], item.need("name").text(), item.text("namespace"))
+                origin = Origin(name.partition("_")[0], item.text("name"), item.text("namespace"))
                 return _call(item, origin.full_name, read_input(origin.kind, item))
             case _ if name in (*_BUILT_IN_CALLS, "tool_search_call"):
                 arguments = read_arguments(item.take("action", "operation", "arguments"))
