@@ -1,4 +1,4 @@
-"""How long a request with a hundred real tools takes to read, at an agent's first turn and later."""
+"""How long a request with many real tools takes to read, at an agent's first turn and later."""
 
 import json
 import re
@@ -31,7 +31,7 @@ SERVERS = {
     "playwright-mcp": "@playwright/mcp@0.0.83",
 }
 _MODEL = "HuggingFaceTB/SmolLM3-3B"
-_TOOLS, _TURNS = 100, 10
+_TURNS = 10
 _HELLO = {
     "protocolVersion": "2025-06-18",
     "capabilities": {},
@@ -61,6 +61,16 @@ def listed_tools(program: Path) -> list[pb.Tool]:
     ]
 
 
+def repeated(real: list[pb.Tool], count: int) -> list[pb.Tool]:
+    tools = real[:count]
+    for index in range(len(real), count):
+        tool = real[index % len(real)]
+        tools.append(
+            pb.Tool(name=f"{tool.name}_{index}", description=tool.description, parameters=tool.parameters)
+        )
+    return tools
+
+
 def tokenizer_for(template: str) -> Tokenizer:
     """SmolLM3's, with the control tokens that the template writes."""
     library = tokenizers.Tokenizer.from_file(hf_hub_download(_MODEL, "tokenizer.json"))
@@ -80,7 +90,7 @@ def model_with(template: Path) -> Generator:
         capacity=Capacity(),
         tokenizer=tokenizer,
         vocabulary=tokenizer.size,
-        context_length=1 << 17,
+        context_length=1 << 18,
         provider="",
         weight_bytes=0,
         chat_template=ChatTemplate(template.read_text(), {"bos_token": "", "eos_token": ""}, tokenizer),
@@ -124,12 +134,13 @@ def loop(tools: list[pb.Tool], model: Generator) -> list[list[float]]:
 @click.command(help=__doc__)
 @click.argument("folder", type=click.Path(file_okay=False, path_type=Path))
 @click.argument("templates", nargs=-1, type=click.Path(exists=True, dir_okay=False, path_type=Path))
-def main(folder: Path, templates: tuple[Path, ...]) -> None:
+@click.option("--tools", "count", default=100, show_default=True, help="Past the real ones, copies are made.")
+def main(folder: Path, templates: tuple[Path, ...], count: int) -> None:
     if not (programs := folder / "node_modules/.bin").exists():
         subprocess.run(
             ["npm", "install", "--ignore-scripts", "--prefix", folder, *SERVERS.values()], check=True
         )
-    tools = [tool for name in SERVERS for tool in listed_tools(programs / name)][:_TOOLS]
+    tools = repeated([tool for name in SERVERS for tool in listed_tools(programs / name)], count)
     rows = []
     for template in templates or [Path(hf_hub_download(_MODEL, "chat_template.jinja"))]:
         model = model_with(template)

@@ -80,7 +80,7 @@ IMAGE = {"type": "image_url", "image_url": {"url": "data:,"}}
         ("/v1/responses", {"previous_response_id": "resp_1"}, "previous_response_id is not supported"),
         ("/v1/responses", {"input": [{"type": "item_reference"}]}, "input[0].type cannot be item_reference"),
         ("/v1/responses", {"tools": [{"type": "namespace", "name": "a" * 129}]}, "tools[0].name may have at"),
-        ("/v1/responses", {"metadata": {"a": "b" * 600_000}}, "metadata may have at most"),
+        ("/v1/responses", {"metadata": {"a": "b" * 1_100_000}}, "metadata may have at most"),
         ("/completion", {"prompt": [1, -1]}, "prompt holds the id -1"),
         ("/completion", {"prompt": ["a", 2**31]}, "prompt[1] must be an integer"),
         ("/completion", {"stop": [""] * 70_000}, "stop may have at most 65,536 entries"),

@@ -148,6 +148,13 @@ def test_a_schema_that_a_notation_cannot_write_is_loosened_for_that_tool_alone(m
     assert [outcome == "TOOL_CALLS" for outcome in outcomes] == [True, True, False]
 
 
+def test_the_tools_of_several_mcp_servers_fit_in_one_request(model):
+    others = [{"name": f"t{index}", "description": " description" * 80} for index in range(511)]
+    tool = {"name": "f", "parameters": json.dumps(record(n=SMALL))}
+    request = request_of(model, tools=[*others, tool], tool_choice="f")
+    assert [is_callable(model, request, {"n": n}) for n in (1, 121)] == [True, False]
+
+
 def test_how_much_is_enforced_does_not_depend_on_earlier_requests(model_with):
     model = model_with(QWEN)
     compiler = model.constraints

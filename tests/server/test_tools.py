@@ -191,8 +191,8 @@ def test_tools_calls_and_results_that_spell_control_tokens_stay_text(chats, mode
     ("field", "fields"),
     [
         ("tools", {"messages": [], "prompt": "Hi"}),
-        ("tools", {"tools": [{"name": f"t{index}"} for index in range(129)]}),
-        ("tools", {"tools": [CLOCK | {"description": "a" * 300_000}]}),
+        ("tools", {"tools": [{"name": f"t{index}"} for index in range(513)]}),
+        ("tools", {"tools": [CLOCK | {"description": "a" * 600_000}]}),
         ("tools[0].name", {"tools": [{"name": 'a"b'}]}),
         ("tools[1].name", {"tools": [CLOCK, CLOCK]}),
         ("tools[0].parameters", {"tools": [CLOCK | {"parameters": '{"title": "\\ud800"}'}]}),

@@ -17,10 +17,12 @@ STOP_STRINGS = 256
 STOP_TOKEN_IDS = 4096
 LOGIT_BIASES = 4096
 MESSAGES = 65_536
-TOOLS = 128
+TOOLS = 512
+TOOL_BYTES = 512 << 10
+"""For all together. Real tools of that size fill a context of 128K, and take seconds to compile."""
 CHOICES = 4096
 SCHEMA_BYTES = 256 << 10
-"""For a JSON schema, for all tools together, and for all choices together."""
+"""For a JSON schema, and for all choices together."""
 GRAMMAR_BYTES = 64 << 10
 """For a grammar and a regular expression."""
 JSON_DEPTH = 64

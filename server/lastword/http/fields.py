@@ -22,7 +22,7 @@ OFF: Container[object] = (False, "", [], {})
 
 _INT32 = range(-(2**31), 2**31)
 _ENTRIES = limits.MESSAGES
-_ECHO_BYTES = 2 * limits.SCHEMA_BYTES
+_ECHO_BYTES = 2 * limits.TOOL_BYTES
 _ENCODER = json.JSONEncoder(ensure_ascii=False, allow_nan=False)
 _INDEX = re.compile(r"\[\d+]")
 _END_OF_STEP = re.compile(r"[.\[]|$")

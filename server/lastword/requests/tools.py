@@ -15,16 +15,8 @@ from lastword.text.grammar.schema.words import without_blanks
 from lastword.v1 import inference_pb2 as pb
 
 _NAME = re.compile(r"[A-Za-z0-9_.:/-]{1,128}")
-_PLAIN_KEYWORDS = {
-    "type",
-    "properties",
-    "required",
-    "title",
-    "description",
-    "$schema",
-    "$defs",
-    "definitions",
-}
+_ANNOTATIONS = {"title", "description", "$schema", "$defs", "definitions"}
+_PLAIN_KEYWORDS = {"type", "properties", "required", *_ANNOTATIONS}
 
 
 @dataclass(frozen=True)
@@ -63,7 +55,7 @@ class ToolChoice:
 
 def read_tools(proto: Sequence[pb.Tool], model: Model) -> list[Tool]:
     check_count("tools", proto, limits.TOOLS)
-    check_bytes("tools", sum(tool.ByteSize() for tool in proto), limits.SCHEMA_BYTES)
+    check_bytes("tools", sum(tool.ByteSize() for tool in proto), limits.TOOL_BYTES)
     tools: dict[str, Tool] = {}
     for index, tool in enumerate(proto):
         field = f"tools[{index}]"

@@ -33,7 +33,7 @@ from lastword.text.grammar.vocabulary import Vocabulary
 if TYPE_CHECKING:
     from llguidance import LLMatcher, LLTokenizer
 
-_CACHE_BYTES = 64 << 20
+_CACHE_BYTES = 128 << 20  # all forms of a request with the most tools must fit, or each turn compiles them
 _BYTES_A_GRAMMAR, _BYTES_A_CHARACTER = 256 << 10, 32  # about what llguidance takes for its definition
 _ERROR_CHARACTERS = 300
 _OPENING_BYTES, _TAIL_BYTES = 64, 256
