@@ -38,10 +38,8 @@ class Answer:
     def timings(self) -> Json:
         """llama.cpp's field."""
         usage, timings = self.done.usage, self.done.timings
-        computed, prefill = (
-            usage.prompt_token_count - usage.cached_token_count,
-            timings.prefill.ToMicroseconds(),
-        )
+        computed = usage.prompt_token_count - usage.cached_token_count
+        prefill = timings.prefill.ToMicroseconds()
         return {
             "cache_n": usage.cached_token_count,
             **_phase("prompt", computed, timings.prefill, 1e6 * computed / prefill if prefill else 0.0),

@@ -52,11 +52,8 @@ def check_answer(proto: pb.GenerateRequest, thinking: Thinking, choice: ToolChoi
     assert model.tool_prompts is not None
     if not proto.continue_final_message:
         return
-    thought, call_format, text = (
-        model.tool_prompts.thought,
-        model.tool_prompts.format,
-        proto.messages[-1].content,
-    )
+    thought, call_format = model.tool_prompts.thought, model.tool_prompts.format
+    text = proto.messages[-1].content
     if thinking is Thinking.OPEN:
         if proto.reasoning_effort == "none":
             raise invalid("reasoning_effort", "cannot be none where the message to continue is in a thought")

@@ -5,7 +5,6 @@ never parsed as a template, and never becomes a control token.
 """
 
 import json
-import secrets
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 from pathlib import Path
@@ -20,6 +19,7 @@ from lastword.modelfiles.templates import DEFAULT_FILE, read_template_sources
 from lastword.system.stopping import may_stop
 from lastword.text import sandbox
 from lastword.text.long_texts import Ends
+from lastword.text.marks import secret_mark
 from lastword.text.stitching import all_ids
 from lastword.text.tokenizer import Tokenizer
 
@@ -52,8 +52,7 @@ TRIALS: Mapping[str, Sequence[Message]] = {
 }
 """For each role, the shortest conversation that has it."""
 
-# Digits pass through any filter unchanged, and callers cannot guess these.
-_SEAL = str(10**19 + secrets.randbelow(10**19))
+_SEAL = secret_mark()
 
 
 class ChatTemplate:

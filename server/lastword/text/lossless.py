@@ -7,17 +7,16 @@ conversation that fails is rearranged, a step at a time, towards the plainest ki
 
 import itertools
 import re
-import secrets
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from lastword.core.errors import Refusal, invalid, quoted
 from lastword.text.chat_template import ChatTemplate, Message
+from lastword.text.marks import secret_mark
 
 Messages = Sequence[Message]
 
-# Digits pass through any filter unchanged, and callers cannot guess these.
-_TAG = str(10**19 + secrets.randbelow(10**19))
+_TAG = secret_mark()
 _TAGGED = re.compile(rf"{_TAG}(\d{{7}})")
 _BLANK_ANSWER: Message = {"role": "assistant", "content": " "}  # Mistral's templates refuse an empty one
 _REASONING_NAMES = ("reasoning", "reasoning_content", "thinking", "thought", "tool_plan")

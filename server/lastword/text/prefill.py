@@ -3,14 +3,13 @@
 As in transformers, a mark is put after that text and the rendering is cut at the mark.
 """
 
-import secrets
 from collections.abc import Sequence
 
 from lastword.core.errors import Reason, Refusal
 from lastword.text.chat_template import Message
+from lastword.text.marks import secret_mark
 
-# Digits pass through any filter unchanged, and callers cannot guess these.
-_MARK = str(10**19 + secrets.randbelow(10**19))
+_MARK = secret_mark()
 
 
 def marked(messages: Sequence[Message]) -> list[Message]:

@@ -158,11 +158,9 @@ def _part_type(block: Block) -> str:
 
 def _part(block: Block) -> Json:
     part: Json = {"type": _part_type(block), "text": block.text}
-    return (
-        part
-        if block.kind is Kind.REASONING
-        else part | {"annotations": [], "logprobs": logprobs(block.deltas)}
-    )
+    if block.kind is Kind.REASONING:
+        return part
+    return part | {"annotations": [], "logprobs": logprobs(block.deltas)}
 
 
 def _usage(answer: Answer) -> Json:

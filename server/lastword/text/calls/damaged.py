@@ -4,13 +4,12 @@ Templates need an object, so they are given one with a mark in it, and the text 
 """
 
 import re
-import secrets
 from collections.abc import Callable, Sequence
 
 from lastword.text.chat_template import Message
+from lastword.text.marks import secret_mark
 
-# Digits pass through any filter unchanged, and callers cannot guess these.
-_MARK = str(10**19 + secrets.randbelow(10**19))
+_MARK = secret_mark()
 _KEY = "arguments"
 # In a notation other than JSON, the text stays the value of that one key.
 _STAND_IN = re.compile(rf'\{{"{_KEY}": "{_MARK}(\d{{7}})"\}}|{_MARK}(\d{{7}})')
@@ -33,6 +32,6 @@ def with_stand_ins(messages: Sequence[Message]) -> tuple[list[Message], list[str
 
 
 def restored(prompt: str, texts: Sequence[str], as_plain_text: Callable[[str], str]) -> str:
-    return (
-        _STAND_IN.sub(lambda mark: as_plain_text(texts[int(mark[1] or mark[2])]), prompt) if texts else prompt
-    )
+    if not texts:
+        return prompt
+    return _STAND_IN.sub(lambda mark: as_plain_text(texts[int(mark[1] or mark[2])]), prompt)

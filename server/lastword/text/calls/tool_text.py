@@ -8,7 +8,6 @@ Both texts come from a fixed question, so no prompt depends on which came before
 import itertools
 import json
 import operator
-import secrets
 from array import array
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
@@ -17,6 +16,7 @@ from lastword.core.errors import Refusal
 from lastword.core.lru import Lru
 from lastword.text.chat_template import TRIALS, ChatTemplate, Message
 from lastword.text.long_texts import WHOLE_CHARACTERS, Ends
+from lastword.text.marks import secret_mark
 
 Render = Callable[[Sequence[Message], Sequence[Message]], str]
 """From messages and tools to a prompt."""
@@ -24,8 +24,7 @@ Render = Callable[[Sequence[Message], Sequence[Message]], str]
 _FEW_CHARACTERS = 8 << 10  # for which the two further renderings would not pay
 _CACHE_BYTES = 8 << 20
 _NEIGHBOURS = 64  # characters
-# Digits pass through any filter unchanged, and callers cannot guess these.
-_MARK = str(10**19 + secrets.randbelow(10**19))
+_MARK = secret_mark()
 
 
 def _tool(name: str, key: str, kind: str) -> Message:
