@@ -167,6 +167,18 @@ def test_a_refusal_part_is_text(gateway, route):
     assert gateway.transcript(route, **turns(route, HI, message, HI))[1] == "assistant No"
 
 
+def test_an_image_that_ollamas_client_attaches_to_a_result_does_not_end_a_conversation(gateway):
+    call = {"role": "assistant", "tool_calls": [{"function": {"name": "look"}}]}
+    result = {"role": "tool", "content": "Taken", "images": ["AAAA"]}
+    shown = gateway.transcript(OLLAMA, messages=[HI, call, result], tools=[tool(OLLAMA, "look", [])])
+    assert shown[-1].startswith("tool Taken\n[The image here is left out")
+
+
+def test_a_system_prompt_that_a_proxy_has_joined_loses_only_its_billing_line(gateway):
+    system = "x-anthropic-billing-header: cch=1;\nBe brief."
+    assert gateway.transcript(MESSAGES, system=system, messages=[HI]) == ["system Be brief.", "user Hi"]
+
+
 @pytest.mark.parametrize("route", CHATS)
 def test_half_of_a_surrogate_pair_becomes_a_replacement_character(gateway, route):
     fields = turns(route, {"role": "user", "content": "\ude00a\N{OWL}\ud83d"})

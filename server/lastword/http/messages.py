@@ -24,8 +24,10 @@ def read_messages(given: Value, proto: pb.GenerateRequest) -> None:
 
 def read_message(fields: Fields) -> pb.Message:
     role = fields.need("role").text().lower()
-    unsupported.refuse(fields, unsupported.MESSAGE)
     texts, thoughts = _read_parts(fields.take("content"), is_result=role == "tool")
+    if role == "tool":
+        texts += (_left_out("image") for _ in fields.items("images"))  # as Ollama's clients attach them
+    unsupported.refuse(fields, unsupported.MESSAGE)
     thought = fields.text("reasoning_content", "reasoning", "thinking") or lines(thoughts)
     return pb.Message(
         role="system" if role == "developer" else role,
@@ -45,7 +47,7 @@ def in_place_of_media(kind: Value, *, is_result: bool) -> str:
     """A caller can take back its own image, but a tool's would stay in the history and refuse every turn."""
     if not is_result or kind.text() not in _MEDIA_PARTS:
         kind.refuse(f"must be text: {unsupported.TEXT_ONLY}")
-    return f"[The {kind.text()} here is left out, since you can read only text.]"
+    return _left_out(kind.text())
 
 
 def lines(texts: Iterable[str]) -> str:
@@ -93,6 +95,10 @@ def read_template_settings(fields: Fields, proto: pb.GenerateRequest, *, continu
         variables["documents"] = [json.loads(item.json_text()) for item in given.items()]
     if variables:
         proto.chat_template_kwargs_json = json.dumps(variables, ensure_ascii=False)
+
+
+def _left_out(kind: str) -> str:
+    return f"[The {kind} here is left out, since you can read only text.]"
 
 
 def _read_parts(content: Value | None, *, is_result: bool) -> tuple[list[str], list[str]]:

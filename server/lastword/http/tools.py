@@ -51,7 +51,7 @@ def read_offer(fields: Fields, namespace: str = "") -> Offer:
     own.skip("defer_loading", "output_schema")
     if kind == "custom":
         tool.parameters = free_text.schema(own.inner("format"))
-    elif parameters := own.take("parameters"):
+    elif (parameters := own.take("parameters")) and parameters.raw != []:  # which is PHP's empty object
         tool.parameters, paths["parameters"] = parameters.json_text(), parameters.path
     return Offer(origin, tool, paths)
 

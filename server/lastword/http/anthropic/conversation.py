@@ -1,5 +1,6 @@
 """From `system` and `messages`, whose content is a list of blocks, to a template's messages."""
 
+import re
 from collections.abc import Iterator
 
 from lastword.http.anthropic.tools import Toolbox
@@ -9,8 +10,8 @@ from lastword.http.sealed import unseal
 from lastword.http.tools import read_arguments
 from lastword.v1 import inference_pb2 as pb
 
-# Claude Code's first system block is for Anthropic's accounts. It varies, which would spoil the cache.
-_BILLING = "x-anthropic-billing-header:"
+# Claude Code's first system line is for Anthropic's accounts. It varies, which would spoil the cache.
+_BILLING = re.compile(r"\Ax-anthropic-billing-header:.*\n*")
 _ANTHROPICS_OWN = ("redacted_thinking", "_tool_use", "_tool_result")
 """How the types of those blocks end that only its servers can read."""
 
@@ -20,7 +21,7 @@ class Conversation:
         self.effort = ""
         """The last that a system message sets."""
         self._toolbox = toolbox
-        system = lines(text for text in self._texts(fields.take("system")) if not text.startswith(_BILLING))
+        system = lines(_BILLING.sub("", text) for text in self._texts(fields.take("system")))
         self.messages = [pb.Message(role="system", content=system)] if system else []
         self.messages += joined(self._read(given := fields.need("messages")), ("user", "assistant"))
         if len(self.messages) == bool(system):
