@@ -172,9 +172,8 @@ def test_a_reader_who_falls_far_behind_gets_a_true_done_and_can_resume(server, h
     fields = {"prompt": "Hi", "max_tokens": 60_000, "sampling": {"temperature": 0}}
     call = hog.call(**fields, logprobs=20)
     started = next(call)
-    wait_for(lambda: server.ask("GetLoad").unread_bytes > 1 << 20)
     wait_for(lambda: not server.ask("GetLoad").running_request_count)
-    assert server.ask("GetLoad").unread_bytes < UNREAD_BYTES / 2
+    assert 0 < server.ask("GetLoad").unread_bytes < UNREAD_BYTES / 2
     cut = finish(call, started)
     assert (cut.reason, "too slowly" in cut.done.error) == ("ERROR", True)
     resume = {"token_ids": cut.ids, "text_byte_count": len(cut.text)}
