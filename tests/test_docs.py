@@ -22,6 +22,11 @@ NOT_RUN = {
     "clients/typescript/README.md": ["cd clients/typescript", "import { Client }", "const messages"],
     "docs/models.md": ["optimum-cli export", "pip install '.[optimum]'"],
     "docs/scoring.md": ["pip install 'lm-eval"],  # test_lm_eval.py runs the harness
+    # tests/interop/test_agents.py runs all but the first, with a scripted model.
+    "docs/agents.md": [
+        *("lastword pull", "def weather", "from agents", "from pydantic_ai", "from anthropic"),
+        *("import json", "from litellm", "import { createOpenAI", 'model = "smollm3"'),
+    ],
     # They take many minutes.
     "docs/benchmarks.md": [
         f".venv/bin/python -m benchmarks.{name}"
@@ -88,13 +93,13 @@ def test_every_link_and_anchor_exists(page):
 
 @pytest.mark.parametrize("page", MANUAL)
 def test_every_source_path_exists(page, sources):
-    """A page may leave out the first folders of a path, and a module's suffix."""
+    """A page may leave out the first folders of a path, and a module's suffix. `~` begins the user's own."""
     packages = [path.name for path in (ROOT / "server/lastword").iterdir() if path.is_dir()]
     starts = tuple(f"{name}/" for name in (*SOURCE_FOLDERS, *packages))
     code = [
         token.content for token in (*inline(page), *tokens(page)) if token.type in ("code_inline", "fence")
     ]
-    words = {word.removeprefix("./") for word in re.findall(r"[\w./*-]+", " ".join(code))}
+    words = {word.removeprefix("./") for word in re.findall(r"[\w./*~-]+", " ".join(code)) if word[0] != "~"}
     paths = {
         word for word in words if word.startswith(starts) or PurePosixPath(word).suffix in SOURCE_SUFFIXES
     }

@@ -8,13 +8,12 @@ import numpy as np
 import pytest
 
 from lastword.convert.pull import pull
-from tests.interop.tools import http_clients_python, run
+from tests.interop.tools import WEB, http_clients_python, run, web_scripts
 from tests.support.encoders import MINILM
 from tests.support.gateway import TEMPLATE, Gateway, write_model
 from tests.support.server import wait_for
 from tests.support.smollm import ROOT
 
-WEB = ROOT / "tests/interop/web"
 KEY = "s3cret"
 
 
@@ -32,12 +31,7 @@ def gateway(tmp_path_factory, smollm_int8):
 
 @pytest.fixture(scope="module")
 def scripts():
-    """Compiles the TypeScript, and so checks its types and the playground's."""
-    installed = WEB / "node_modules/.package-lock.json"
-    if not installed.exists() or installed.stat().st_mtime < (WEB / "package-lock.json").stat().st_mtime:
-        run("npm", "ci", "--ignore-scripts", "--no-audit", "--no-fund", cwd=WEB)
-    run("npm", "run", "build", cwd=WEB)
-    return WEB / "dist"
+    return web_scripts()
 
 
 @pytest.fixture(scope="module")

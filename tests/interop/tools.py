@@ -3,6 +3,7 @@
 Tests depend on those programs' rules, messages and layouts, so each is held to a series of releases.
 """
 
+import hashlib
 import os
 import shutil
 import subprocess
@@ -14,7 +15,9 @@ from filelock import FileLock
 from tests.support.smollm import ROOT
 
 TOOLS = ROOT / ".tools"
+WEB = ROOT / "tests/interop/web"
 TORCH = ("python=3.12", "pytorch-cpu=2.13", "pip")
+NPM_FLAGS = ("--ignore-scripts", "--no-audit", "--no-fund")
 LONG_PATIENCE = 1800  # seconds, for work that may have to download or compile
 
 
@@ -54,6 +57,27 @@ def venv(name, *packages):
     return installed(name, packages, install)
 
 
+def npm_tool(package, name):
+    """Takes `PACKAGE@VERSION`, and the name of its command."""
+    prefix = installed(name, package, lambda to: run("npm", "install", *NPM_FLAGS, "--prefix", to, package))
+    return prefix / "node_modules/.bin" / name
+
+
+def web_scripts():
+    """Compiles the TypeScript, and so checks its types and the playground's. Gives the folder of scripts."""
+    playground = ROOT / "server/lastword/http/playground"
+    sources = sorted([*WEB.glob("*.ts"), *WEB.glob("*.json"), *playground.glob("*.js")])
+    digest = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
+
+    def build(_):
+        stamp = WEB / "node_modules/.package-lock.json"
+        if not stamp.exists() or stamp.stat().st_mtime < (WEB / "package-lock.json").stat().st_mtime:
+            run("npm", "ci", *NPM_FLAGS, cwd=WEB)
+        run("npm", "run", "build", cwd=WEB)
+
+    return made_once(WEB / "dist", digest, build)
+
+
 def torch_python():
     """The Python that runs the originals which we compare with."""
     originals = ("transformers~=5.27.0", "sentence-transformers~=6.3.0", "peft~=0.22.0")
@@ -68,6 +92,12 @@ def tritonclient_python():
 def http_clients_python():
     clients = ("openai~=3.76.0", "langchain-openai~=1.8.0", "ollama~=0.6.0", "anthropic~=2.25.0")
     return venv("http-clients", *clients) / "bin/python"
+
+
+def agents_python():
+    sdks = ("openai~=3.77.0", "anthropic~=2.25.0")
+    frameworks = ("openai-agents~=0.30.0", "pydantic-ai-slim[openai]~=2.85.0", "litellm~=1.115.1")
+    return venv("agents", "--no-compile", *sdks, *frameworks) / "bin/python"
 
 
 def llama_cpp_python():
