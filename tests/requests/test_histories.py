@@ -60,7 +60,7 @@ def test_a_template_that_reads_no_reasoning_gets_that_of_this_turn_as_the_model_
     model = model_with(FORMATS["smollm3"].template)
     messages = history("user", "assistant", "user", "call:a", "result:a")
     messages[1]["reasoning"], messages[3]["reasoning"] = "Old", "Plan"
-    answer = f"\n<think>\nPlan\n</think>\n{hermes('find', {'port': 'Port30'})}"
+    answer = f"\n<think>Plan</think>\n{hermes('find', {'port': 'Port30'})}"
     assert prompt_of(model, messages).startswith(prompt_of(model, messages[:3]) + answer)
     assert "Old" not in prompt_of(model, messages)
     assert "Plan" not in prompt_of(model_with(SMOLLM), messages)

@@ -28,7 +28,9 @@ class EarlierThoughts:
         """`messages` are the `given` ones, whose calls may since have become text."""
         start = max((index for index, each in enumerate(given) if each["role"] == "user"), default=0)
         return [
-            self._as_text(message) if index >= start and self._is_left_out(given[index]) else message
+            self._as_text(message, has_calls=bool(given[index].get("tool_calls")))
+            if index >= start and self._is_left_out(given[index])
+            else message
             for index, message in enumerate(messages)
         ]
 
@@ -45,10 +47,12 @@ class EarlierThoughts:
         before = prompt.partition(_WORDS)[0].rpartition(_QUESTION["content"])[2]
         return not (self._thought.is_mentioned_in(before) or "probe_value" in before)
 
-    def _as_text(self, message: Message) -> Message:
+    def _as_text(self, message: Message, *, has_calls: bool) -> Message:
+        """One newline that the model did not write would cost the rest of its answer's place in the cache."""
         thought = self._thought
         assert thought is not None
-        newline = "\n" * bool(thought.gap or thought.channel)
+        is_tight = has_calls and thought.is_tight_before_calls
+        newline = "\n" if (thought.gap or thought.channel) and not is_tight else ""
         opening, closing = sealed(thought.opening) + newline, newline + sealed(thought.closing) + thought.gap
         rest = {key: value for key, value in message.items() if key != "reasoning"}
         return rest | {"content": opening + message["reasoning"] + closing + message["content"]}

@@ -28,6 +28,8 @@ class Thought:
     """The newlines after it. A grammar forces them, so that none could be either markup or the answer's."""
     channel: str = ""
     """A word that follows `tag`."""
+    is_tight_before_calls: bool = False
+    """Whether these models then put no newlines between it and its tags."""
     recurs: bool = False
     """Whether these models also think amid their prose, and leave stray tags there."""
     around_answer: tuple[str, ...] = ()

@@ -37,7 +37,7 @@ class SmolLM3(Hermes):
     """Its template asks for such calls, and writes none."""
 
     tools_variable = "xml_tools"
-    thought = dataclasses.replace(THINK, gap="\n")
+    thought = dataclasses.replace(THINK, gap="\n", is_tight_before_calls=True)
 
     def is_used_in(self, trial_prompt: str) -> bool:
         return f"{CALL}\n{NAME} <function-name>" in trial_prompt and "probe_value" not in trial_prompt
