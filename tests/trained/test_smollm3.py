@@ -1,10 +1,13 @@
 """SmolLM3-3B, which has layers without RoPE, thinks and calls tools. It runs at int8."""
 
+import json
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
+from lastword.kernels import BLOCK_TOKENS
+from tests.interop.tools import agents_python, npm_tool, run
 from tests.support.decoders import mean_kl
 from tests.trained import kept
 from tests.trained.chats import ERRANDS, assert_runs_a_tool_loop, serve, through_openai
@@ -58,3 +61,27 @@ def test_it_thinks_unless_told_not_to_and_a_stream_says_the_same(server, setting
 @pytest.mark.parametrize("errand", ERRANDS)
 def test_it_runs_a_tool_loop_and_the_second_turn_is_cached(server, errand):
     assert_runs_a_tool_loop(server, *errand, reasoning_effort="none")
+
+
+def through_an_agent(server, *arguments, **options):
+    printed = run(agents_python(), kept.HERE / "use_openai_agents.py", server.url, *arguments, **options)
+    print(printed)
+    seen = json.loads(printed)
+    return seen["turns"], seen["answer"]
+
+
+def test_an_agent_sends_its_thought_back_and_so_finds_its_whole_first_turn_cached(server):
+    (first, second), answer = through_an_agent(server, "low", "What is the temperature in Paris right now?")
+    assert (first["calls"], "17" in answer) == ([["get_weather", '{"city": "Paris"}']], True)
+    assert first["thought"] > BLOCK_TOKENS  # or the cache could lose it unnoticed
+    assert second["cached"] >= first["prompt"] + first["written"] - BLOCK_TOKENS
+
+
+def test_it_reads_a_file_with_the_tools_of_an_mcp_server(server, tmp_path):
+    (tmp_path / "door.txt").write_text("The code is 4817.")
+    files = npm_tool("@modelcontextprotocol/server-filesystem@2026.8.31", "mcp-server-filesystem")
+    question = "Read the file door.txt, and tell me the code."
+    (first, second), answer = through_an_agent(server, "none", question, files, tmp_path, cwd=tmp_path)
+    [(name, arguments)] = first["calls"]
+    assert (name.startswith("read_"), "door.txt" in arguments, "4817" in answer) == (True, True, True)
+    assert second["cached"] >= first["prompt"] - BLOCK_TOKENS
