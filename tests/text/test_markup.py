@@ -68,6 +68,7 @@ def test_wherever_an_answer_is_cut_short_it_has_only_whole_calls(request_for, na
         ("gemma", "<|channel>thought\na<channel|>So\n<|channel>thought\nb\n<channel|>no", "ab", "So\nno"),
         ("granite", "<think>Hm.</think><response>Hello</response>", "Hm.", "Hello"),
         ("granite", "<response>Hello</response>", "", "<response>Hello</response>"),
+        ("smollm3", "<think>Hm.</think>\n</think>\nHello", "Hm.", "Hello"),
         ("qwen_xml", "Write <think>a</think>.", "", "Write <think>a</think>."),
     ],
 )

@@ -73,6 +73,7 @@ def through_an_agent(server, *arguments, **options):
 def test_an_agent_sends_its_thought_back_and_so_finds_its_whole_first_turn_cached(server):
     (first, second), answer = through_an_agent(server, "low", "What is the temperature in Paris right now?")
     assert (first["calls"], "17" in answer) == ([["get_weather", '{"city": "Paris"}']], True)
+    assert "think>" not in answer
     assert first["thought"] > BLOCK_TOKENS  # or the cache could lose it unnoticed
     assert second["cached"] >= first["prompt"] + first["written"] - BLOCK_TOKENS
 

@@ -37,7 +37,10 @@ class SmolLM3(Hermes):
     """Its template asks for such calls, and writes none."""
 
     tools_variable = "xml_tools"
-    thought = dataclasses.replace(THINK, gap="\n", is_tight_before_calls=True)
+    # After a tool's result it may close its thought twice.
+    thought = dataclasses.replace(
+        THINK, gap="\n", is_tight_before_calls=True, around_answer=(f"{THINK.closing}\n", THINK.closing)
+    )
 
     def is_used_in(self, trial_prompt: str) -> bool:
         return f"{CALL}\n{NAME} <function-name>" in trial_prompt and "probe_value" not in trial_prompt
