@@ -35,6 +35,9 @@ class Wire(_Background, socketserver.ThreadingTCPServer):
     def cut(self):
         self._is_cut = True
 
+    def mend(self):
+        self._is_cut = False
+
     def finish_request(self, caller, _):
         with suppress(OSError), socket.create_connection(self._far_end) as replica:
             threading.Thread(target=self._copy, args=(replica, caller), daemon=True).start()
@@ -45,6 +48,9 @@ class Wire(_Background, socketserver.ThreadingTCPServer):
             while data := source.recv(1 << 16):
                 if not self._is_cut:
                     target.sendall(data)
+        if not self._is_cut:
+            with suppress(OSError):
+                target.shutdown(socket.SHUT_RDWR)
 
 
 class Doorman(_Background, socketserver.TCPServer):

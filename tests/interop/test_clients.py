@@ -18,4 +18,5 @@ from tests.interop.scenarios.outages import *
 from tests.interop.scenarios.replies import *
 from tests.interop.scenarios.scores import *
 from tests.interop.scenarios.real_model import *
+from tests.interop.scenarios.fleet import *
 from tests.interop.scenarios.packages import *
