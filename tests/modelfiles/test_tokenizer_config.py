@@ -137,7 +137,7 @@ def test_a_setting_that_cannot_be_honoured_is_named(tmp_path, config, named):
 def test_a_reranker_gets_token_types_only_if_its_tokenizer_passes_them(tmp_path, names, types):
     files = {"tokenizer_config.json": {"model_input_names": names}}
     model = loaded(pulled(tmp_path / "model", files, write_bert, cross=True))
-    assert model.inputs.pairs("a", ["b"])[0].type_ids == types
+    assert tuple(model.inputs.pairs("a", ["b"])[0].type_ids) == types
 
 
 def test_a_file_that_the_fingerprint_does_not_hash_still_changes_it(tmp_path):

@@ -58,8 +58,8 @@ def test_prompts_and_lower_casing_apply(folder):
     prompts = {"prompts": {"query": "Query: ", "document": "a "}, "default_prompt_name": "query"}
     write_json(folder / "config_sentence_transformers.json", prompts)
     inputs = Embedder(folder, prompts={"document": "b "}).inputs
-    assert inputs.texts(["C"])[0].token_ids == (0, 4, 5, 8, 2)
-    assert inputs.texts(["C"], prompt_name="document")[0].token_ids == (0, 7, 8, 2)
+    assert tuple(inputs.texts(["C"])[0].token_ids) == (0, 4, 5, 8, 2)
+    assert tuple(inputs.texts(["C"], prompt_name="document")[0].token_ids) == (0, 7, 8, 2)
 
 
 def test_a_token_past_the_end_of_the_table_is_refused_before_it_can_fail_a_step(folder):

@@ -37,7 +37,7 @@ def test_a_source_is_built_once_and_a_broken_model_stops_no_other(tmp_path):
             "good": models_pb2.MODEL_STATE_READY,
         }
         refused = server.refusal(model="bad", prompt="Hi")
-        assert (refused.code, "nowhere" in refused.message) == ("FAILED_PRECONDITION", True)
+        assert (refused.code, "neither a folder" in refused.message) == ("FAILED_PRECONDITION", True)
         assert [server.status(name) for name in ("", "good", "bad")] == [
             "NOT_SERVING",
             "SERVING",

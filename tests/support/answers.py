@@ -34,10 +34,10 @@ def model_of(tokenizer, template, context_length=100_000, eos_ids=(), **special_
     )
 
 
-def request_of(model, schemas=None, **fields):
+def request_of(model, schemas=None, *, strict=False, **fields):
     """`schemas` has each tool's parameters, by its name."""
     tools = [
-        {"name": name, "description": f"Does {name}.", "parameters": json.dumps(schema)}
+        {"name": name, "description": f"Does {name}.", "parameters": json.dumps(schema), "strict": strict}
         for name, schema in (schemas or {}).items()
     ]
     fields = {"messages": [{"role": "user", "content": "Hi"}], "tools": tools} | fields

@@ -48,6 +48,7 @@ def test_ids_that_only_pad_the_model_are_never_allowed(pieces):
 def test_a_grammar_is_compiled_once_and_the_cache_is_bounded(pieces, monkeypatch):
     compiled, matcher = [], llguidance.LLMatcher
     monkeypatch.setattr(llguidance, "LLMatcher", lambda *a, **k: compiled.append(a) or matcher(*a, **k))
+    monkeypatch.setattr("lastword.text.grammar.constraint._CACHE_BYTES", 16 << 20)
     compiler = guides_for(pieces)
     for choice in ["a", "a", *map(str, range(100)), "99", "a"]:
         follow(compiler, from_choices([choice]))

@@ -42,7 +42,7 @@ def models(tokenizer):
 
 
 def calling(model, schema):
-    return request_of(model, {"f": schema}, tool_choice="f")
+    return request_of(model, {"f": schema}, strict=True, tool_choice="f")
 
 
 @pytest.mark.parametrize(
