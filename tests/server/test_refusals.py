@@ -7,7 +7,7 @@ import pytest
 from lastword.v1 import inference_pb2 as pb
 from lastword.v1.inference_pb2_grpc import InferenceServiceStub
 from tests.support.scripted import script
-from tests.support.server import PATIENCE, finish
+from tests.support.server import PATIENCE, finish, refusal_of
 from tests.support.smollm import EOS, VOCABULARY, WORLD
 
 FLOATS = [
@@ -109,6 +109,13 @@ def test_a_version_can_be_named(play, fields):
     assert {(message.model, message.model_version) for message in (answer.started, answer.done)} == {
         ("base", 3)
     }
+
+
+@pytest.mark.parametrize("data", [b"\xff\xff\xff", b"\x2a\x01\xff"], ids=["no_message", "prompt_not_utf8"])
+def test_bytes_that_are_no_request_are_refused(scripted, data):
+    generate = scripted.channel.unary_stream("/lastword.v1.InferenceService/Generate")
+    refused = refusal_of(lambda: list(generate(data, timeout=PATIENCE)))
+    assert (refused.code, "not this method's message" in refused.message) == ("INVALID_ARGUMENT", True)
 
 
 def test_messages_need_a_chat_template(scripted):

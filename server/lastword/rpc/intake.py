@@ -12,6 +12,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Hashable
 from typing import Any
 
 import grpc
+from google.protobuf.message import DecodeError, Message
 
 from lastword.core import limits
 from lastword.core.errors import Reason, Refusal, forget_frames, invalid
@@ -55,7 +56,7 @@ class Intake(grpc.aio.ServerInterceptor):
         async def serve(_: object, context: Context) -> Any:
             call = Call(path.rpartition("/")[2], "")
             try:
-                request = handler.request_deserializer(await self._receive(call, context))
+                request = await self._receive(call, context, handler.request_deserializer)
                 with self._bursts.serving(call.key_digest):
                     reply = await method(request, context)
             except grpc.aio.AbortError as error:  # gRPC keeps it, and with it this frame
@@ -86,7 +87,7 @@ class Intake(grpc.aio.ServerInterceptor):
 
         await method(in_turn(), context)
 
-    async def _receive(self, call: Call, context: Context) -> bytes:
+    async def _receive(self, call: Call, context: Context, parse: Callable[[bytes], Message]) -> Message:
         sender = self._sender(call, context)
         try:
             with self._arriving.one_more(call.key_digest):
@@ -96,7 +97,12 @@ class Intake(grpc.aio.ServerInterceptor):
             if not isinstance(data, bytes):
                 raise invalid("the request", "is missing")
             self._tracker.requests.hold(call.key_digest, len(data))
-            return data
+            try:
+                return parse(data)
+            except DecodeError:
+                raise invalid(
+                    "the request", "is not this method's message, or has text that is not UTF-8"
+                ) from None
         except Refusal as refusal:
             call.request_id, call.refusal = secrets.token_hex(12), refusal
             self._tracker.report(call)
