@@ -16,6 +16,7 @@ import (
 	"google.golang.org/genproto/googleapis/rpc/errdetails"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/resolver"
 	"google.golang.org/grpc/resolver/manual"
 	"google.golang.org/grpc/status"
@@ -46,10 +47,10 @@ func (*fake) Detokenize(_ context.Context, request *pb.DetokenizeRequest) (*pb.D
 	return &pb.DetokenizeResponse{Text: string(request.GetTokenIds())}, nil
 }
 
-func serve(t *testing.T, service *fake) (address string) {
+func serve(t *testing.T, service *fake, options ...grpc.ServerOption) (address string) {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	must(t, err)
-	server := grpc.NewServer()
+	server := grpc.NewServer(options...)
 	pb.RegisterInferenceServiceServer(server, service)
 	go server.Serve(listener)
 	t.Cleanup(server.Stop)
@@ -221,6 +222,29 @@ func TestATargetMayHaveAnyResolver(t *testing.T) {
 	_, err = client.Tokenize(t.Context(), &pb.TokenizeRequest{})
 
 	must(t, err)
+}
+
+func TestTheKeyGoesWithCallsButNotWithHealthWatches(t *testing.T) {
+	callKeys, watchKeys := make(chan []string, 1), make(chan []string, 2)
+	service := &fake{generate: func(_ int32, _ *pb.GenerateRequest, out stream) error {
+		callKeys <- metadata.ValueFromIncomingContext(out.Context(), "authorization")
+		return end(out, "")
+	}}
+	health := grpc.UnknownServiceHandler(func(_ any, watch grpc.ServerStream) error {
+		watchKeys <- metadata.ValueFromIncomingContext(watch.Context(), "authorization")
+		return status.Error(codes.Unimplemented, "there is no health service")
+	})
+	addresses := []string{serve(t, service, health), serve(t, service, health)}
+	client, err := lastword.NewClient(addresses, lastword.WithAPIKey("k"))
+	must(t, err)
+	defer client.Close()
+
+	_, err = last(t.Context(), client, &pb.GenerateRequest{})
+
+	must(t, err)
+	if call, watch := <-callKeys, <-watchKeys; !slices.Equal(call, []string{"Bearer k"}) || len(watch) > 0 {
+		t.Errorf("the call had %q, and the watch %q", call, watch)
+	}
 }
 
 func TestBadSettingsAreNamed(t *testing.T) {

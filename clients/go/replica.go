@@ -121,7 +121,12 @@ func transport(chosen settings) credentials.TransportCredentials {
 // bearer is an API key, as credentials for each call.
 type bearer string
 
-func (key bearer) GetRequestMetadata(context.Context, ...string) (map[string]string, error) {
+// GetRequestMetadata leaves out health watches. They need no key, and an idle client's go on to an IP
+// address that may have passed to another owner.
+func (key bearer) GetRequestMetadata(ctx context.Context, _ ...string) (map[string]string, error) {
+	if call, _ := credentials.RequestInfoFromContext(ctx); call.Method == grpc_health_v1.Health_Watch_FullMethodName {
+		return nil, nil
+	}
 	return map[string]string{"authorization": "Bearer " + string(key)}, nil
 }
 
