@@ -8,8 +8,10 @@ import threading
 import grpc
 import pytest
 
+from tests.interop.clients import python_oldest
 from tests.interop.clients.python import FOLDER
 from tests.interop.relay import Relay, cut, refuse, silence
+from tests.interop.tools import run
 from tests.support.scripted import script
 from tests.support.scripted_server import scripted_server
 from tests.support.server import wait_for
@@ -17,6 +19,21 @@ from tests.support.smollm import EOS, HELLO, WORLD
 
 SHORT = {"prompt_token_ids": script(HELLO, WORLD, EOS)}
 ENDLESS = {"prompt_token_ids": script(), "max_tokens": 60000}
+CLOSE_WHILE_READING = f"""
+import asyncio, sys
+from lastword_client import AsyncClient, pb
+
+async def main():
+    async with AsyncClient(sys.argv[1]) as client:
+        responses = client.generate(pb.GenerateRequest(**{SHORT}))
+        await anext(responses)
+        reader = asyncio.ensure_future(anext(responses))
+        await asyncio.sleep(0)
+    await asyncio.wait([reader], timeout=15)
+    print(reader.cancelled())
+
+asyncio.run(main())
+"""
 
 
 @pytest.fixture(scope="module")
@@ -91,6 +108,12 @@ def test_closing_the_client_ends_an_answer_with_its_partial_text(lib, server):
     copy = pickle.loads(pickle.dumps(caught.value))
     assert (copy.code, copy.text, copy.token_ids) == (grpc.StatusCode.CANCELLED, "Hello", [HELLO])
     assert len(relay.requests) == 1
+
+
+def test_closing_an_asyncio_client_cancels_its_readers_on_the_oldest_grpcio(server):
+    python = ["env", f"PYTHONPATH={FOLDER / 'src'}", python_oldest.interpreter()]
+    with Relay(server, silence) as relay:
+        assert run(*python, "-c", CLOSE_WHILE_READING, relay.address).strip() == "True"
 
 
 def test_cancelling_a_task_frees_its_place(lib, server):

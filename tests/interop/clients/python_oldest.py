@@ -31,12 +31,16 @@ def check():
     assert all(name in installed for name in ("py.typed", "inference_pb2.pyi"))
 
 
-@functools.cache
-def _python():
+def interpreter():
     project = tomllib.loads((FOLDER / "pyproject.toml").read_text())["project"]
     pins = tuple(each.replace(">=", "==") for each in project["dependencies"])
     prefix = conda("python-oldest", "python" + project["requires-python"].lstrip(">"), "pip", pip=pins)
-    python = [str(prefix / "bin/python"), "-I"]
+    return str(prefix / "bin/python")
+
+
+@functools.cache
+def _python():
+    python = [interpreter(), "-I"]
     with tempfile.TemporaryDirectory() as scratch:
         source = shutil.copytree(
             FOLDER, Path(scratch, "source"), ignore=shutil.ignore_patterns(".*", "build")

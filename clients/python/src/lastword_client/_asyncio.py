@@ -105,18 +105,19 @@ class AsyncClient:
                 if attempt is None:
                     continue
                 channel = attempt.replica.channel
-                if call.job.is_streamed:
-                    stream: Any = channel.unary_stream(*attempt.method)(attempt.request, **attempt.options)
-                    try:
-                        async for response in stream:
+                method = channel.unary_stream if call.job.is_streamed else channel.unary_unary
+                rpc: Any = method(*attempt.method)(attempt.request, **attempt.options)
+                attempt.replica.rpcs.add(rpc)
+                try:
+                    if call.job.is_streamed:
+                        async for response in rpc:
                             if call.receive(response):
                                 yield response
-                    finally:
-                        stream.cancel()
-                else:
-                    response = await channel.unary_unary(*attempt.method)(attempt.request, **attempt.options)
-                    if call.receive(response):
+                    elif call.receive(response := await rpc):
                         yield response
+                finally:
+                    attempt.replica.rpcs.discard(rpc)
+                    rpc.cancel()
 
 
 class _Replica(Replica):
@@ -132,6 +133,7 @@ class _Replica(Replica):
             self.channel = grpc.aio.insecure_channel(endpoint.target, options, None, interceptors)
         else:
             self.channel = grpc.aio.secure_channel(endpoint.target, credentials, options, None, interceptors)
+        self.rpcs: set[grpc.aio.Call] = set()
         self._watching: asyncio.Task[None] | None = None
         self._closing: asyncio.Task[None] | None = None
 
@@ -141,6 +143,8 @@ class _Replica(Replica):
     def close(self) -> None:
         if self._watching:
             self._watching.cancel()
+        for rpc in list(self.rpcs):  # an older grpcio's `close` would leave the streams running
+            rpc.cancel()
         self._closing = self._closing or asyncio.create_task(self.channel.close(None))
 
     async def wait_closed(self) -> None:
