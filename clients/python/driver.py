@@ -151,4 +151,9 @@ async def run_asyncio() -> None:
 
 if __name__ == "__main__":
     faulthandler.register(signal.SIGQUIT)
-    run_sync() if sys.argv[1] == "sync" else asyncio.run(run_asyncio())
+    if sys.argv[1] == "sync":
+        # Old grpcio may stall as its core shuts down with the last channel, and we close hundreds of clients.
+        with grpc.insecure_channel("unix:never-connected"):
+            run_sync()
+    else:
+        asyncio.run(run_asyncio())

@@ -55,6 +55,7 @@ class Intake(grpc.aio.ServerInterceptor):
 
         async def serve(_: object, context: Context) -> Any:
             call = Call(path.rpartition("/")[2], "")
+            request: Message | None
             try:
                 request = await self._receive(call, context, handler.request_deserializer)
                 with self._bursts.serving(call.key_digest):
