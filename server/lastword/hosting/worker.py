@@ -113,23 +113,27 @@ class Worker:
         self._channel.call(functools.partial(self._on_exit, error))
 
     def _serve(self, engine: AnyEngine) -> None:
-        while self._read_inbox(engine):
-            self._slicer.acquire()
-            self.step = object()
-            plan, events = engine.plan()
-            self.cache_usage = engine.cache_usage
-            self._channel.send(events)
-            self._channel.send(engine.run(plan))
-            self.step = None
+        """No request is named here, or an idle model would keep its last caller's text and tokens."""
+        while True:
+            if not engine.is_idle and self._inbox.empty():
+                self._step(engine)
+            elif not self._obey(engine):
+                return
 
-    def _read_inbox(self, engine: AnyEngine) -> bool:
-        """Waits until there is a step to run. Returns False when told to stop."""
-        while engine.is_idle or not self._inbox.empty():
-            if engine.is_idle:
-                self.cache_usage = engine.cache_usage
-                self._slicer.release()
-            command = self._inbox.get()
-            if command is None:
-                return False
+    def _step(self, engine: AnyEngine) -> None:
+        self._slicer.acquire()
+        self.step = object()
+        plan, events = engine.plan()
+        self.cache_usage = engine.cache_usage
+        self._channel.send(events)
+        self._channel.send(engine.run(plan))
+        self.step = None
+
+    def _obey(self, engine: AnyEngine) -> bool:
+        """Waits for a command, and runs it. Returns False when told to stop."""
+        if engine.is_idle:
+            self.cache_usage = engine.cache_usage
+            self._slicer.release()
+        if command := self._inbox.get():
             command(engine)
-        return True
+        return command is not None
