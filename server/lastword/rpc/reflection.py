@@ -5,7 +5,7 @@ the same on the wire.
 """
 
 import functools
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Iterable, Sequence
 from importlib import resources
 
 import grpc
@@ -80,7 +80,17 @@ def _commented_files() -> dict[str, bytes]:
     """Stubs lose their protos' comments, so `make stubs` keeps them here."""
     stored = resources.files("lastword.rpc").joinpath("protos.binpb").read_bytes()
     files = descriptor_pb2.FileDescriptorSet.FromString(stored).file
+    for file in files:
+        _drop_json_names(file.message_type)
     return {file.name: file.SerializeToString() for file in files}
+
+
+def _drop_json_names(messages: Iterable[descriptor_pb2.DescriptorProto]) -> None:
+    """With protoc's, grpcurl would print `stopReason`, where the protos and the docs have `stop_reason`."""
+    for message in messages:
+        for field in message.field:
+            field.ClearField("json_name")
+        _drop_json_names(message.nested_type)
 
 
 def _describe_stable_version() -> None:
