@@ -294,7 +294,8 @@ def test_with_its_reasoning_the_next_prompt_extends_the_last_one_and_its_answer(
         if not (own.thought and (thought or family == "harmony")):
             continue
         request = request_of(model, SCHEMAS, messages=[QUESTION], reasoning_effort="high")
-        text = own.thought + as_written(model, calls)
+        is_tight = thought and thought.is_tight_before_calls
+        text = ("<think>Hm.</think>\n" if is_tight else own.thought) + as_written(model, calls)
         if thought and model.tokenizer.decode(request.prompt).rstrip().endswith(thought.opening):
             text = text.removeprefix(thought.opening).lstrip()
         reading = read(request, text)

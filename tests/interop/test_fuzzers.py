@@ -2,7 +2,7 @@
 
 import sys
 
-from tests.fuzz.__main__ import NAMES
+from tests.fuzz.__main__ import PARSERS
 from tests.interop.tools import run
 from tests.support.smollm import ROOT
 
@@ -18,4 +18,4 @@ for name in sys.argv[1:]:
 
 def test_no_seed_is_a_finding():
     """In a process of its own, since some harnesses start a server in theirs."""
-    assert run(sys.executable, "-c", _CHECK_SEEDS, *NAMES, cwd=ROOT).count("checked") == len(NAMES) > 0
+    assert run(sys.executable, "-c", _CHECK_SEEDS, *PARSERS, cwd=ROOT).count("checked") == len(PARSERS) > 0
