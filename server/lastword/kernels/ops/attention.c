@@ -24,6 +24,12 @@ static const float *head_of(const Attention *a, Heads heads, size_t row, size_t 
     return heads.rows + row * heads.width + (heads.first + head) * a->head_size;
 }
 
+/* A head's rows lie too far apart for the CPU to foresee, and another core may have written them. */
+static void prefetch_head(const Attention *a, Heads heads, size_t row, size_t head) {
+    const float *first = head_of(a, heads, row, head);
+    for (size_t d = 0; d < a->head_size; d += 64 / sizeof *first) __builtin_prefetch(first + d);
+}
+
 static Block *block_at(const Attention *a, int16_t *cache, const Span *span, size_t kv_head,
                        size_t position) {
     const size_t block = (size_t)span->blocks[position >> a->block_shift];
@@ -69,7 +75,10 @@ static void store_token(const Attention *a, const Span *span, size_t kv_head, si
 static void store_task(void *shared, size_t task) {
     const Attention *a = shared;
     const Span *span = &a->spans[task % a->span_count];
-    for (size_t t = 0; t < span->count; t++) store_token(a, span, task / a->span_count, t);
+    const size_t kv_head = task / a->span_count;
+    for (size_t row = span->row; row < span->row + span->count; row++)
+        prefetch_head(a, a->keys, row, kv_head), prefetch_head(a, a->values, row, kv_head);
+    for (size_t t = 0; t < span->count; t++) store_token(a, span, kv_head, t);
 }
 
 /* Turns query q's scores in blocks [first, end) into weights, which are 0 where it does not see. */
@@ -131,6 +140,8 @@ static void list_blocks(const Attention *a, const Span *span, size_t kv_head, si
 static void attend_queries(const Attention *a, const Span *span, size_t kv_head, size_t first, size_t end,
                            Tile *tile) {
     const size_t group = a->heads / a->kv_heads;
+    for (size_t i = first; i < end; i++)
+        prefetch_head(a, a->queries, span->row + i / group, kv_head * group + i % group);
     for (size_t i = first; i < end; i++) {
         add_query(a, span, i / group, kv_head * group + i % group, tile);
         if (tile->count == QUERY_TILE || i + 1 == end) {

@@ -27,8 +27,17 @@ static Panel nth_panel(const Gemm *p, size_t n) {
     return panel_at(packing, p->weights, smaller(index, packing->panels - 1));
 }
 
+/* Left to itself the compiler adds a strip's floats one by one, or copies them with a slow string move. */
+typedef float Four __attribute__((vector_size(16), aligned(4), may_alias));
+
 static inline void add_to(float *restrict sums, const float *restrict terms, size_t count) {
-    for (size_t i = 0; i < count; i++) sums[i] += terms[i];
+    if (count == PANEL) EACH(i, PANEL / 4) ((Four *)sums)[i] += ((const Four *)terms)[i];
+    else for (size_t i = 0; i < count; i++) sums[i] += terms[i];
+}
+
+static inline void copy_to(float *restrict to, const float *restrict from, size_t count) {
+    if (count == PANEL) EACH(i, PANEL / 4) ((Four *)to)[i] = ((const Four *)from)[i];
+    else memcpy(to, from, count * sizeof *to);
 }
 
 /* g * sigmoid(alpha * g) is SiLU(alpha * g) / alpha. Unlike fminf, these comparisons keep a NaN. */
@@ -60,7 +69,7 @@ static inline void finish_strip(const Gemm *p, size_t first_row, size_t row_coun
     for (size_t r = 0; r < row_count; r++) {
         const size_t at = (first_row + r) * width + column;
         if (p->residual) add_to(sums[r], p->residual + at, columns);
-        memcpy(p->y + at, sums[r], columns * sizeof(float));
+        copy_to(p->y + at, sums[r], columns);
     }
 }
 
@@ -82,11 +91,8 @@ static void compute_panel_pair(const Gemm *p, size_t first_row, size_t pair) {
     (layer->packing.format.is_rotated ? p->isa->rotated->gemm : p->isa->gemm)(panels, rows, sums);
     if (layer->is_gated) gate_strip(p, rows.count, begin, sums);
 
-    for (size_t column = begin, n = 0; column < end; column += PANEL, n++) {
-        /* A constant width is unrolled. */
-        if (column + PANEL <= end) finish_strip(p, first_row, rows.count, column, PANEL, sums[n]);
-        else finish_strip(p, first_row, rows.count, column, end - column, sums[n]);
-    }
+    for (size_t column = begin, n = 0; column < end; column += PANEL, n++)
+        finish_strip(p, first_row, rows.count, column, smaller(end - column, PANEL), sums[n]);
 }
 
 size_t plan_gemm(Gemm *p) {
