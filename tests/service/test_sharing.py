@@ -1,6 +1,9 @@
 """Budgets, turns and the threads that prepare requests, with no server."""
 
 import asyncio
+import contextlib
+import subprocess
+import sys
 import threading
 import time
 from contextlib import ExitStack
@@ -12,8 +15,7 @@ from lastword.rpc.bursts import Bursts
 from lastword.service.budget import Budget, Turns
 from lastword.service.preparation import Preparation
 from lastword.system.stopping import Stopped, Watch, may_stop
-from lastword.text.grammar import grammars
-from lastword.text.grammar.trial import safely_translated
+from lastword.text.grammar import grammars, trial
 from tests.support.server import PATIENCE, wait_for
 
 
@@ -118,15 +120,43 @@ def test_a_deadline_stops_long_work():
     run(scenario())
 
 
+def large_source(name):
+    properties = {f"{name}{index}": {"type": "string"} for index in range(2000)}
+    return grammars.from_schema({"type": "object", "properties": properties}).source
+
+
+def trial_processes():
+    children = (child for child in psutil.Process().children() if child.status() != psutil.STATUS_ZOMBIE)
+    return {child for child in children if trial.__name__ in child.cmdline()}
+
+
 def test_the_process_that_tries_a_grammar_is_stopped_too():
-    schema = {"type": "object", "properties": {f"p{index}": {"type": "string"} for index in range(2000)}}
-    watch, before = Watch(), set(psutil.Process().children())
+    trial.safely_translated(large_source("first"))
+    watch, [spare] = Watch(), trial_processes()
 
     def stop_once_it_runs():
-        wait_for(lambda: set(psutil.Process().children()) - before)
+        wait_for(lambda: len(psutil.Process().children()) > child_count)
         watch.stop()
 
+    child_count = len(psutil.Process().children())
     threading.Thread(target=stop_once_it_runs).start()
     with pytest.raises(Stopped):
-        watch.run(lambda: safely_translated(grammars.from_schema(schema).source))
-    assert set(psutil.Process().children()) <= before
+        watch.run(lambda: trial.safely_translated(large_source("second")))
+    assert not spare.is_running()
+    assert len(trial_processes()) == 1
+
+
+def test_a_spare_process_that_has_died_refuses_no_grammar():
+    expected = trial.safely_translated(large_source("any"))
+    [spare] = trial_processes()
+    spare.kill()
+    wait_for(lambda: spare.status() == psutil.STATUS_ZOMBIE)
+    assert trial.safely_translated(large_source("any")) == expected
+
+
+def test_the_spare_process_ends_with_its_server():
+    program = f"import psutil, sys, {trial.__name__} as trial; trial.safely_translated(sys.stdin.read())"
+    program += "; print(*(child.pid for child in psutil.Process().children()))"
+    pid = int(subprocess.check_output([sys.executable, "-c", program], input=large_source("any").encode()))
+    with contextlib.suppress(psutil.NoSuchProcess):
+        wait_for(lambda: psutil.Process(pid).status() == psutil.STATUS_ZOMBIE)

@@ -35,6 +35,28 @@ _START_SECONDS = 0.2
 _LOOK_SECONDS = 0.02
 
 
+class _Spare:
+    """After the first trial, the next one's process is started ahead: that takes longer than most trials."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._process: subprocess.Popen[bytes] | None = None
+
+    def take(self) -> subprocess.Popen[bytes]:
+        with self._lock:
+            taken, self._process = self._process, self._start()
+        return taken if taken and taken.poll() is None else self._start()
+
+    @staticmethod
+    def _start() -> subprocess.Popen[bytes]:
+        """It waits for its input, and so ends when the server does."""
+        command, pipe = [sys.executable, "-P", "-m", __name__], subprocess.PIPE
+        return subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe)
+
+
+_SPARE = _Spare()
+
+
 def safely_translated(source: str) -> Translation:
     """What llguidance may compile in this process."""
     may_stop()
@@ -58,11 +80,7 @@ def safely_translated(source: str) -> Translation:
 
 def _tried(source: str) -> subprocess.CompletedProcess[bytes]:
     may_stop(_START_SECONDS)
-    command, pipe = [sys.executable, "-P", "-m", __name__], subprocess.PIPE
-    with (
-        subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe) as process,
-        ThreadPoolExecutor(1) as talker,
-    ):
+    with _SPARE.take() as process, ThreadPoolExecutor(1) as talker:
         try:
             output = talker.submit(process.communicate, source.encode())
             while wait([output], _LOOK_SECONDS).not_done:
@@ -70,7 +88,7 @@ def _tried(source: str) -> subprocess.CompletedProcess[bytes]:
         except BaseException:
             process.kill()
             raise
-    return subprocess.CompletedProcess(command, process.returncode, *output.result())
+    return subprocess.CompletedProcess(process.args, process.returncode, *output.result())
 
 
 def _is_small(source: str) -> bool:
