@@ -15,6 +15,7 @@ WHOLE_CHARACTERS = 1 << 16
 
 _UNIGRAM_CUTS = 24  # more than the characters of a piece
 _DIGIT_GROUP = 3
+_PROSE_CHARACTERS = 4  # of a token: a text that would fit as prose is not tried in part first
 
 
 class Reading:
@@ -30,7 +31,7 @@ class Reading:
     def reach(self, count: int) -> None:
         size = _first_size(count)
         while not self.is_whole and len(self.ids) < count:
-            if len(self._text) <= max(WHOLE_CHARACTERS, 2 * size):
+            if len(self._text) <= max(WHOLE_CHARACTERS, 2 * size, _PROSE_CHARACTERS * count):
                 self.ids, self.is_whole = all_ids(self._tokenizer, self._text), True
                 self.count = len(self.ids)
             elif self._is_settled(window := self._tokenizer.window(self._text[:size]), size, count):
