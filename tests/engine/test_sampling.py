@@ -7,7 +7,7 @@ import pytest
 from lastword.core.requests import Sampling
 from lastword.engine.generate import filters
 from lastword.engine.generate.sampling import Sampler
-from lastword.kernels.drawing import CompiledDraw
+from lastword.kernels.sampling import CompiledSampling
 
 WEIGHTS = np.float32([1, 8, 2, 4, 1])  # sixteenths
 
@@ -47,10 +47,12 @@ def test_the_shortcuts_keep_what_a_full_sort_keeps(seed):
 
 @pytest.fixture(params=["numpy", "c"])
 def choose(request, kernels):
-    fast_draw = CompiledDraw(kernels) if request.param == "c" else None
+    fast_sampling = CompiledSampling(kernels) if request.param == "c" else None
 
     def choose(logits, tokens=(), answered=0, banned=frozenset(), **sampling):
-        return Sampler(Sampling(**sampling), fast_draw).choose(np.float32(logits), tokens, answered, banned)
+        return Sampler(Sampling(**sampling), fast_sampling).choose(
+            np.float32(logits), tokens, answered, banned
+        )
 
     return choose
 

@@ -6,12 +6,12 @@ import pytest
 from lastword.core.requests import Sampling
 from lastword.engine.generate import filters
 from lastword.engine.generate.draw import draw, key_that_starts_with
-from lastword.kernels.drawing import CompiledDraw
+from lastword.kernels.sampling import CompiledSampling
 
 
 @pytest.fixture(scope="module")
 def compiled(kernels):
-    return CompiledDraw(kernels)
+    return CompiledSampling(kernels).draw
 
 
 def awkward_logits(rng):

@@ -20,7 +20,7 @@ from lastword.engine.generate.engine import Engine
 from lastword.engine.generate.scheduler import Limits
 from lastword.hosting.worker import AnyEngine
 from lastword.kernels import Kernels
-from lastword.kernels.drawing import CompiledDraw
+from lastword.kernels.sampling import CompiledSampling
 from lastword.modelfiles.digests import Digests, HeadStart
 from lastword.modelfiles.generation import GenerationConfig, read_generation_config
 from lastword.modelfiles.model_config import check_causal, read_context_length
@@ -145,7 +145,7 @@ class _VersionAssembler:
             loaded.decoder,
             model.tokenizer.token_bytes,
             Limits(model.context_length, model.capacity.max_running, draft_tokens, loaded.short_length),
-            CompiledDraw(self._kernels) if self._kernels else None,
+            CompiledSampling(self._kernels) if self._kernels else None,
             drafters=[draft.drafter_for(loaded, model.name)] if draft else [],
             on_drafter_fault=functools.partial(log.warning, _DRAFTER_FAULT, model.name),
         )

@@ -17,7 +17,7 @@ from lastword.engine.cache.manager import CacheManager
 from lastword.engine.generate.decoder import Chunk
 from lastword.engine.generate.draw import draw
 from lastword.kernels import installed_kernels
-from lastword.kernels.drawing import CompiledDraw
+from lastword.kernels.sampling import CompiledSampling
 from lastword.runtime.cache_budget import CacheBudget
 from lastword.runtime.load import load_decoder
 from lastword.runtime.stored_graph import read_graph
@@ -62,7 +62,7 @@ class Drawing:
             )
         except ModelError as error:
             raise ModelError(f"the model must run here to be calibrated, but {error}") from error
-        self._decoder, self._fast_draw = loaded.decoder, CompiledDraw(kernels) if kernels else None
+        self._decoder, self._fast_draw = loaded.decoder, CompiledSampling(kernels).draw if kernels else None
         vocabulary = loaded.signature.vocabulary - sum(widths.values())
         self._edges = np.cumsum([vocabulary, *widths.values()])[:-1]
         self._openings = openings(tokenizer, vocabulary)

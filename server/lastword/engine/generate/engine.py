@@ -17,8 +17,8 @@ from lastword.engine.cache.group import Group
 from lastword.engine.faults import together_or_alone
 from lastword.engine.generate.decoder import Chunk, Decoder, Row
 from lastword.engine.generate.drafts import Drafter, Speculator
-from lastword.engine.generate.draw import FastDraw
 from lastword.engine.generate.ngram_drafter import NgramDrafter
+from lastword.engine.generate.sampling import FastSampling
 from lastword.engine.generate.scheduler import Limits, Plan, Scheduler
 from lastword.engine.generate.sequence import Sequence
 
@@ -29,7 +29,7 @@ class Engine:
         decoder: Decoder,
         token_bytes: Callable[[int], bytes],
         limits: Limits,
-        fast_draw: FastDraw | None = None,
+        fast_sampling: FastSampling | None = None,
         *,
         drafters: Iterable[Drafter] = (),
         on_drafter_fault: Callable[[str], None] = lambda error: None,
@@ -38,7 +38,7 @@ class Engine:
         self._decoder = decoder
         self._token_bytes = token_bytes
         self._limits = limits
-        self._fast_draw = fast_draw
+        self._fast_sampling = fast_sampling
         self._scheduler = Scheduler(decoder.cache, decoder.costs, limits)
         drafters = NgramDrafter(), *drafters
         self._speculator = Speculator(drafters, decoder.costs, limits.draft_tokens, on_drafter_fault)
@@ -60,7 +60,7 @@ class Engine:
     def add(self, request: Request, key: Hashable = None) -> None:
         """`key` is whose share it runs on. If this raises, the engine is as it was."""
         context, short = self._limits.context_length, self._limits.short_length
-        sequence = Sequence(request, context, self._token_bytes, self._fast_draw, short, key)
+        sequence = Sequence(request, context, self._token_bytes, self._fast_sampling, short, key)
         sequence.catch_up()
         self._scheduler.add(sequence)
         self._sequences[request] = sequence

@@ -2,6 +2,7 @@
 
 from array import array
 from collections.abc import Sequence
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -12,9 +13,34 @@ from lastword.engine.generate.decoder import Logits
 _HUGE = 1e30  # divided by any temperature that is not greedy, it still fits a float32
 
 
+class Arithmetic(Protocol):
+    """In place, for distinct ids. Only this grows with an answer, so kernels/penalize.c has it too."""
+
+    def penalize_repeats(self, logits: Logits, ids: "array[int]", penalty: float) -> None: ...
+    def penalize_counts(
+        self, logits: Logits, ids: "array[int]", counts: "array[int]", each: float, once: float
+    ) -> None: ...
+
+
+class NumpyArithmetic:
+    def penalize_repeats(self, logits: Logits, ids: "array[int]", penalty: float) -> None:
+        seen = np.array(ids)
+        values = logits[seen].astype(np.float64)
+        logits[seen] = bounded(np.where(values > 0, values / penalty, values * penalty))
+
+    def penalize_counts(
+        self, logits: Logits, ids: "array[int]", counts: "array[int]", each: float, once: float
+    ) -> None:
+        seen = np.array(ids)
+        logits[seen] = bounded(logits[seen] - each * np.array(counts, np.float64) - once)
+
+
 class Penalties:
-    def __init__(self, sampling: Sampling) -> None:
+    def __init__(self, sampling: Sampling, arithmetic: Arithmetic | None = None) -> None:
         self._sampling = sampling
+        self._arithmetic = arithmetic or NumpyArithmetic()
+        self._repetition = min(max(sampling.repetition_penalty, 1 / _HUGE), _HUGE)
+        self._each, self._once = bounded([sampling.frequency_penalty, sampling.presence_penalty]).tolist()
         self._repeats_matter = sampling.repetition_penalty != 1
         self._counts_matter = bool(sampling.presence_penalty or sampling.frequency_penalty)
         self._tokens: list[int] = []
@@ -40,15 +66,11 @@ class Penalties:
             self._in_answer.cover(prompt_length, end)
 
     def _penalize(self, logits: Logits) -> None:
-        sampling = self._sampling
         if self._repeats_matter:
-            seen = np.array(self._in_window.ids)
-            penalty, values = np.clip(sampling.repetition_penalty, 1 / _HUGE, _HUGE), logits[seen]
-            logits[seen] = bounded(np.where(values > 0, values / penalty, values * penalty))
+            self._arithmetic.penalize_repeats(logits, self._in_window.ids, self._repetition)
         if self._counts_matter:
-            seen, counts = np.array(self._in_answer.ids), np.array(self._in_answer.counts)
-            each, once = bounded(sampling.frequency_penalty), bounded(sampling.presence_penalty)
-            logits[seen] = bounded(logits[seen] - each * counts - once)
+            tally = self._in_answer
+            self._arithmetic.penalize_counts(logits, tally.ids, tally.counts, self._each, self._once)
 
 
 class _Tally:

@@ -6,23 +6,30 @@ requests nor recomputing a sequence can move it.
 
 import hashlib
 from collections.abc import Sequence, Set
+from typing import Protocol
 
 import numpy as np
 
 from lastword.core.constraint import TokenIds
 from lastword.core.requests import Sampling
 from lastword.engine.generate.decoder import Logits
-from lastword.engine.generate.draw import FastDraw, draw
-from lastword.engine.generate.penalties import Penalties, bounded
+from lastword.engine.generate.draw import draw
+from lastword.engine.generate.penalties import Arithmetic, Penalties, bounded
+
+
+class FastSampling(Arithmetic, Protocol):
+    """What the C does faster, with the same results."""
+
+    def draw(self, logits: Logits, sampling: Sampling, key: int) -> int | None: ...
 
 
 class Sampler:
     """For one answer."""
 
-    def __init__(self, sampling: Sampling, fast_draw: FastDraw | None = None) -> None:
+    def __init__(self, sampling: Sampling, fast: FastSampling | None = None) -> None:
         self._sampling = sampling
-        self._fast_draw = fast_draw
-        self._penalties = Penalties(sampling)
+        self._fast_draw = fast.draw if fast else None
+        self._penalties = Penalties(sampling, fast)
         self._biased = np.array([token_id for token_id, _ in sampling.logit_bias], np.intp)
         self._biases = np.array([bias for _, bias in sampling.logit_bias])
         self._banned: Set[int] = frozenset()

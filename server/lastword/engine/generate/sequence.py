@@ -15,9 +15,8 @@ from lastword.core.requests import Request
 from lastword.engine.cache.manager import Lease
 from lastword.engine.cache.prefixes import Worth
 from lastword.engine.generate.decoder import Logits, Row
-from lastword.engine.generate.draw import FastDraw
 from lastword.engine.generate.logprobs import HostRow, logprobs
-from lastword.engine.generate.sampling import Sampler
+from lastword.engine.generate.sampling import FastSampling, Sampler
 from lastword.text.answer import AnswerText
 
 _GENERATION_PROMPT = 8  # tokens: those of the usual templates are no longer
@@ -33,7 +32,7 @@ class Sequence:
         request: Request,
         context_length: int,
         token_bytes: Callable[[int], bytes],
-        fast_draw: FastDraw | None = None,
+        fast_sampling: FastSampling | None = None,
         short_length: int | None = None,
         key: Hashable = None,
     ) -> None:
@@ -55,7 +54,7 @@ class Sequence:
         self._context_length = context_length
         self._short_length = short_length or context_length
         self._token_bytes = request.spelling(token_bytes)
-        self._sampler = Sampler(request.sampling, fast_draw)
+        self._sampler = Sampler(request.sampling, fast_sampling)
         self._text = AnswerText(request.stop_strings)
 
     @property
