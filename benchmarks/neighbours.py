@@ -36,7 +36,7 @@ from tests.support.server import SCRIPTED, finish, finish_embedding
 DELAY_SECONDS, HEALTH_SECONDS, MEGABYTES, GROWTH = 1, 0.25, 512, 12
 _LEAST_MEGABYTES = 4  # less is the allocator's noise, and nothing to divide by
 _ALONE_SECONDS, _PROBE_PAUSE, _SAMPLE_PAUSE, _PATIENCE = 1.5, 0.25, 0.01, 10  # seconds
-_TRIES = 3
+_TURNS = 7
 _NEIGHBOUR, _OTHER = "neighbour", "other"
 _WITH_1024_FILES = ("sh", "-c", 'ulimit -Sn 1024 && exec "$@"', "sh")
 
@@ -208,26 +208,26 @@ def ten_times(name: str, repositories: Repositories) -> Row:
         outcomes.update(send(volley, _target(server)))
         return time.monotonic() - began
 
-    def cost(size: int) -> tuple[float, float]:
-        quickest = thread.submit(lambda: min(seconds_for(size) for _ in range(_TRIES)))
-        megabytes = memory.watch(quickest.done)
-        return quickest.result(), max(megabytes, _LEAST_MEGABYTES)
+    def megabytes_for(size: int) -> float:
+        sending = thread.submit(seconds_for, size)
+        megabytes = memory.watch(sending.done)
+        sending.result()
+        return max(megabytes, _LEAST_MEGABYTES)
 
+    sizes = kind.usual, 10 * kind.usual
     with repositories.serve(kind.models, is_scripted=True) as server, ThreadPoolExecutor(1) as thread:
         seconds_for(kind.usual // 10)  # what is built on first use is no cost of the size
         memory = Memory(server)
-        usual, large = cost(kind.usual), cost(10 * kind.usual)
+        megabytes = [megabytes_for(size) for size in sizes]
+        turns = [[1000 * seconds_for(size) for size in sizes] for _ in range(_TURNS)]
 
-    ratios = [more / less for less, more in zip(usual, large, strict=True)]
-    cells = [
-        f"{number(less)} to {number(more)}"
-        for less, more in ((1000 * usual[0], 1000 * large[0]), (usual[1], large[1]))
-    ]
+    milliseconds = [statistics.median(times) for times in zip(*turns, strict=True)]
+    ratios = statistics.median(more / less for less, more in turns), megabytes[1] / megabytes[0]
+    cells = [f"{number(less)} to {number(more)}" for less, more in (milliseconds, megabytes)]
     refused = [outcome for outcome in outcomes if outcome not in SERVED]
     size = f"{kind.usual:,} {kind.unit}" + (f" ({', '.join(refused)})" if refused else "")
-    return [name, size, cells[0], number(ratios[0]), cells[1], number(ratios[1])], max(
-        ratios
-    ) <= GROWTH and not refused
+    is_met = max(ratios) <= GROWTH and not refused
+    return [name, size, cells[0], number(ratios[0]), cells[1], number(ratios[1])], is_met
 
 
 def _report(header: list[str], measured: Iterator[Row]) -> list[str]:
