@@ -9,6 +9,7 @@ This file is also the program of that process, so it imports nothing that is slo
 
 import contextlib
 import json
+import os
 import resource
 import subprocess
 import sys
@@ -104,9 +105,12 @@ def _main() -> None:
     from llguidance import LLMatcher
 
     def compile_and_start(definition: str) -> None:
-        """Ordinary faults are for the server to report. Only the first call gets past control tokens."""
-        LLMatcher.validate_grammar(definition)
-        byte_matcher(definition).compute_bitmask()
+        """Ordinary faults are for the server to report. Only validation gets past control tokens."""
+        matcher = byte_matcher(definition)
+        if matcher.is_error():
+            LLMatcher.validate_grammar(definition)
+        matcher.compute_bitmask()
+        os._exit(0)  # the server is waiting, and freeing all this is slow
 
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     resource.setrlimit(resource.RLIMIT_CPU, (_CPU_SECONDS, _CPU_SECONDS))
@@ -117,7 +121,7 @@ def _main() -> None:
     except (TranslationError, MemoryError) as error:
         sys.stdout.buffer.write((str(error) or "it is too complex to compile").encode())
         sys.exit(_REFUSED)
-    json.dump(translation, sys.stdout)
+    print(json.dumps(translation), flush=True)
     threading.stack_size(_STACK_BYTES)
     threading.Thread(target=compile_and_start, args=[translation.definition]).start()
 
