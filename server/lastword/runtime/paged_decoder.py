@@ -146,11 +146,12 @@ def batch_feeds(batch: Sequence[Chunk]) -> Feeds:
 
 def _block_table(batch: Sequence[Chunk], group: Group) -> NDArray[Any]:
     """[sequences, blocks]. -1 is no block, and so a recurrent layer that is to read it starts from zeros."""
-    table = np.full((len(batch), max(len(chunk.tables[group]) for chunk in batch)), -1, np.int32)
-    for row, chunk in zip(table, batch, strict=True):
-        row[: len(chunk.tables[group])] = chunk.tables[group]
-        if group == Recurrent() and not chunk.start:
-            row[0] = -1
+    blocks = [chunk.tables[group] for chunk in batch]
+    table = np.full((len(batch), max(map(len, blocks))), -1, np.int32)
+    for row, own in zip(table, blocks, strict=True):
+        row[: len(own)] = own
+    if group == Recurrent():
+        table[[not chunk.start for chunk in batch], 0] = -1
     return table
 
 
