@@ -35,7 +35,7 @@ NOT_RUN = {
     "docs/performance.md": [
         *(
             f".venv/bin/python -m benchmarks.{name}"
-            for name in ("peers", "peers", "depth", "tools", "overheads", "embedding")
+            for name in ("peers", "peers", "depth", "tools", "overheads", "embedding", "neighbours")
         ),
     ],
     # They need a GPU, a container engine or a cluster.
