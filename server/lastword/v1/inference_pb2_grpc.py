@@ -53,6 +53,11 @@ class InferenceServiceStub:
                 request_serializer=lastword_dot_v1_dot_inference__pb2.RerankRequest.SerializeToString,
                 response_deserializer=lastword_dot_v1_dot_inference__pb2.RerankResponse.FromString,
                 _registered_method=True)
+        self.Classify = channel.unary_unary(
+                '/lastword.v1.InferenceService/Classify',
+                request_serializer=lastword_dot_v1_dot_inference__pb2.ClassifyRequest.SerializeToString,
+                response_deserializer=lastword_dot_v1_dot_inference__pb2.ClassifyResponse.FromString,
+                _registered_method=True)
         self.Tokenize = channel.unary_unary(
                 '/lastword.v1.InferenceService/Tokenize',
                 request_serializer=lastword_dot_v1_dot_inference__pb2.TokenizeRequest.SerializeToString,
@@ -96,6 +101,13 @@ class InferenceServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Classify(self, request, context):
+        """Gives each text's labels, or the spans in it that have one, with a classifier.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Tokenize(self, request, context):
         """Gives the ids that Generate would run for a prompt or for messages.
         """
@@ -127,6 +139,11 @@ def add_InferenceServiceServicer_to_server(servicer, server):
                     servicer.Rerank,
                     request_deserializer=lastword_dot_v1_dot_inference__pb2.RerankRequest.FromString,
                     response_serializer=lastword_dot_v1_dot_inference__pb2.RerankResponse.SerializeToString,
+            ),
+            'Classify': grpc.unary_unary_rpc_method_handler(
+                    servicer.Classify,
+                    request_deserializer=lastword_dot_v1_dot_inference__pb2.ClassifyRequest.FromString,
+                    response_serializer=lastword_dot_v1_dot_inference__pb2.ClassifyResponse.SerializeToString,
             ),
             'Tokenize': grpc.unary_unary_rpc_method_handler(
                     servicer.Tokenize,
@@ -224,6 +241,33 @@ class InferenceService:
             '/lastword.v1.InferenceService/Rerank',
             lastword_dot_v1_dot_inference__pb2.RerankRequest.SerializeToString,
             lastword_dot_v1_dot_inference__pb2.RerankResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Classify(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/lastword.v1.InferenceService/Classify',
+            lastword_dot_v1_dot_inference__pb2.ClassifyRequest.SerializeToString,
+            lastword_dot_v1_dot_inference__pb2.ClassifyResponse.FromString,
             options,
             channel_credentials,
             insecure,

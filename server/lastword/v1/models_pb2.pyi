@@ -68,6 +68,8 @@ class _TaskEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Task.ValueType],
     """Embed."""
     TASK_RERANK: _Task.ValueType  # 3
     """Rerank."""
+    TASK_CLASSIFY: _Task.ValueType  # 4
+    """Classify."""
 
 class Task(_Task, metaclass=_TaskEnumTypeWrapper):
     """A job that a model can do."""
@@ -80,6 +82,8 @@ TASK_EMBED: Task.ValueType  # 2
 """Embed."""
 TASK_RERANK: Task.ValueType  # 3
 """Rerank."""
+TASK_CLASSIFY: Task.ValueType  # 4
+"""Classify."""
 Global___Task: _TypeAlias = Task  # noqa: Y015
 
 @_typing.final
@@ -398,6 +402,9 @@ class Model(_message.Message):
     MAX_BATCH_SIZE_FIELD_NUMBER: _builtins.int
     CHAT_TEMPLATE_FIELD_NUMBER: _builtins.int
     FILLS_IN_MIDDLE_FIELD_NUMBER: _builtins.int
+    SEES_IMAGES_FIELD_NUMBER: _builtins.int
+    LABELS_FIELD_NUMBER: _builtins.int
+    SPARSE_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """The name of its folder in the repository."""
     state: Global___ModelState.ValueType
@@ -436,6 +443,10 @@ class Model(_message.Message):
     """The Jinja source that renders `messages`. Empty if it takes only prompts."""
     fills_in_middle: _builtins.bool
     """Whether it takes a `suffix`."""
+    sees_images: _builtins.bool
+    """Whether its messages may hold images."""
+    sparse: _builtins.bool
+    """Whether its vectors are sparse."""
     @_builtins.property
     def versions(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """The versions that are ready, oldest first."""
@@ -463,6 +474,10 @@ class Model(_message.Message):
     @_builtins.property
     def sampling_defaults(self) -> _inference_pb2.Sampling:
         """What a request gets for the values that it leaves unset."""
+
+    @_builtins.property
+    def labels(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """A classifier's labels, in the order of its logits."""
 
     def __init__(
         self,
@@ -492,10 +507,13 @@ class Model(_message.Message):
         max_batch_size: _builtins.int = ...,
         chat_template: _builtins.str = ...,
         fills_in_middle: _builtins.bool = ...,
+        sees_images: _builtins.bool = ...,
+        labels: _abc.Iterable[_builtins.str] | None = ...,
+        sparse: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["sampling_defaults", b"sampling_defaults", "time_until_unload", b"time_until_unload", "update_time", b"update_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["aliases", b"aliases", "cache_bytes_per_token", b"cache_bytes_per_token", "cache_token_capacity", b"cache_token_capacity", "chat_template", b"chat_template", "context_length", b"context_length", "default_max_tokens", b"default_max_tokens", "embedding_dimensions", b"embedding_dimensions", "fills_in_middle", b"fills_in_middle", "fingerprint", b"fingerprint", "kernels", b"kernels", "likely_tasks", b"likely_tasks", "max_batch_size", b"max_batch_size", "name", b"name", "provider", b"provider", "reproducible", b"reproducible", "sampling_defaults", b"sampling_defaults", "state", b"state", "state_reason", b"state_reason", "stored_bytes", b"stored_bytes", "tasks", b"tasks", "time_until_unload", b"time_until_unload", "update_time", b"update_time", "version", b"version", "versions", b"versions", "weight_bytes", b"weight_bytes"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["aliases", b"aliases", "cache_bytes_per_token", b"cache_bytes_per_token", "cache_token_capacity", b"cache_token_capacity", "chat_template", b"chat_template", "context_length", b"context_length", "default_max_tokens", b"default_max_tokens", "embedding_dimensions", b"embedding_dimensions", "fills_in_middle", b"fills_in_middle", "fingerprint", b"fingerprint", "kernels", b"kernels", "labels", b"labels", "likely_tasks", b"likely_tasks", "max_batch_size", b"max_batch_size", "name", b"name", "provider", b"provider", "reproducible", b"reproducible", "sampling_defaults", b"sampling_defaults", "sees_images", b"sees_images", "sparse", b"sparse", "state", b"state", "state_reason", b"state_reason", "stored_bytes", b"stored_bytes", "tasks", b"tasks", "time_until_unload", b"time_until_unload", "update_time", b"update_time", "version", b"version", "versions", b"versions", "weight_bytes", b"weight_bytes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
