@@ -1531,6 +1531,7 @@ class RerankRequest(_message.Message):
     TRUNCATE_FIELD_NUMBER: _builtins.int
     MAX_INPUT_TOKENS_FIELD_NUMBER: _builtins.int
     RAW_SCORES_FIELD_NUMBER: _builtins.int
+    MAX_DOCUMENT_TOKENS_FIELD_NUMBER: _builtins.int
     model: _builtins.str
     """A name, an alias, `name:VERSION` or `name:latest`. Empty means the only model that reranks."""
     model_version: _builtins.int
@@ -1549,6 +1550,8 @@ class RerankRequest(_message.Message):
     """A pair of more tokens than this is too long, even if the model could read it."""
     raw_scores: _builtins.bool
     """Gives the model's logits, without its activation."""
+    max_document_tokens: _builtins.int
+    """Cuts each document to this many tokens first, whatever `truncate` says."""
     @_builtins.property
     def documents(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """1 to 16,384 documents."""
@@ -1566,17 +1569,22 @@ class RerankRequest(_message.Message):
         truncate: _builtins.bool = ...,
         max_input_tokens: _builtins.int | None = ...,
         raw_scores: _builtins.bool = ...,
+        max_document_tokens: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_max_input_tokens", b"_max_input_tokens", "_model_version", b"_model_version", "_top_n", b"_top_n", "max_input_tokens", b"max_input_tokens", "model_version", b"model_version", "top_n", b"top_n"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_max_document_tokens", b"_max_document_tokens", "_max_input_tokens", b"_max_input_tokens", "_model_version", b"_model_version", "_top_n", b"_top_n", "max_document_tokens", b"max_document_tokens", "max_input_tokens", b"max_input_tokens", "model_version", b"model_version", "top_n", b"top_n"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_input_tokens", b"_max_input_tokens", "_model_version", b"_model_version", "_top_n", b"_top_n", "documents", b"documents", "max_input_tokens", b"max_input_tokens", "model", b"model", "model_version", b"model_version", "priority", b"priority", "query", b"query", "raw_scores", b"raw_scores", "request_id", b"request_id", "top_n", b"top_n", "truncate", b"truncate"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_document_tokens", b"_max_document_tokens", "_max_input_tokens", b"_max_input_tokens", "_model_version", b"_model_version", "_top_n", b"_top_n", "documents", b"documents", "max_document_tokens", b"max_document_tokens", "max_input_tokens", b"max_input_tokens", "model", b"model", "model_version", b"model_version", "priority", b"priority", "query", b"query", "raw_scores", b"raw_scores", "request_id", b"request_id", "top_n", b"top_n", "truncate", b"truncate"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__max_document_tokens: _TypeAlias = _typing.Literal["max_document_tokens"]  # noqa: Y015
+    _WhichOneofArgType__max_document_tokens: _TypeAlias = _typing.Literal["_max_document_tokens", b"_max_document_tokens"]  # noqa: Y015
     _WhichOneofReturnType__max_input_tokens: _TypeAlias = _typing.Literal["max_input_tokens"]  # noqa: Y015
     _WhichOneofArgType__max_input_tokens: _TypeAlias = _typing.Literal["_max_input_tokens", b"_max_input_tokens"]  # noqa: Y015
     _WhichOneofReturnType__model_version: _TypeAlias = _typing.Literal["model_version"]  # noqa: Y015
     _WhichOneofArgType__model_version: _TypeAlias = _typing.Literal["_model_version", b"_model_version"]  # noqa: Y015
     _WhichOneofReturnType__top_n: _TypeAlias = _typing.Literal["top_n"]  # noqa: Y015
     _WhichOneofArgType__top_n: _TypeAlias = _typing.Literal["_top_n", b"_top_n"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__max_document_tokens) -> _WhichOneofReturnType__max_document_tokens | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__max_input_tokens) -> _WhichOneofReturnType__max_input_tokens | None: ...
     @_typing.overload
@@ -1688,7 +1696,7 @@ class ClassifyRequest(_message.Message):
 
     @_builtins.property
     def text_pairs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """Empty, or a second text for each of `texts`, such as the hypothesis for a premise."""
+        """None, or a second text for each of `texts`, such as the hypothesis for a premise. An empty one is none."""
 
     def __init__(
         self,

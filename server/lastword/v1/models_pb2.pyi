@@ -405,6 +405,7 @@ class Model(_message.Message):
     SEES_IMAGES_FIELD_NUMBER: _builtins.int
     LABELS_FIELD_NUMBER: _builtins.int
     SPARSE_FIELD_NUMBER: _builtins.int
+    POOLING_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """The name of its folder in the repository."""
     state: Global___ModelState.ValueType
@@ -447,6 +448,8 @@ class Model(_message.Message):
     """Whether its messages may hold images."""
     sparse: _builtins.bool
     """Whether its vectors are sparse."""
+    pooling: _builtins.str
+    """How its tokens become one vector, if it embeds: "mean", "cls", "last" and so on."""
     @_builtins.property
     def versions(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """The versions that are ready, oldest first."""
@@ -510,10 +513,11 @@ class Model(_message.Message):
         sees_images: _builtins.bool = ...,
         labels: _abc.Iterable[_builtins.str] | None = ...,
         sparse: _builtins.bool = ...,
+        pooling: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["sampling_defaults", b"sampling_defaults", "time_until_unload", b"time_until_unload", "update_time", b"update_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["aliases", b"aliases", "cache_bytes_per_token", b"cache_bytes_per_token", "cache_token_capacity", b"cache_token_capacity", "chat_template", b"chat_template", "context_length", b"context_length", "default_max_tokens", b"default_max_tokens", "embedding_dimensions", b"embedding_dimensions", "fills_in_middle", b"fills_in_middle", "fingerprint", b"fingerprint", "kernels", b"kernels", "labels", b"labels", "likely_tasks", b"likely_tasks", "max_batch_size", b"max_batch_size", "name", b"name", "provider", b"provider", "reproducible", b"reproducible", "sampling_defaults", b"sampling_defaults", "sees_images", b"sees_images", "sparse", b"sparse", "state", b"state", "state_reason", b"state_reason", "stored_bytes", b"stored_bytes", "tasks", b"tasks", "time_until_unload", b"time_until_unload", "update_time", b"update_time", "version", b"version", "versions", b"versions", "weight_bytes", b"weight_bytes"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["aliases", b"aliases", "cache_bytes_per_token", b"cache_bytes_per_token", "cache_token_capacity", b"cache_token_capacity", "chat_template", b"chat_template", "context_length", b"context_length", "default_max_tokens", b"default_max_tokens", "embedding_dimensions", b"embedding_dimensions", "fills_in_middle", b"fills_in_middle", "fingerprint", b"fingerprint", "kernels", b"kernels", "labels", b"labels", "likely_tasks", b"likely_tasks", "max_batch_size", b"max_batch_size", "name", b"name", "pooling", b"pooling", "provider", b"provider", "reproducible", b"reproducible", "sampling_defaults", b"sampling_defaults", "sees_images", b"sees_images", "sparse", b"sparse", "state", b"state", "state_reason", b"state_reason", "stored_bytes", b"stored_bytes", "tasks", b"tasks", "time_until_unload", b"time_until_unload", "update_time", b"update_time", "version", b"version", "versions", b"versions", "weight_bytes", b"weight_bytes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
