@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 
 from lastword.core.constraint import Constraint
+from lastword.core.images import Tile
 from lastword.core.markup import Splitter
 from lastword.core.thoughts import NO_THOUGHTS, Thoughts
 
@@ -57,6 +58,8 @@ class Request:
     """Makes one for the answer, unless all of it is prose."""
     thoughts: Thoughts = NO_THOUGHTS
     """As they stand after `resumed`."""
+    images: tuple[Tile, ...] = ()
+    """In order, and each whole within the prompt. All of them end at or before `shift_after`."""
     stable_tokens: int | None = None
     """For a chat, at most how many tokens precede the generation prompt, which the next turn may rewrite."""
     follows_tool_result: bool = False
