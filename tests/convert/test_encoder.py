@@ -100,12 +100,12 @@ def test_a_damaged_ready_graph_is_named(source, tmp_path, content, complaint):
     ("settings", "complaint"),
     [
         ({"position_embedding_type": "relative_key"}, "position_embedding_type"),
-        ({"hidden_act": "swish"}, "hidden_act"),
+        ({"hidden_act": "mish"}, "hidden_act"),
         ({"is_decoder": True}, "is_decoder"),
         ({"auto_map": {"AutoModel": "custom.Model"}}, "auto_map"),
         ({"num_attention_heads": 3}, "must divide hidden_size"),
         ({"num_hidden_layers": 2}, r"no tensor encoder\.layer\.1"),
-        ({"cross": True, "id2label": {"0": "no", "1": "yes"}}, "a classifier with 2 labels"),
+        ({"cross": True, "id2label": {"0": "no", "1": "yes"}}, r"classifier\.weight is \[1, 16\]"),
     ],
 )
 def test_a_setting_that_we_do_not_implement_is_named(tmp_path, settings, complaint):

@@ -143,7 +143,7 @@ def test_a_graph_says_whether_it_is_a_decoder(tiny, smollm_int8):
     [
         ("inputs", "pixel_values", "the graph needs pixel_values"),
         ("outputs", "scores", "not an encoder: it needs one of the outputs last_hidden_state"),
-        ("outputs", "logits", r"logits is \[1, 3, 16\].*feature-extraction"),
+        ("outputs", "max_logits", r"max_logits is \[1, 3, 16\].*feature-extraction"),
     ],
 )
 def test_a_graph_for_another_task_is_a_load_error(tiny, side, name, complaint):

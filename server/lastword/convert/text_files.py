@@ -15,6 +15,7 @@ from lastword.modelfiles.modules import MODULES_FILE, read_modules
 from lastword.system.files import check_not_lfs_pointer, read_json
 from lastword.text.chat_template import read_chat_template
 from lastword.text.tokenizer import MISSING_TOKENIZER_REMEDY, Tokenizer
+from lastword.text.wordpiece import VOCABULARY_FILE, tokenizer_of_vocabulary
 
 
 def copy_decoder_files(source: Source, folder: Path) -> None:
@@ -28,8 +29,11 @@ def copy_decoder_files(source: Source, folder: Path) -> None:
 
 
 def copy_encoder_files(source: Source, folder: Path) -> None:
-    _copy_tokenizer(source, folder)
     _copy_files(source, folder, ["config.json"])
+    if not source.file("tokenizer.json") and (vocabulary := source.file(VOCABULARY_FILE)):
+        _write_tokenizer(source, folder, vocabulary)
+    else:
+        _copy_tokenizer(source, folder)
     _copy_modules(source, folder)
 
 
@@ -37,6 +41,13 @@ def _copy_tokenizer(source: Source, folder: Path) -> Tokenizer:
     required_file(source, "tokenizer.json", MISSING_TOKENIZER_REMEDY)
     _copy_files(source, folder, ("tokenizer.json", *tokenizer_config.FILES))
     return Tokenizer(folder / "tokenizer.json")
+
+
+def _write_tokenizer(source: Source, folder: Path, vocabulary: Path) -> None:
+    check_not_lfs_pointer(vocabulary)
+    _copy_files(source, folder, tokenizer_config.FILES)
+    (folder / "tokenizer.json").write_text(tokenizer_of_vocabulary(vocabulary, folder), encoding="utf-8")
+    Tokenizer(folder / "tokenizer.json")
 
 
 def _copy_modules(source: Source, folder: Path) -> None:

@@ -1,4 +1,4 @@
-"""Runs an encoder's or a cross-encoder's graph, ours or anyone's, on texts of any lengths."""
+"""Runs an encoder's graph, ours or anyone's and with any head, on texts of any lengths."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -11,14 +11,19 @@ from numpy.typing import NDArray
 from lastword.core.errors import ModelError, first_line
 from lastword.engine.embed.encoder import Floats, Ids
 from lastword.kernels import Kernels
+from lastword.modelfiles.encoder_output import EncoderOutput
 from lastword.runtime.lowering import lower_encoder
 from lastword.runtime.lowering.weights import matrix_of, pack_all
 from lastword.runtime.session import open_session
 from lastword.runtime.stored_graph import read_graph, weight_bytes
 
 _INPUTS = ("input_ids", "attention_mask", "token_type_ids", "position_ids")
-_SCORES = "logits"
-_OUTPUTS = ("last_hidden_state", "token_embeddings", _SCORES)
+_OUTPUTS = {
+    "last_hidden_state": [EncoderOutput.STATES],
+    "token_embeddings": [EncoderOutput.STATES],
+    "logits": [EncoderOutput.TEXT_LOGITS, EncoderOutput.TOKEN_LOGITS],
+    "max_logits": [EncoderOutput.VOCABULARY_LOGITS],
+}
 
 # Each run reads all the weights, which takes as long as computing this many tokens.
 _PADDING_WORTH_A_RUN = 24
@@ -33,7 +38,6 @@ class GraphEncoder:
         output = _keep_one_output(model.graph)
         self._input_types = _input_types(model.graph)
         self._max_padding = _max_padding(model)
-        self.is_cross_encoder = output == _SCORES
         self.weight_bytes = weight_bytes(model)
 
         self.kernels = "plain"
@@ -42,17 +46,19 @@ class GraphEncoder:
             self.kernels, self._packed = kernels.instruction_set, pack_all(lower_encoder(model, kernels))
             session_options["library"] = kernels.library
         self._session = open_session(model, path.parent, **session_options)
-        self.width = self._measure_width(output)
+        self.output, self.width = self._measure(output)
+        self.is_cross_encoder = self.output is EncoderOutput.TEXT_LOGITS and self.width == 1
 
     def run(self, texts: Ids) -> list[Floats]:
         return self.run_pairs(texts, [()] * len(texts))
 
     def run_pairs(self, texts: Ids, type_ids: Ids) -> list[Floats]:
+        """Gives [tokens, width] for each text, or [1, width] where the output is not for each token."""
         states: dict[int, Floats] = {}
         for batch in _batches([len(text) for text in texts], self._max_padding):
             rows = self._run_padded([texts[i] for i in batch], [type_ids[i] for i in batch])
             for index, row in zip(batch, rows, strict=True):
-                states[index] = row[None] if self.is_cross_encoder else row[: len(texts[index])]
+                states[index] = row[: len(texts[index])] if self.output.is_per_token else row[None]
         return [states[index] for index in range(len(texts))]
 
     def _run_padded(self, texts: Ids, type_ids: Ids) -> Floats:
@@ -67,19 +73,19 @@ class GraphEncoder:
         feed = {name: inputs[name].astype(dtype) for name, dtype in self._input_types.items()}
         return np.asarray(self._session.run(None, feed | self._packed)[0], np.float32)
 
-    def _measure_width(self, output: str) -> int:
-        """By a trial run, since exports often leave it symbolic."""
+    def _measure(self, name: str) -> tuple[EncoderOutput, int]:
+        """By a trial run, since exports often leave the shape symbolic."""
         try:
             shape = self._run_padded([(0, 0, 0)], [()]).shape
         except Exception as error:  # ONNX Runtime's exceptions share no base class
             raise ModelError(f"in a trial run the model failed: {first_line(error)}") from error
-        is_right = shape == (1, 1) if self.is_cross_encoder else shape[:-1] == (1, 3)
-        if not is_right:
-            raise ModelError(
-                f"the graph's {output} is {list(shape)} for a text of 3 tokens: export it for "
-                "feature-extraction, or for text-classification if it has one label"
-            )
-        return int(shape[-1])
+        for output in _OUTPUTS[name]:
+            if shape[:-1] == ((1, 3) if output.is_per_token else (1,)):
+                return output, int(shape[-1])
+        raise ModelError(
+            f"the graph's {name} is {list(shape)} for a text of 3 tokens: export it for "
+            "feature-extraction, text-classification, token-classification or fill-mask"
+        )
 
 
 def _suits_our_operators(model: ir.Model) -> bool:

@@ -5,11 +5,20 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from lastword.convert.families import bert
-from lastword.convert.graph_writer import GraphWriter
 from lastword.convert.layers.builder import Builder
+from lastword.convert.layers.encoder import Encoder, gelu
 from lastword.modelfiles.settings import Settings
 
-MODEL_TYPES = ("roberta", "xlm-roberta")
+MODEL_TYPES = ("roberta", "xlm-roberta", "camembert")
+
+HEADS = bert.HeadLayout(
+    pooler="classifier.dense",
+    classifier="classifier.out_proj",
+    transform="lm_head.dense",
+    transform_norm="lm_head.layer_norm",
+    decoder="lm_head.decoder",
+    transform_activation=gelu,
+)
 
 
 @dataclass(frozen=True)
@@ -23,17 +32,15 @@ def read_config(settings: Settings) -> Config:
 
 def build(builder: Builder, config: Config) -> None:
     model = bert.Bert(builder, config, "roberta.")
-    positions = model.unpad("positions", _positions(builder.graph, model.ids, config))
-    states = model.encode(positions, builder.graph.constant("token_type", 0))
-    if config.is_cross_encoder:
-        model.output_score(model.classify(states, "classifier.dense", "classifier.out_proj"))
-    else:
-        model.output_states(states)
+    positions = count_positions(model, config.pad_id)
+    model.output(model.encode(positions, builder.graph.constant("token_type", 0)), HEADS)
 
 
-def _positions(graph: GraphWriter, ids: ir.Value, config: Config) -> ir.Value:
+def count_positions(model: Encoder, padding: int) -> ir.Value:
     """The count passes over padding tokens."""
-    axis, pad_id = graph.constant("token_axis", 1), graph.constant("pad_id", config.pad_id)
-    is_word = graph.op("is_word", "Not", graph.op("is_padding", "Equal", ids, pad_id))
+    graph = model.builder.graph
+    axis, pad_id = graph.constant("token_axis", 1), graph.constant("pad_id", padding)
+    is_word = graph.op("is_word", "Not", graph.op("is_padding", "Equal", model.ids, pad_id))
     counts = graph.op("counts", "CumSum", graph.op("ones", "Cast", is_word, to=ir.DataType.INT64), axis)
-    return graph.op("positions", "Where", is_word, graph.op("offset", "Add", counts, pad_id), pad_id)
+    positions = graph.op("positions", "Where", is_word, graph.op("offset", "Add", counts, pad_id), pad_id)
+    return model.unpad("positions", positions)

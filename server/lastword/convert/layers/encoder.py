@@ -1,28 +1,58 @@
-"""What all encoders share: the usual part of config.json, the graph's inputs and outputs, and unpadding.
+"""What all encoders share: the usual part of config.json, the graph's inputs, and unpadding.
 
-The names are the ecosystem's. `input_ids`, `attention_mask` and any `token_type_ids` are [batch, tokens]. An
-encoder gives `last_hidden_state` [batch, tokens, width], and a cross-encoder `logits` [batch, 1].
+The names are the ecosystem's. `input_ids`, `attention_mask` and any `token_type_ids` are [batch, tokens], and
+`EncoderOutput` lists the outputs.
 
 Inside, the activations are [real tokens of the whole batch, width]. Only attention sees padding, so texts
 of different lengths share the matmuls, which are most of the work, and waste none of them.
 """
 
-from collections.abc import Iterable
+import re
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from lastword.convert.graph_writer import MICROSOFT, Floats
+from lastword.convert.graph_writer import MICROSOFT, Floats, GraphWriter
 from lastword.convert.layers.builder import Builder
+from lastword.convert.layers.linear import read_matrix
+from lastword.convert.layers.mlp import gelu_tanh, silu
+from lastword.modelfiles.encoder_output import EncoderOutput, count_labels
 from lastword.modelfiles.model_config import check_buildable
 from lastword.modelfiles.settings import Settings
 
-_TOKENS = ("batch_size", "sequence_length")
+TOKENS = ("batch_size", "sequence_length")
+
+Activation = Callable[[GraphWriter, str, ir.Value], ir.Value]
+
+
+def gelu(graph: GraphWriter, name: str, x: ir.Value) -> ir.Value:
+    return graph.op(f"{name}.gelu", "Gelu", x)
+
+
+def relu(graph: GraphWriter, name: str, x: ir.Value) -> ir.Value:
+    return graph.op(f"{name}.relu", "Relu", x)
+
+
+def tanh(graph: GraphWriter, name: str, x: ir.Value) -> ir.Value:
+    return graph.op(name, "Tanh", x)
+
+
+_ACTIVATIONS = {
+    "gelu": gelu,
+    "gelu_new": gelu_tanh,
+    "gelu_pytorch_tanh": gelu_tanh,
+    "relu": relu,
+    "silu": silu,
+    "swish": silu,
+}
 
 
 @dataclass(frozen=True)
 class EncoderConfig:
-    is_cross_encoder: bool
+    output: EncoderOutput
+    """`pull` sets it, from more files than config.json."""
+    labels: int
     vocabulary: int
     positions: int
     layers: int
@@ -36,10 +66,11 @@ def read_encoder_config(settings: Settings) -> EncoderConfig:
         settings.require(name, False)
     check_buildable(settings)
     width, heads = settings.count("hidden_size"), settings.count("num_attention_heads")
-    if width % heads:
+    if width % heads and "head_dim" not in settings:
         raise settings.error("num_attention_heads", "must divide hidden_size")
     return EncoderConfig(
-        is_cross_encoder=is_cross_encoder(settings),
+        output=EncoderOutput.STATES,
+        labels=count_labels(settings),
         vocabulary=settings.count("vocab_size"),
         positions=settings.count("max_position_embeddings"),
         layers=settings.count("num_hidden_layers"),
@@ -49,20 +80,28 @@ def read_encoder_config(settings: Settings) -> EncoderConfig:
     )
 
 
-def has_head(settings: Settings, *heads: str) -> bool:
-    names = settings.raw("architectures")
-    return isinstance(names, list) and any(str(name).endswith(heads) for name in names)
+def read_activation(settings: Settings, name: str, default: str = "gelu") -> Activation:
+    return _ACTIVATIONS[settings.choice(name, tuple(_ACTIVATIONS), default)]
 
 
-def is_cross_encoder(settings: Settings) -> bool:
-    return has_head(settings, "ForSequenceClassification")
+def with_aliases(settings: Settings, **aliases: str) -> Settings:
+    """For a family that has names of its own for the usual settings."""
+    return settings.with_values(
+        **{name: settings.count(own) for name, own in aliases.items() if own in settings}
+    )
+
+
+def renamed(parts: Mapping[str, str]) -> Callable[[str], str]:
+    """For a family whose tensors are another's, but for these parts of their names."""
+    pattern = re.compile(rf"\b({'|'.join(map(re.escape, parts))})\b")
+    return lambda name: pattern.sub(lambda found: parts[found[0]], name)
 
 
 class Encoder:
     def __init__(self, builder: Builder, config: EncoderConfig) -> None:
         self.builder, self.config, graph = builder, config, builder.graph
         self.ids, mask = self.input("input_ids"), self.input("attention_mask")
-        self._mask = graph.op("mask", "Cast", mask, to=ir.DataType.INT32)
+        self.mask = graph.op("mask", "Cast", mask, to=ir.DataType.INT32)
         self._places = graph.op("places", "Transpose", graph.op("real", "NonZero", mask))  # [real tokens, 2]
         flat = graph.op("flat_mask", "Reshape", mask, graph.constant("flat", [-1]))
         counts = graph.op("real_so_far", "CumSum", flat, graph.constant("flat_axis", 0))
@@ -71,7 +110,7 @@ class Encoder:
         self._rows = graph.op("rows", "Reshape", rows, graph.op("mask_shape", "Shape", mask))
 
     def input(self, name: str) -> ir.Value:
-        return self.builder.graph.input(name, ir.DataType.INT64, _TOKENS)
+        return self.builder.graph.input(name, ir.DataType.INT64, TOKENS)
 
     def unpad(self, name: str, x: ir.Value) -> ir.Value:
         """Takes [batch, tokens, ...] to [real tokens, ...]."""
@@ -80,14 +119,20 @@ class Encoder:
     def pad(self, name: str, x: ir.Value) -> ir.Value:
         return self.builder.graph.op(f"{name}/padded", "Gather", x, self._rows)
 
+    def embed_words(self, name: str) -> ir.Value:
+        ids, config = self.unpad("ids", self.ids), self.config
+        return read_matrix(self.builder, name, config.vocabulary, config.width, is_table=True).look_up(
+            name, ids
+        )
+
+    def embed_exactly(self, name: str, rows: int, ids: ir.Value) -> ir.Value:
+        """For a small table, such as that of positions."""
+        return read_matrix(self.builder.exact, name, rows, self.config.width, is_table=True).look_up(
+            name, ids
+        )
+
     def attend(self, name: str, qkv: Iterable[ir.Value], biases: Floats) -> ir.Value:
-        """Bidirectional attention, from and to padded values. It adds the biases of Q, K and V."""
+        """Plain bidirectional attention, from and to padded values. It adds the biases of Q, K and V."""
         graph = self.builder.graph
-        inputs = (*qkv, graph.weight(f"{name}.bias", biases), self._mask)
+        inputs = (*qkv, graph.weight(f"{name}.bias", biases), self.mask)
         return graph.op(name, f"{MICROSOFT}.MultiHeadAttention", *inputs, num_heads=self.config.heads)
-
-    def output_states(self, states: ir.Value) -> None:
-        self.builder.graph.output(states, "last_hidden_state", (*_TOKENS, self.config.width))
-
-    def output_score(self, score: ir.Value) -> None:
-        self.builder.graph.output(score, "logits", (_TOKENS[0], 1))
