@@ -12,7 +12,7 @@ from lastword.convert.families import AnyConfig, Family, find_family
 from lastword.convert.graph_writer import DATA_FILE, GraphWriter
 from lastword.convert.layers.builder import Builder, Calibration
 from lastword.convert.layers.decoder import DecoderConfig
-from lastword.convert.layers.encoder import EncoderConfig, has_head, is_cross_encoder
+from lastword.convert.layers.encoder import EncoderConfig
 from lastword.convert.layers.experts import Mixture
 from lastword.convert.layers.rope import RopeChange
 from lastword.convert.optimum import EXPORTED_DECODERS, export_with_optimum
@@ -26,6 +26,7 @@ from lastword.core.errors import ModelError
 from lastword.kernels.rotation import GROUP
 from lastword.modelfiles.adapter_config import ADAPTER_FILE
 from lastword.modelfiles.digests import record_digests
+from lastword.modelfiles.encoder_output import EncoderOutput, has_head, read_encoder_output
 from lastword.modelfiles.layout import check_model_name, versions_in
 from lastword.modelfiles.modules import MODULES_FILE
 from lastword.modelfiles.quantization import check_stored_form
@@ -36,6 +37,12 @@ _EXPORTED_ENCODERS = (
     *("albert", "camembert", "deberta", "deberta-v2", "distilbert", "electra"),
     *("mobilebert", "modernbert", "mpnet", "nomic_bert", "roformer"),
 )
+_ENCODER_TASKS = {  # as PEFT and Optimum name them
+    EncoderOutput.STATES: ("FEATURE_EXTRACTION", "feature-extraction"),
+    EncoderOutput.TEXT_LOGITS: ("SEQ_CLS", "text-classification"),
+    EncoderOutput.TOKEN_LOGITS: ("TOKEN_CLS", "token-classification"),
+    EncoderOutput.VOCABULARY_LOGITS: ("FEATURE_EXTRACTION", "fill-mask"),
+}
 _CALIBRATED_BITS = {"int6": 6, "int4": 4}
 _READY_ENCODERS = {"fp32": "model.onnx", "fp16": "model_fp16.onnx", "int8": "model_quantized.onnx"}
 
@@ -105,7 +112,7 @@ def is_encoder(source: Source) -> bool:
     return not has_head(settings, "ForCausalLM", "LMHeadModel") and (
         find_family(model_type, EncoderConfig) is not None
         or model_type in _EXPORTED_ENCODERS
-        or is_cross_encoder(settings)
+        or has_head(settings, "ForSequenceClassification", "ForTokenClassification")
         or source.file(MODULES_FILE) is not None
     )
 
@@ -115,14 +122,14 @@ def build_encoder(source: Source, folder: Path, precision: str | None, title: st
     if not (name := _READY_ENCODERS.get(precision or "fp32")):
         raise ModelError(f"an encoder cannot be {precision}: choose one of {', '.join(_READY_ENCODERS)}")
     settings = _read_settings(source, "give a model in transformers' format")
-    if is_cross_encoder(settings):
-        _check_one_label(settings)
     copy_encoder_files(source, folder)
+    output = read_encoder_output(folder)
+    adapter_task, export_task = _ENCODER_TASKS[output]
 
     family = find_family(settings.raw("model_type"), EncoderConfig)
     if family and has_checkpoint(source):
-        check_task(source, "SEQ_CLS" if is_cross_encoder(settings) else "FEATURE_EXTRACTION")
-        config = family.read_config(settings)
+        check_task(source, adapter_task)
+        config = replace(family.read_config(settings), output=output)
         precision = precision or ("fp16" if Checkpoint(source).fits_fp16() else "fp32")
         _write_graph(family, config, source, folder, precision, title)
         return
@@ -134,15 +141,7 @@ def build_encoder(source: Source, folder: Path, precision: str | None, title: st
             f"{source} has no ONNX file at {precision}, and we cannot build one: pull it as fp32"
         )
     else:
-        task = "text-classification" if is_cross_encoder(settings) else "feature-extraction"
-        export_with_optimum(source, folder, task)
-
-
-def _check_one_label(settings: Settings) -> None:
-    labels = settings.raw("id2label")
-    count = len(labels) if isinstance(labels, dict) else settings.count("num_labels", 2)
-    if count != 1:
-        raise ModelError(f"this is a classifier with {count} labels, and reranking needs a model with one")
+        export_with_optimum(source, folder, export_task)
 
 
 def _copy_decoder(source: Source, graph: str, folder: Path, precision: str | None) -> None:
