@@ -29,6 +29,7 @@ def exit_cleanly_on_signals() -> None:
 
 @contextmanager
 def staged(version_folder: Path) -> Iterator[Path]:
+    """Gives the hidden folder. If that is removed, no version appears."""
     model_folder = version_folder.parent
     with ExitStack() as undo:
         # Inside the model's folder where there is one, since that may be a file system of its own.
@@ -38,6 +39,8 @@ def staged(version_folder: Path) -> Iterator[Path]:
         staging = undo.enter_context(scratch_folder(parent))
         yield staging
 
+        if not staging.exists():
+            return
         for path in (*staging.rglob("*"), staging):
             _flush(path)
         _make_folder(model_folder, undo)

@@ -4,9 +4,14 @@ from pathlib import Path
 from typing import Protocol
 
 from lastword.core.errors import ModelError
+from lastword.modelfiles.provenance import files_of_source, stamp_of_source
 
 
 class Source(Protocol):
+    @property
+    def origin(self) -> tuple[str, str]:
+        """A hub id and a commit, or a folder's absolute path and its stamp."""
+
     def file(self, name: str) -> Path | None:
         """The file on this machine, fetched if need be. None if the source has no such file."""
 
@@ -27,9 +32,12 @@ class Folder:
     def __str__(self) -> str:
         return str(self._folder)
 
+    @property
+    def origin(self) -> tuple[str, str]:
+        return str(self._folder.resolve()), stamp_of_source(self._folder)
+
     def file(self, name: str) -> Path | None:
         return path if (path := self._folder / name).is_file() else None
 
     def names(self) -> set[str]:
-        paths = (*self._folder.glob("*"), *self._folder.glob("[!.]*/*"))
-        return {path.relative_to(self._folder).as_posix() for path in paths if path.is_file()}
+        return files_of_source(self._folder)

@@ -22,7 +22,7 @@ from lastword.system.files import read_json
 log = logging.getLogger(__name__)
 
 FIRST_FILES = ("config.json", "genai_config.json", ADAPTER_FILE)
-_WEIGHT_SUFFIXES = (".safetensors", ".onnx", ".bin")
+WEIGHT_SUFFIXES = (".safetensors", ".onnx", ".bin")
 
 
 def record_names(snapshot: Path, names: set[str]) -> None:
@@ -59,6 +59,10 @@ class _Listed:
     def __str__(self) -> str:
         return self.hub_id
 
+    @property
+    def origin(self) -> tuple[str, str]:
+        return self.hub_id, self.snapshot.name
+
     def file(self, name: str) -> Path | None:
         if name not in self.listed:
             return None
@@ -72,14 +76,14 @@ class _Listed:
 
 def _presumed_whole(hub_id: str, snapshot: Path, trouble: str) -> Source:
     """It must have each file that models of its kind have, unless the cache notes that the hub has none."""
-    folder = Folder(snapshot)
-    if not any(name.endswith(_WEIGHT_SUFFIXES) for name in folder.names()):
+    names = frozenset(Folder(snapshot).names())
+    if not any(name.endswith(WEIGHT_SUFFIXES) for name in names):
         raise ModelError(trouble)
     for name in _usual_files(snapshot):
         if try_to_load_from_cache(hub_id, name, revision=snapshot.name) is None:
             raise ModelError(f"{name} is not in the cache, and {trouble}")
     log.warning("The hub cannot say whether %s has more files than those in %s", hub_id, snapshot)
-    return folder
+    return _Listed(hub_id, snapshot, names, trouble)
 
 
 def _usual_files(snapshot: Path) -> list[str]:
