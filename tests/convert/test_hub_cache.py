@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from tests.support.encoders import write_bert, write_json, write_modules
-from tests.support.mock_hub import MockHub
+from tests.support.mock_hub import HUB_ID, MockHub
 from tests.support.tiny import write_checkpoint
 
 
@@ -54,10 +54,10 @@ def test_what_a_pull_fetched_serves_without_the_hub_until_a_file_goes(hub):
     online = built_files(hub, hub.pull())
     hub.refusals = math.inf
     for offline in (False, True):
-        assert built_files(hub, hub.pull(offline=offline)) == online
+        assert built_files(hub, hub.pull(HUB_ID, "--version", 2 + offline, offline=offline)) == online
 
     (hub.snapshot / "sentence_bert_config.json").unlink()
-    assert "sentence_bert_config.json is not in the cache" in complaint(hub.pull(offline=True))
+    assert "sentence_bert_config.json is not in the cache" in complaint(hub.pull(HUB_ID, "--version", 4, offline=True))
 
 
 @pytest.mark.parametrize("name", ["modules.json", "sentence_bert_config.json"])

@@ -1,6 +1,7 @@
 import click
 
 from lastword.cli.connection import Connection, with_connection
+from lastword.cli.terminal import print_table
 from lastword.v1 import models_pb2, models_pb2_grpc
 
 
@@ -10,10 +11,7 @@ def models(server: Connection) -> None:
     """List a running server's models."""
     stub = models_pb2_grpc.ModelServiceStub(server.channel)
     listed = stub.ListModels(models_pb2.ListModelsRequest(), metadata=server.metadata)
-    rows = [("NAME", "STATE", "VERSIONS", "TASKS", "CONTEXT", "KERNELS", ""), *map(_row, listed.models)]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        click.echo("  ".join(map(str.ljust, row, widths)).rstrip())
+    print_table([("NAME", "STATE", "VERSIONS", "TASKS", "CONTEXT", "KERNELS", ""), *map(_row, listed.models)])
 
 
 def _row(model: models_pb2.Model) -> tuple[str, ...]:

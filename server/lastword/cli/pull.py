@@ -1,32 +1,38 @@
+from contextlib import nullcontext
 from pathlib import Path
+from typing import Any
 
 import click
 
+from lastword.cli.own_repository import (
+    default_name,
+    one_build_at_a_time,
+    own_repository,
+    precision_option,
+    repository_option,
+    unclaimed_name,
+)
+from lastword.cli.terminal import note
+from lastword.convert.sources.mistakes import check_source
 from lastword.core.errors import ModelError
-from lastword.modelfiles.layout import PRECISIONS, check_model_name
+from lastword.modelfiles.layout import check_model_name, versions_in
 
 
 @click.command()
 @click.argument("source")
-@click.option(
-    "--model-repository",
-    required=True,
-    envvar="LASTWORD_MODEL_REPOSITORY",
-    type=click.Path(file_okay=False, path_type=Path),
-    help="The folder of models. It is made if need be.",
-)
+@repository_option
 @click.option(
     "--name", help="The model's name. By default the last part of SOURCE or --adapter, in lower case."
 )
-@click.option("--version", type=click.IntRange(1, 10**17), help="By default the next one.")
+@click.option(
+    "--version",
+    type=click.IntRange(1, 10**17),
+    help="By default the next one, unless the newest is up to date.",
+)
 @click.option("--revision", help="A branch, tag or commit on the hub.")
 @click.option("--adapter", help="A PEFT LoRA adapter to merge into SOURCE: a hub id or a folder.")
 @click.option("--adapter-revision", help="A branch, tag or commit of that adapter on the hub.")
-@click.option(
-    "--precision",
-    type=click.Choice(PRECISIONS, case_sensitive=False),
-    help="Of the weights. By default int8 for a decoder that lastword builds, and fp16 for an encoder.",
-)
+@precision_option
 @click.option("--rope-base", type=float, help="Replaces the base of the rotary embedding, rope_theta.")
 @click.option(
     "--rope-scale",
@@ -34,38 +40,39 @@ from lastword.modelfiles.layout import PRECISIONS, check_model_name
     default=1.0,
     help="Makes the context this many times as long, by interpolating positions.",
 )
+@click.option(
+    "--check-memory/--no-check-memory",
+    default=None,
+    help="Refuse a model that this machine could not run. By default on for your own repository.",
+)
 def pull(
     source: str,
-    model_repository: Path,
+    model_repository: Path | None,
     name: str | None,
     version: int | None,
-    revision: str | None,
-    adapter: str | None,
-    adapter_revision: str | None,
-    precision: str | None,
-    rope_base: float | None,
-    rope_scale: float,
+    check_memory: bool | None,
+    **options: Any,
 ) -> None:
     """Build the next version of a model from SOURCE, a hub id or a folder of a model or an adapter."""
     from lastword.convert.pull import pull as build
     from lastword.convert.staging import exit_cleanly_on_signals
 
     exit_cleanly_on_signals()
-    if name is None:
-        name = "-".join(Path(adapter or source).resolve().name.lower().split())
+    root, is_own = model_repository or own_repository(), model_repository is None
+    known_as = options["adapter"] or source
+    options["check_memory"] = is_own if check_memory is None else check_memory
     try:
-        check_model_name(name)
-        folder = build(
-            source,
-            model_repository / name,
-            version=version,
-            revision=revision,
-            adapter=adapter,
-            adapter_revision=adapter_revision,
-            precision=precision,
-            rope_base=rope_base,
-            rope_scale=rope_scale,
-        )
+        check_source(source)
+        with one_build_at_a_time(root, known_as) if is_own else nullcontext():
+            if name is None:
+                name = unclaimed_name(root, known_as) if is_own else default_name(known_as)
+            check_model_name(name)
+            before = versions_in(root / name)
+            folder = build(source, root / name, version=version, reuse=version is None, **options)
     except ModelError as error:
         raise click.ClickException(str(error)) from error
+    except OSError as error:
+        raise click.ClickException(f"cannot read {error.filename}: {error.strerror}") from error
+    if int(folder.name) in before:
+        note(f"Up to date: {name}:{folder.name} is the same. --version builds another all the same.")
     click.echo(folder)

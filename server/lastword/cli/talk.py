@@ -1,26 +1,33 @@
-"""`generate` and `chat`. The answer goes to standard output, and all else to standard error."""
+"""`generate`, and what `chat` and `run` share with it. Only the answer goes to standard output."""
 
-import re
+import os
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import click
 import grpc
 
-from lastword.cli.connection import Connection, with_connection
+from lastword.cli.connection import Connection, all_of, with_connection
+from lastword.cli.terminal import harmless, note
+from lastword.core.errors import quoted
+from lastword.core.limits import MESSAGE_BYTES
 from lastword.system.files import decode_text
 from lastword.v1 import inference_pb2 as pb
 from lastword.v1.inference_pb2_grpc import InferenceServiceStub
 
-_TERMINAL_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _INT32 = click.IntRange(-(2**31), 2**31 - 1)
 
 
-class _CutShort(click.ClickException):
+class CutShort(click.ClickException):
     """An answer that a script must not take for a match."""
+
+
+class Stopped(KeyboardInterrupt):
+    def __init__(self, text: str) -> None:
+        self.text = text
+        """Of the answer so far, without its thoughts, which may be unclosed."""
 
 
 def _not_empty(context: click.Context, option: click.Parameter, value: str | None) -> str | None:
@@ -44,9 +51,38 @@ def _inline_or_file(context: click.Context, option: click.Parameter, value: str 
     return value if value and value.lstrip().startswith("{") else _file(context, option, value)
 
 
-_OPTIONS = (
-    click.option("--model", default="", show_default=False, help="Needed if the server has several."),
+def read_image(path: str) -> bytes:
+    """The server decodes it, and says if it is no picture."""
+    if "://" in path:
+        raise click.BadParameter(f"{path} is a URL: save the picture, and give its file")
+    try:
+        with open(os.path.expanduser(path), "rb") as file:  # noqa: PTH111, PTH123
+            data = file.read(MESSAGE_BYTES + 1)
+    except OSError as error:
+        raise click.BadParameter(f"cannot read {quoted(path)}: {error.strerror}") from error
+    if not 0 < len(data) <= MESSAGE_BYTES:
+        raise click.BadParameter(f"{path} must have from 1 byte to {MESSAGE_BYTES >> 20} MiB")
+    return data
+
+
+model_option = click.option(
+    "--model", default="", show_default=False, help="Needed if the server has several."
+)
+prompt_options = all_of(
+    click.option("--raw", is_flag=True, help="Continue PROMPT as it is, without the model's chat template."),
+    click.option("--suffix", help="Fill in between PROMPT and this text. Implies --raw."),
+    click.option("--prefill", help="The start of the answer, from which the model goes on."),
+)
+answer_options = all_of(
     click.option("--system", help="A system message."),
+    click.option(
+        "--image",
+        "images",
+        metavar="FILE",
+        multiple=True,
+        callback=lambda context, option, paths: [read_image(path) for path in paths],
+        help="A picture, for a model that can see. May be repeated.",
+    ),
     click.option("--max-tokens", type=_INT32, metavar="INTEGER", help="The longest answer."),
     click.option(
         "--max-reasoning-tokens", type=_INT32, metavar="INTEGER", help="Close a thought at this length."
@@ -68,106 +104,81 @@ _OPTIONS = (
 )
 
 
-def _answer_options(command: Callable[..., None]) -> Callable[..., None]:
-    for option in reversed(_OPTIONS):
-        command = option(command)
-    return command
-
-
 @click.command()
-@click.argument("prompt", required=False)
-@click.option("--raw", is_flag=True, help="Continue PROMPT as it is, without the model's chat template.")
-@click.option("--suffix", help="Fill in between PROMPT and this text. Implies --raw.")
-@click.option("--prefill", help="The start of the answer, from which the model goes on.")
-@_answer_options
+@click.argument("prompt", nargs=-1)
+@model_option
+@prompt_options
+@answer_options
 @with_connection
-def generate(
-    server: Connection, prompt: str | None, raw: bool, system: str | None, prefill: str | None, **options: Any
-) -> None:
+def generate(server: Connection, prompt: tuple[str, ...], **options: Any) -> None:
     """Stream the answer to PROMPT, or to standard input."""
-    raw = raw or options["suffix"] is not None
-    if raw and (system or prefill):
-        flag = "--system" if system else "--prefill"
-        raise click.UsageError(f"{flag} needs the chat template, which --raw leaves out")
-    text = _as_text(
-        sys.stdin.buffer.read() if prompt in (None, "-") else str(prompt).encode(errors="surrogateescape")
-    )
-    if not (text or options["suffix"]):
+    if not prompt and sys.stdin.isatty():
+        note(
+            "Type the prompt, and then Ctrl-D on a line of its own. For a conversation, use `lastword chat`."
+        )
+    text = as_text(sys.stdin.buffer.read()) if prompt in ((), ("-",)) else typed_text(" ".join(prompt))
+    if not (text or options["suffix"] or options["images"]):
         raise click.UsageError("the prompt is empty")
+    answer_once(server, text, **options)
+
+
+def answer_once(
+    server: Connection,
+    text: str,
+    raw: bool,
+    system: str | None,
+    prefill: str | None,
+    images: Sequence[bytes],
+    **options: Any,
+) -> None:
+    raw = raw or options["suffix"] is not None
+    given = {"--system": system, "--prefill": prefill, "--image": images}
+    needs_template = next((flag for flag, value in given.items() if value), None)
+    if raw and needs_template:
+        raise click.UsageError(f"{needs_template} needs the chat template, which --raw leaves out")
+    request = make_request(prompt=text, **options)
+    if not raw:
+        request = make_request(messages=[*opening(system), user_message(text, images)], **options)
+    if prefill:
+        request.messages.add(role="assistant", content=prefill)
+        request.continue_final_message = True
     try:
-        if not raw:
-            request = _request(messages=[*_opening(system), pb.Message(role="user", content=text)], **options)
-            if prefill:
-                request.messages.add(role="assistant", content=prefill)
-                request.continue_final_message = True
-            _show(server, request)
-            return
+        show(server, request)
     except grpc.RpcError as error:
+        server.check_generates(request.model, error, needs_template=False)
         # A base model has no template, and can only continue.
-        if system or prefill or error.code() is not grpc.StatusCode.FAILED_PRECONDITION:
+        if raw or needs_template or error.code() is not grpc.StatusCode.FAILED_PRECONDITION:
             raise
-    _show(server, _request(prompt=text, **options))
+        if "has no chat template" not in (error.details() or ""):
+            raise
+        show(server, make_request(prompt=text, **options))
 
 
-@click.command()
-@_answer_options
-@with_connection
-def chat(server: Connection, system: str | None, **options: Any) -> None:
-    """Talk with a model. Ctrl-C stops an answer, /clear forgets the conversation, and Ctrl-D leaves."""
-    messages = _opening(system)
-    # Better to hear of a wrong address or model now than after typing.
-    InferenceServiceStub(server.channel).Tokenize(
-        pb.TokenizeRequest(model=options["model"]), metadata=server.metadata
-    )
-    for line in _lines():
-        if line == "/clear":
-            messages = _opening(system)
-            continue
-        turn = pb.Message(role="user", content=line)
-        try:
-            request = _request(messages=[*messages, turn], **options)
-            request.overflow = pb.OVERFLOW_DROP_MESSAGES
-            done = _show(server, request)
-            first = len(_opening(system))
-            del messages[first : first + done.usage.dropped_message_count]
-            messages += [turn, pb.Message(role="assistant", content=done.text)]
-        except KeyboardInterrupt:
-            _note("\n[stopped; this turn is forgotten]")
-        except _CutShort as error:
-            if not sys.stdin.isatty():
-                raise
-            _note(f"[{error.message}; this turn is forgotten]")
-        except grpc.RpcError as error:
-            if not sys.stdin.isatty():
-                raise
-            _note(f"Error: {server.explain(error)}. /clear starts again.")
-
-
-def _lines() -> Iterator[str]:
-    if not sys.stdin.isatty():
-        yield from filter(None, (_as_text(line).strip() for line in sys.stdin.buffer))
-        return
-    with suppress(ImportError):
-        import readline  # noqa: F401 (gives `input` editing and history)
-    with suppress(EOFError, KeyboardInterrupt):
-        while True:
-            if line := _as_text(input("> ").encode(errors="surrogateescape")).strip():
-                yield line
-    click.echo(err=True)
-
-
-def _as_text(data: bytes) -> str:
+def as_text(data: bytes) -> str:
     try:
         return decode_text(data)
     except UnicodeDecodeError as error:
-        raise click.ClickException(f"the prompt is not UTF-8, from byte {error.start} on") from error
+        raise click.ClickException(
+            f"the prompt is not UTF-8, from byte {error.start} on: give text, and any picture with --image"
+        ) from error
 
 
-def _opening(system: str | None) -> list[pb.Message]:
+def typed_text(text: str) -> str:
+    return as_text(text.encode(errors="surrogateescape"))
+
+
+def opening(system: str | None) -> list[pb.Message]:
     return [pb.Message(role="system", content=system)] if system else []
 
 
-def _request(
+def user_message(text: str, images: Sequence[bytes]) -> pb.Message:
+    if not images:
+        return pb.Message(role="user", content=text)
+    pictures = [pb.MessagePart(image=pb.Image(data=data)) for data in images]
+    return pb.Message(role="user", parts=[*pictures, *([pb.MessagePart(text=text)] if text else [])])
+
+
+def make_request(
     model: str,
     max_tokens: int | None,
     max_reasoning_tokens: int | None,
@@ -199,22 +210,26 @@ def _request(
     )
 
 
-def _show(server: Connection, request: pb.GenerateRequest) -> pb.Done:
+def show(server: Connection, request: pb.GenerateRequest) -> pb.Done:
     call = InferenceServiceStub(server.channel).Generate(request, metadata=server.metadata)
+    prose: list[str] = []
     try:
         for response in call:
-            # A model's words must not be able to drive the terminal.
-            text = response.delta.text
-            shown = _TERMINAL_CONTROLS.sub("", text) if sys.stdout.isatty() else text
-            click.echo(shown.encode(sys.stdout.encoding, "replace"), nl=False)
+            text, is_prose = response.delta.text, response.delta.kind == pb.TEXT_KIND_PROSE
+            prose += [text] * is_prose
+            if text and sys.stdout.isatty():
+                text = harmless(text) if is_prose else click.style(harmless(text), dim=True)
+            click.echo(text.encode(sys.stdout.encoding, "replace"), nl=False)
             if response.HasField("done"):
                 print(flush=True)
-                _note(_summary(response.done))
+                note(_summary(response.done))
+    except KeyboardInterrupt:
+        raise Stopped("".join(prose)) from None
     finally:
         call.cancel()
     is_constrained = request.json_schema or request.regex or request.grammar or request.choices.values
     if is_constrained and response.done.stop_reason != pb.STOP_REASON_CONSTRAINT_COMPLETE:
-        raise _CutShort("the answer ended before it matched its constraint")
+        raise CutShort("the answer ended before it matched its constraint")
     return response.done
 
 
@@ -230,7 +245,3 @@ def _summary(done: pb.Done) -> str:
         parts.append(f"{dropped} old messages forgotten")
     wait = done.timings.queue.ToMilliseconds() + done.timings.prefill.ToMilliseconds()
     return f"[{', '.join(parts)}, began after {wait} ms, seed {done.seed}]"
-
-
-def _note(text: str) -> None:
-    click.secho(text, dim=True, err=True)

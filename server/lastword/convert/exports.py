@@ -5,10 +5,12 @@ from pathlib import Path, PurePosixPath
 
 import onnx_ir as ir
 
-from lastword.convert.sources import Source, required_file
+from lastword.convert.sources import Folder, Source, required_file
 from lastword.convert.sources.checkpoint import has_checkpoint
+from lastword.convert.sources.mistakes import TEXT_MODELS
 from lastword.core.errors import ModelError, first_line, quoted
 from lastword.modelfiles.layout import GRAPH_FILE
+from lastword.modelfiles.misplaced import check_graph
 from lastword.modelfiles.modules import stays_inside
 from lastword.system.files import check_not_lfs_pointer
 
@@ -19,6 +21,8 @@ def find_export(source: Source) -> str | None:
     graphs = sorted(name for name in names if name.endswith(".onnx"))
     if not graphs or has_checkpoint(source):
         return None
+    if isinstance(source, Folder) and not source.file("tokenizer.json"):  # which would be asked for first
+        _check_takes_text([_read_graph(required_file(source, name, "")) for name in graphs], source)
     for usual in (GRAPH_FILE, f"onnx/{GRAPH_FILE}"):
         if usual in graphs:
             return usual
@@ -36,6 +40,7 @@ def copy_graph(source: Source, name: str, folder: Path, *, is_decoder: bool = Fa
     """Copies the source's file `name` to model.onnx, and the data files that it refers to beside it."""
     path = required_file(source, name, "copy or fetch it again")
     graph = _read_graph(path)
+    _check_takes_text([graph], source)
     if is_decoder:
         _check_has_cache(graph, path)
     for location, needed in _data_sizes(graph).items():
@@ -53,12 +58,21 @@ def copy_graph(source: Source, name: str, folder: Path, *, is_decoder: bool = Fa
 
 def _read_graph(path: Path) -> ir.Graph:
     check_not_lfs_pointer(path)
+    check_graph(path)
     try:
         return ir.load(path).graph
     except Exception as error:  # protobuf and onnx-ir each have their own
         raise ModelError(
             f"{path} is cut short or is not ONNX ({first_line(error)}): fetch it again"
         ) from error
+
+
+def _check_takes_text(graphs: list[ir.Graph], source: Source) -> None:
+    inputs = [str(value.name) for graph in graphs for value in graph.inputs if not value.is_initializer()]
+    if not {"input_ids", "inputs_embeds"} & set(inputs):
+        raise ModelError(
+            f"the graph in {source} takes {quoted(', '.join(inputs))}, so it is no text model: {TEXT_MODELS}"
+        )
 
 
 def _check_has_cache(graph: ir.Graph, path: Path) -> None:

@@ -15,9 +15,14 @@ from huggingface_hub import errors as hub_errors
 
 from lastword.convert.sources import Folder, Source
 from lastword.convert.sources.hub_cache import FIRST_FILES, WEIGHT_SUFFIXES, earlier_download, record_names
-from lastword.core.errors import ModelError, first_line, quoted
+from lastword.convert.sources.mistakes import (
+    EXAMPLE,
+    check_holds_text_model,
+    check_is_not_built,
+    check_source,
+)
+from lastword.core.errors import ModelError, first_line
 
-_HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 _BUSY = (408, 429, 500, 502, 503, 504)
 _PAUSES = (1, 2, 4)  # seconds before each retry, unless the hub says how long
 _LONGEST_PAUSE = 30
@@ -26,21 +31,27 @@ _FORBIDDEN = (errno.EACCES, errno.EROFS, errno.ENOTDIR)
 
 
 def open_source(source: str, revision: str | None) -> Source:
+    check_source(source)
     folder = Path(os.path.expanduser(source))  # noqa: PTH111 (Path's own raises for a user who is unknown)
     if folder.is_dir():
         if revision:
             raise ModelError(f"{folder} is a folder, and only a hub id has revisions")
+        check_is_not_built(folder)
+        check_holds_text_model(Folder(folder))
         return Folder(folder)
-    if folder.exists():
-        raise ModelError(f"{folder} is a file: give the folder that holds config.json and the weights")
-    if not _HUB_ID.fullmatch(source):
-        raise ModelError(f"{quoted(source)} is neither a folder nor a hub id such as OWNER/MODEL")
     try:
         listing = _ask_patiently(source, revision)
     except Exception as error:  # the client's network errors differ from one release to the next
         # A hub that is only busy will soon say for certain what the cache may lack.
         return earlier_download(source, revision, _explain(source, error), may_presume=not _is_busy(error))
-    return Hub(source, revision, listing)
+    hub = Hub(source, revision, listing)
+    check_holds_text_model(hub, _original(listing))
+    return hub
+
+
+def _original(listing: huggingface_hub.ModelInfo) -> str | None:
+    tags = (re.fullmatch(r"base_model:quantized:([\w./-]+)", tag) for tag in listing.tags or ())
+    return next((tag[1] for tag in tags if tag), None)
 
 
 def _ask_patiently(hub_id: str, revision: str | None) -> huggingface_hub.ModelInfo:
@@ -140,7 +151,9 @@ def _explain(hub_id: str, error: BaseException) -> str:
         error = error.__cause__
     # By its words, since the client's Rust half gives no errno.
     if cause := next((text for text in map(os.strerror, _FULL) if text in str(error)), None):
-        return f"the disk of {_cache()} is too full for {hub_id} ({cause}): make room, or set HF_HOME to another"
+        return (
+            f"the disk of {_cache()} is too full for {hub_id} ({cause}): make room, or set HF_HOME to another"
+        )
     if isinstance(error, OSError) and error.errno in _FORBIDDEN and error.filename:
         return f"cannot write to {_cache()} ({error.strerror}): set HF_HOME to a folder of your own"
     if isinstance(error, hub_errors.GatedRepoError):
@@ -148,10 +161,12 @@ def _explain(hub_id: str, error: BaseException) -> str:
     if isinstance(error, hub_errors.RevisionNotFoundError):
         return f"{hub_id} has no such revision: give one of its branches, tags or commits"
     if isinstance(error, hub_errors.HfHubHTTPError) and error.response.status_code in (401, 403, 404):
-        return (
-            f"{hub_id} is no folder here and no model that the hub will give us: "
-            "check the spelling, or set HF_TOKEN if it is private"
-        )
+        remedy = "check the spelling, or set HF_TOKEN if it is private"
+        if "/" not in hub_id:
+            remedy = f"give its owner too, as in {EXAMPLE}"
+        return f"{hub_id} is no folder here and no model that the hub will give us: {remedy}"
+    if isinstance(error, hub_errors.OfflineModeIsEnabled):
+        return f"{hub_id} must be downloaded, and offline mode is on: leave out --offline and HF_HUB_OFFLINE"
     if _is_busy(error):
         return f"the hub is too busy for {hub_id} ({first_line(error)}): try later, or set HF_TOKEN"
     return f"cannot fetch {hub_id} ({first_line(error)}): check the network, or pull from a local folder"
