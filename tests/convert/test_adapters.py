@@ -66,7 +66,7 @@ def test_from_the_hub_with_the_bases_revision_and_again_with_no_network(tmp_path
     versions = tmp_path / "repository/adapter"
     with MockHub(base, tmp_path, adapter) as hub:
         assert hub.pull(ADAPTER_ID).stdout == f"{versions}/1\n"
-        assert f"/api/models/{HUB_ID}/revision/v2" in hub.paths
+        assert f"/api/models/{HUB_ID}/revision/v2?blobs=true" in hub.paths
         assert hub.pull(ADAPTER_ID, offline=True).stdout == f"{versions}/2\n"
         assert (
             hub.pull(HUB_ID, "--adapter", ADAPTER_ID, "--adapter-revision", "v3").stdout == f"{versions}/3\n"

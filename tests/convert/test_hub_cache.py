@@ -57,7 +57,9 @@ def test_what_a_pull_fetched_serves_without_the_hub_until_a_file_goes(hub):
         assert built_files(hub, hub.pull(HUB_ID, "--version", 2 + offline, offline=offline)) == online
 
     (hub.snapshot / "sentence_bert_config.json").unlink()
-    assert "sentence_bert_config.json is not in the cache" in complaint(hub.pull(HUB_ID, "--version", 4, offline=True))
+    assert "sentence_bert_config.json is not in the cache" in complaint(
+        hub.pull(HUB_ID, "--version", 4, offline=True)
+    )
 
 
 @pytest.mark.parametrize("name", ["modules.json", "sentence_bert_config.json"])

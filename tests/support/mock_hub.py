@@ -19,6 +19,8 @@ class MockHub(http.server.ThreadingHTTPServer):
         self.snapshot = home / "cache/models--owner--model/snapshots" / COMMIT
         self.refusals = 0
         """How many more requests get a 429."""
+        self.sizes = {}
+        """What the listing claims, for files that are not to be their true size."""
         self.listing_count = 0
         self.paths = []
         """Of all requests."""
@@ -35,16 +37,20 @@ class MockHub(http.server.ThreadingHTTPServer):
         self.shutdown()
         self.server_close()
 
-    def pull(self, source=HUB_ID, *flags, offline=False):
-        env = os.environ | {
+    def env(self, offline=False):
+        return os.environ | {
             "HF_ENDPOINT": f"http://127.0.0.1:{self.server_port}",
             "NO_PROXY": "127.0.0.1",
             "HF_HOME": str(self.home),
             "HF_HUB_CACHE": str(self.home / "cache"),
             "HF_HUB_OFFLINE": str(int(offline)),
             "HF_HUB_DISABLE_PROGRESS_BARS": "1",
+            "XDG_DATA_HOME": str(self.home / "data"),
         }
-        return run_lastword("pull", source, *flags, "--model-repository", self.home / "repository", env=env)
+
+    def pull(self, source=HUB_ID, *flags, offline=False):
+        repository = ("--model-repository", self.home / "repository")
+        return run_lastword("pull", source, *flags, *repository, env=self.env(offline))
 
 
 class _Handler(http.server.BaseHTTPRequestHandler):
@@ -71,7 +77,10 @@ class _Handler(http.server.BaseHTTPRequestHandler):
             return 429, b""
         files = {str(path.relative_to(folder)): path for path in folder.rglob("*") if path.is_file()}
         if is_listing:
-            siblings = [{"rfilename": name} for name in files]
+            siblings = [
+                {"rfilename": name, "size": hub.sizes.get(name) or path.stat().st_size}
+                for name, path in files.items()
+            ]
             return 200, json.dumps({"id": hub_id, "sha": COMMIT, "siblings": siblings}).encode()
         path = files.get(self.path.split("/", 5)[-1])
         return (200, path.read_bytes()) if path else (404, b"")

@@ -10,6 +10,8 @@ from lastword.modelfiles.layout import versions_in
 def begin_hashing(options: Options) -> HeadStart | None:
     """The largest file of the newest versions that start-up may load. A wrong guess costs only its work."""
     root, names = options.root, options.startup_models
+    if "*" in names and options.selection:
+        names = tuple(options.selection)
     with suppress(OSError):  # the load will say what is wrong
         models = root.glob("[!.]*/") if "*" in names else (root / name for name in names)
         newest = (model / str(number) for model in models for number in versions_in(model)[-1:])

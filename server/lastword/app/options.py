@@ -1,7 +1,10 @@
 """The flags of `lastword serve`; cli/serve.py describes each."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
+
+from lastword.modelfiles.layout import Selected
 
 
 class StartupError(Exception):
@@ -43,6 +46,9 @@ class Options:
     tls_client_ca: Path | None
 
     log_format: str
+
+    selection: Mapping[str, Selected] = field(default_factory=dict)
+    """The models of the SOURCEs, if any were given."""
 
     @property
     def root(self) -> Path:

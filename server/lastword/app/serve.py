@@ -96,6 +96,7 @@ def _repository(options: Options, catalog: Catalog, load: Loader) -> Repository:
         poll_seconds=options.repository_poll_secs,
         idle_unload_seconds=options.idle_unload_seconds,
         offline=options.offline,
+        selection=options.selection,
     )
     try:
         return Repository(

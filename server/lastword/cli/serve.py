@@ -11,7 +11,9 @@ import click
 
 from lastword.app.head_start import begin_hashing
 from lastword.app.options import Options, StartupError
+from lastword.cli.sources import with_sources
 from lastword.core.errors import ModelError
+from lastword.modelfiles.layout import PRECISIONS
 from lastword.system.pinning import PinningError, pin
 
 _Command = Callable[..., None]
@@ -56,11 +58,13 @@ def _default_cache_dir() -> Path:
 
 
 @click.command(epilog="Each flag can also be set in the environment: --grpc-port is LASTWORD_GRPC_PORT.")
+@click.argument("sources", metavar="[SOURCE]...", nargs=-1)
 @_flag(
     "--model-repository",
     type=click.Path(exists=True, file_okay=False, path_type=Path),
-    help="The folder of models. Without it, the built-in ones are built under --cache-dir.",
+    help="The folder of models. By default your own for a SOURCE, or the built-in ones in --cache-dir.",
 )
+@_flag("--precision", type=click.Choice(PRECISIONS, case_sensitive=False), help="Of each SOURCE's weights.")
 @_flag(
     "--cache-dir",
     type=click.Path(file_okay=False, path_type=Path),
@@ -138,18 +142,19 @@ def _default_cache_dir() -> Path:
     help="Of the log.",
 )
 @click.pass_obj  # a program that embeds the command may bring its own kind of GraphFile
-def serve(open_graph: Any, /, **flags: Any) -> None:
-    """Serve a model repository."""
+def serve(open_graph: Any, /, sources: tuple[str, ...], precision: str | None, **flags: Any) -> None:
+    """Serve each SOURCE, which is built first if need be, or else a whole repository.
+
+    A SOURCE is a hub id, a folder, or a name from `lastword ls`.
+    """
     options = Options(**flags)
     _check_combinations(options)
     _check_no_guard_is_blank(options)
     _pin(options)
-    # These libraries would each start a thread for every core, to compete with the model's.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
+    options = with_sources(options, sources, precision)
     os.environ.setdefault("PROMETHEUS_DISABLE_CREATED_SERIES", "true")
 
-    with _never_collected():
+    with lean_imports():
         head_start = begin_hashing(options)
         import asyncio
 
@@ -163,8 +168,11 @@ def serve(open_graph: Any, /, **flags: Any) -> None:
 
 
 @contextmanager
-def _never_collected() -> Iterator[None]:
+def lean_imports() -> Iterator[None]:
     """Modules stay for good. To search them for garbage would slow the start, and later stall a step."""
+    # These libraries would each start a thread for every core, to compete with the model's.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
     gc.disable()
     try:
         yield

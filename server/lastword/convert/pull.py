@@ -1,6 +1,7 @@
 """Turns a checkpoint or an export into the next version of a model, by whichever way suits it."""
 
 import json
+import shutil
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,6 +17,8 @@ from lastword.convert.layers.encoder import EncoderConfig
 from lastword.convert.layers.experts import Mixture
 from lastword.convert.layers.rope import RopeChange
 from lastword.convert.optimum import EXPORTED_DECODERS, export_with_optimum
+from lastword.convert.reuse import already_built, intended, note_provenance, twin_of
+from lastword.convert.room import expect_room
 from lastword.convert.sources import Source, required_file
 from lastword.convert.sources.adapted import Adapted, check_task, refuse_adapter, with_adapter, with_its_base
 from lastword.convert.sources.checkpoint import Checkpoint, has_checkpoint
@@ -58,8 +61,10 @@ def pull(
     precision: str | None = None,
     rope_base: float | None = None,
     rope_scale: float = 1.0,
+    reuse: bool = False,
+    check_memory: bool = False,
 ) -> Path:
-    """Returns the new version's folder. A version that exists is never replaced."""
+    """Returns the new version's folder, or with `reuse` the newest if that is the same. None is replaced."""
     check_model_name(model_folder.name)
     rope = RopeChange(rope_base, rope_scale)
     try:
@@ -67,12 +72,20 @@ def pull(
         if version_folder.exists():
             raise ModelError(f"{version_folder} exists already: choose another version, or none for the next")
         files = _open(source, revision, adapter, adapter_revision)
+        provenance = intended(files, precision, rope)
+        if reuse and (same := already_built(model_folder, provenance)):
+            return same
+        expect_room(files, model_folder, precision, in_memory=check_memory)
         with staged(version_folder) as folder:
             try:
                 _fill(files, folder, precision, rope, title=f"Building {model_folder.name}")
             except ModelError as error:  # the copy that was read is about to go
                 raise ModelError(str(error).replace(str(folder), str(files))) from error
             record_digests(folder)
+            note_provenance(folder, provenance)
+            if reuse and (same := twin_of(folder, model_folder)):
+                shutil.rmtree(folder)
+                return same
     except OSError as error:
         raise ModelError(
             f"cannot build {error.filename or model_folder}: {error.strerror or error}"

@@ -64,6 +64,10 @@ def quoted(text: str) -> str:
     return repr(text[:_QUOTED_CHARACTERS]) + ("..." if len(text) > _QUOTED_CHARACTERS else "")
 
 
+def sized(byte_count: float) -> str:
+    return f"{byte_count / 1e9:,.1f} GB" if byte_count >= 1e9 else f"{byte_count / 1e6:.0f} MB"
+
+
 def forget_frames(error: BaseException) -> None:
     """An error that is kept leads to its frames and they back to it, which would keep a large request too."""
     error.__traceback__ = error.__context__ = error.__cause__ = None

@@ -1,6 +1,7 @@
 """Where things are in a model repository: REPOSITORY/NAME/VERSION/model.onnx."""
 
 import re
+from dataclasses import dataclass
 from pathlib import Path
 
 from lastword.core.errors import ModelError, quoted
@@ -11,6 +12,15 @@ PRECISIONS = ("int8", "int6", "int4", "fp16", "fp32")
 
 _NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,127}")
 _VERSION = re.compile(r"[1-9][0-9]{0,17}")
+
+
+@dataclass(frozen=True)
+class Selected:
+    """How to serve a model that the command line has picked out of a repository."""
+
+    versions: tuple[int, ...] = ()
+    """Empty for those that its config.pbtxt asks for."""
+    aliases: tuple[str, ...] = ()
 
 
 def check_model_name(name: str) -> None:

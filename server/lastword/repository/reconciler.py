@@ -13,6 +13,7 @@ from pathlib import Path
 from lastword.core.errors import ModelError, first_line
 from lastword.hosting.version import Version
 from lastword.modelfiles.layout import CONFIG_FILE
+from lastword.modelfiles.misplaced import why_unbuilt
 from lastword.repository.catalog import Catalog, Entry
 from lastword.repository.config import Config
 from lastword.repository.scan import Scan, Stamp, stamp_of
@@ -127,6 +128,8 @@ class Reconciler:
     async def _load_wanted(self, scan: Scan, wary: bool) -> tuple[dict[int, Version], list[str]]:
         config = scan.config
         if not scan.versions:
+            if complaint := why_unbuilt(self.folder):
+                return {}, [f"it has no version folder such as 1/, and {complaint}"]
             remedy = "build it with `lastword pull`" + (
                 "" if config.source else f", or set source in {CONFIG_FILE}"
             )

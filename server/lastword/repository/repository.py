@@ -8,13 +8,15 @@ import time
 from collections.abc import Coroutine, Hashable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
 
 from lastword.core.errors import ModelError, Reason, Refusal, quoted
 from lastword.hosting.runner import Runner, Supervision
 from lastword.hosting.version import Version
+from lastword.modelfiles.layout import Selected
+from lastword.modelfiles.misplaced import check_repository
 from lastword.modelfiles.templates import read_template_sources
 from lastword.repository.assembly import Loaded
 from lastword.repository.building import build
@@ -22,6 +24,7 @@ from lastword.repository.catalog import Catalog, Entry, State
 from lastword.repository.config import Config
 from lastword.repository.reconciler import Reconciler
 from lastword.repository.scan import Scan, StoredDraft, scan_model, scan_repository
+from lastword.repository.selection import narrowed
 
 log = logging.getLogger(__name__)
 
@@ -46,6 +49,11 @@ class Policy:
     poll_seconds: float
     idle_unload_seconds: float | None
     offline: bool
+    selection: Mapping[str, Selected] = field(default_factory=dict)
+    """If it is not empty, no other model is seen."""
+
+    def scan(self, only: str | None = None) -> dict[str, Scan]:
+        return narrowed(scan_repository(self.root, self.built_in, only), self.selection)
 
 
 class Loader(Protocol):
@@ -74,7 +82,7 @@ class Repository:
         self._scan_began = self._rested_at = -math.inf
 
         self._scans: dict[str, Scan] = {}
-        self._list(scan_repository(policy.root, policy.built_in))
+        self._list(policy.scan())
         self._check_startup_models()
         for name, reconciler in self._reconcilers.items():
             reconciler.entry.is_required = reconciler.entry.is_loading = self._is_startup_model(name)
@@ -256,7 +264,7 @@ class Repository:
 
     async def _scan(self, only: str | None = None) -> dict[str, Scan] | None:
         try:
-            return await asyncio.to_thread(scan_repository, self._policy.root, self._policy.built_in, only)
+            return await asyncio.to_thread(self._policy.scan, only)
         except OSError as error:  # a volume that is away for a moment must not unload everything
             log.warning("cannot read %s: %s", self._policy.root, error.strerror)
             return None
@@ -289,7 +297,7 @@ class Repository:
         return "*" in self._policy.startup_models or name in self._policy.startup_models
 
     def _check_startup_models(self) -> None:
-        root = self._policy.root
+        check_repository(root := self._policy.root)
         if not self._reconcilers and self._policy.control_mode == "none":
             raise ModelError(
                 f"{root} holds no model: add one with `lastword pull SOURCE --model-repository {root}`"

@@ -11,6 +11,7 @@ from pathlib import Path
 from lastword.core.errors import ModelError, first_line, quoted
 from lastword.core.requests import Task
 from lastword.modelfiles.layout import check_model_name, versions_in
+from lastword.modelfiles.provenance import PROVENANCE_FILE
 from lastword.repository.config import Config, VersionConfig, read_config
 from lastword.system.files import read_json
 
@@ -80,7 +81,7 @@ def scan_model(folder: Path, default: Config | None) -> Scan:
         scan = Scan(
             config,
             versions,
-            _likely_tasks(newest, config),
+            likely_tasks(newest, config),
             stored_bytes=sum(file.st_size for file in files),
             updated_at_ns=max((file.st_mtime_ns for file in files), default=0),
         )
@@ -109,11 +110,11 @@ def _find_draft(name: str, target: Path) -> StoredDraft:
     return StoredDraft(folder / str(number), config.for_loading, stamp_of(folder / str(number)))
 
 
-def _likely_tasks(version_folder: Path, config: Config) -> frozenset[Task]:
+def likely_tasks(version_folder: Path, config: Config) -> frozenset[Task]:
     """Only the graph can say for sure, but reading that is slow."""
     with suppress(ModelError):
         head = str(read_json(version_folder / "config.json").get("architectures"))
-        if "ForCausalLM" in head or "LMHeadModel" in head:
+        if any(ending in head for ending in ("ForCausalLM", "LMHeadModel", "ForConditionalGeneration")):
             return frozenset([Task.GENERATE, Task.EMBED] if config.pooling else [Task.GENERATE])
         if "ForSequenceClassification" in head:
             return frozenset([Task.RERANK])
@@ -133,6 +134,6 @@ def _files_of(version_folder: Path) -> dict[str, os.stat_result]:
     files = {}
     for path in {*version_folder.rglob("*"), *version_folder.glob("*/*")}:  # only the second follows links
         with suppress(FileNotFoundError):  # a copy in progress renames its files
-            if path.is_file():
+            if path.is_file() and not path.name.startswith(PROVENANCE_FILE):
                 files[path.relative_to(version_folder).as_posix()] = path.stat()
     return files

@@ -12,10 +12,12 @@ import onnx_ir as ir
 from numpy.typing import NDArray
 
 from lastword.core.errors import ModelError, first_line
+from lastword.modelfiles.misplaced import check_graph
 from lastword.system.files import check_not_lfs_pointer
 
 
 def read_graph(path: Path) -> ir.Model:
+    check_graph(path)
     check_not_lfs_pointer(path)
     try:
         model = ir.load(path)

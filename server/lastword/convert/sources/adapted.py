@@ -35,6 +35,10 @@ class Adapted:
     def __str__(self) -> str:
         return f"{self.base} with {self.adapter}"
 
+    @property
+    def origin(self) -> tuple[str, str]:
+        return self.base.origin
+
     def file(self, name: str) -> Path | None:
         return self._sources[name].file(name) if name in self._sources else None
 
