@@ -60,7 +60,8 @@ def module_outputs():
 results = {family: tiny_outputs(family, activation) for family, activation in job["families"].items()}
 results["modules"] = module_outputs()
 for name in job["embedders"]:
-    results[name] = SentenceTransformer(name).encode(job["texts"], batch_size=1).tolist()
+    model = SentenceTransformer(name, model_kwargs={"dtype": torch.float32})
+    results[name] = model.encode(job["texts"], batch_size=1).tolist()
 reranker = CrossEncoder(job["reranker"])
 results["scores"] = reranker.predict([(job["query"], text) for text in job["texts"]], batch_size=1).tolist()
 reranker.save("reranker")

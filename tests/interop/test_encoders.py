@@ -14,7 +14,9 @@ from tests.support.smollm import PROSE, ROOT
 
 E5 = "intfloat/e5-small-v2"
 MPNET = "sentence-transformers/all-mpnet-base-v2"
+GRANITE = "ibm-granite/granite-embedding-small-english-r2"
 MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+EMBEDDERS = [MINILM, E5, MPNET, MULTILINGUAL, GRANITE]
 FAMILIES = {"bert": "gelu_new", "roberta": "gelu", "xlm-roberta": "gelu"}
 
 QUERY = "Where do owls sleep?"
@@ -40,7 +42,7 @@ def saved(tmp_path_factory):
 @pytest.fixture(scope="module")
 def originals(saved):
     word_tokenizer().save(str(saved / "tokenizer.json"))
-    job = {"families": FAMILIES, "ids": IDS, "words": WORDS, "embedders": [MINILM, E5, MPNET, MULTILINGUAL]}
+    job = {"families": FAMILIES, "ids": IDS, "words": WORDS, "embedders": EMBEDDERS}
     job |= {"texts": TEXTS, "reranker": RERANKER, "query": QUERY}
     program = Path(__file__).with_name("make_encoder_references.py")
     printed = run(torch_python(), program, input=json.dumps(job), cwd=saved)
@@ -54,13 +56,15 @@ def test_a_real_model_embeds_as_in_sentence_transformers(originals, tmp_path, na
     np.testing.assert_allclose(vectors, originals[name], atol=1e-5)
 
 
-@pytest.mark.parametrize("name", [MINILM, E5])
+@pytest.mark.parametrize("name", [MINILM, E5, MPNET, GRANITE])
 def test_so_it_does_by_default_on_our_operators(originals, tmp_path, kernels, name):
     folder = build(name, tmp_path / "1", None)
     encoder = GraphEncoder(folder / "model.onnx", threads=2, kernels=kernels)
-    vectors = Embedder(folder, encoder).embed(TEXTS, truncate=True)
+    embedder = Embedder(folder, encoder)
+    vectors = embedder.embed(TEXTS, truncate=True)
     assert encoder.kernels == kernels.instruction_set
     assert cosines(vectors, np.array(originals[name])).min() >= 0.99999
+    np.testing.assert_array_equal(vectors[:5], np.concatenate([embedder.embed([text]) for text in TEXTS[:5]]))
 
 
 def test_a_ready_onnx_file_embeds_as_its_original(originals, tmp_path):
@@ -68,9 +72,11 @@ def test_a_ready_onnx_file_embeds_as_its_original(originals, tmp_path):
     assert cosines(vectors, np.array(originals[MINILM])).min() >= 0.9999
 
 
-def test_mpnet_goes_through_optimum(originals, tmp_path):
+def test_a_version_that_optimum_stored_still_loads(originals, tmp_path):
+    """As MPNet was built before it had a family here."""
     program = (
-        "import pathlib, sys, tests.support.encoders as e; e.build(sys.argv[1], pathlib.Path(sys.argv[2]))"
+        "import pathlib, sys, lastword.convert.pull as p, tests.support.encoders as e;"
+        "p.find_encoder_family = lambda settings: None; e.build(sys.argv[1], pathlib.Path(sys.argv[2]))"
     )
     run(optimum_python(), "-c", program, MPNET, tmp_path / "1", cwd=ROOT)
     np.testing.assert_allclose(

@@ -13,6 +13,7 @@ from lastword.engine.embed.encoder import Floats, Ids
 from lastword.kernels import Kernels
 from lastword.modelfiles.encoder_output import EncoderOutput
 from lastword.runtime.lowering import lower_encoder
+from lastword.runtime.lowering.encoders import pads_activations, unpad_output
 from lastword.runtime.lowering.weights import matrix_of, pack_all
 from lastword.runtime.session import open_session
 from lastword.runtime.stored_graph import read_graph, weight_bytes
@@ -29,6 +30,8 @@ _OUTPUTS = {
 _PADDING_WORTH_A_RUN = 24
 # A graph that picks out the real tokens pays for padding in attention alone.
 _PADDING_WORTH_A_PACKED_RUN = 192
+# On our operators, only the ids and the mask are padded.
+_PADDING_WORTH_A_LOWERED_RUN = 1 << 16
 
 
 class GraphEncoder:
@@ -40,10 +43,13 @@ class GraphEncoder:
         self._max_padding = _max_padding(model)
         self.weight_bytes = weight_bytes(model)
 
-        self.kernels = "plain"
+        self.kernels, self._gives_packed = "plain", False
         self._packed: dict[str, NDArray[np.uint8]] = {}
         if kernels and _suits_our_operators(model):
+            self._gives_packed = unpad_output(model.graph)
             self.kernels, self._packed = kernels.instruction_set, pack_all(lower_encoder(model, kernels))
+            if not pads_activations(model.graph):
+                self._max_padding = _PADDING_WORTH_A_LOWERED_RUN
             session_options["library"] = kernels.library
         self._session = open_session(model, path.parent, **session_options)
         self.output, self.width = self._measure(output)
@@ -61,7 +67,7 @@ class GraphEncoder:
                 states[index] = row[: len(texts[index])] if self.output.is_per_token else row[None]
         return [states[index] for index in range(len(texts))]
 
-    def _run_padded(self, texts: Ids, type_ids: Ids) -> Floats:
+    def _run_padded(self, texts: Ids, type_ids: Ids) -> list[Floats]:
         lengths = np.array([len(text) for text in texts])
         positions = np.arange(lengths.max())
         inputs = {
@@ -71,12 +77,13 @@ class GraphEncoder:
             "position_ids": np.tile(positions, (len(texts), 1)),
         }
         feed = {name: inputs[name].astype(dtype) for name, dtype in self._input_types.items()}
-        return np.asarray(self._session.run(None, feed | self._packed)[0], np.float32)
+        result = np.asarray(self._session.run(None, feed | self._packed)[0], np.float32)
+        return np.split(result, np.cumsum(lengths[:-1])) if self._gives_packed else list(result)
 
     def _measure(self, name: str) -> tuple[EncoderOutput, int]:
         """By a trial run, since exports often leave the shape symbolic."""
         try:
-            shape = self._run_padded([(0, 0, 0)], [()]).shape
+            shape = np.shape(self._run_padded([(0, 0, 0)], [()]))
         except Exception as error:  # ONNX Runtime's exceptions share no base class
             raise ModelError(f"in a trial run the model failed: {first_line(error)}") from error
         for output in _OUTPUTS[name]:

@@ -16,7 +16,7 @@ from lastword.convert.layers.encoder import (
     read_encoder_config,
     tanh,
 )
-from lastword.convert.layers.encoder_heads import Heads
+from lastword.convert.layers.encoder_heads import EncoderHeads
 from lastword.convert.layers.linear import linear
 from lastword.convert.layers.mlp import gelu_tanh
 from lastword.convert.layers.norms import layer_norm_of_sum
@@ -122,7 +122,7 @@ class Bert(Encoder):
         return layer_norm_of_sum(self.builder, name, *terms, size=size, epsilon=epsilon)
 
     def output(self, states: ir.Value, layout: HeadLayout) -> None:
-        heads, builder, width = Heads(self), self.builder, self.config.width
+        heads, builder, width = EncoderHeads(self), self.builder, self.config.width
         match self.config.output:
             case EncoderOutput.STATES:
                 heads.output_states(states)

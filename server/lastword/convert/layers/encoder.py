@@ -15,6 +15,7 @@ import onnx_ir as ir
 
 from lastword.convert.graph_writer import MICROSOFT, Floats, GraphWriter
 from lastword.convert.layers.builder import Builder
+from lastword.convert.layers.decoder import Heads
 from lastword.convert.layers.linear import read_matrix
 from lastword.convert.layers.mlp import gelu_tanh, silu
 from lastword.modelfiles.encoder_output import EncoderOutput, count_labels
@@ -60,14 +61,20 @@ class EncoderConfig:
     heads: int
     mlp_width: int
 
+    @property
+    def equal_heads(self) -> Heads:
+        """They share the width, and each has its own keys."""
+        return Heads(self.heads, self.heads, self.width // self.heads)
+
 
 def read_encoder_config(settings: Settings) -> EncoderConfig:
     for name in ("is_decoder", "is_causal", "add_cross_attention"):
         settings.require(name, False)
     check_buildable(settings)
     width, heads = settings.count("hidden_size"), settings.count("num_attention_heads")
-    if width % heads and "head_dim" not in settings:
+    if width % heads:
         raise settings.error("num_attention_heads", "must divide hidden_size")
+    settings.require("head_dim", width // heads)
     return EncoderConfig(
         output=EncoderOutput.STATES,
         labels=count_labels(settings),

@@ -9,7 +9,7 @@ from lastword.convert.layers.linear import write_linear
 _WORDS_AT_ONCE = 2048  # a whole vocabulary's logits for 8,192 tokens would take gigabytes
 
 
-class Heads:
+class EncoderHeads:
     def __init__(self, model: Encoder) -> None:
         self._model, self._config = model, model.config
         self._builder, self._graph = model.builder, model.builder.graph

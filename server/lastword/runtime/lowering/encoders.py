@@ -2,6 +2,7 @@
 
 import onnx_ir as ir
 
+from lastword.kernels import DOMAIN
 from lastword.runtime.lowering.accepted import is_fixed
 from lastword.runtime.lowering.edits import input_at, insert_before, nodes_of, producer_of, replace
 
@@ -9,7 +10,24 @@ _BIAS, _MASK = 3, 4  # MultiHeadAttention's inputs
 _APPROXIMATIONS = {"BiasGelu": "none", "FastGelu": "tanh"}
 
 
+def unpad_output(graph: ir.Graph) -> bool:
+    """Makes an output that is for each token [real tokens, width], and says whether there was one."""
+    [output] = graph.outputs
+    if (padding := producer_of(output, "Gather")) is None or (packed := padding.inputs[0]) is None:
+        return False
+    graph.outputs[0], packed.dtype = packed, ir.DataType.FLOAT
+    graph.remove(padding, safe=True)
+    return True
+
+
+def pads_activations(graph: ir.Graph) -> bool:
+    """Whether, once lowered, the graph still has work to do for padding."""
+    return any(producer_of(node.inputs[1], "Reshape") for node in nodes_of(graph, "Gather"))
+
+
 def unpad_attention(graph: ir.Graph) -> None:
+    for node in nodes_of(graph, "EncoderAttention"):  # the graph's function, which our operator stands in for
+        node.domain, node.overload = DOMAIN, ""
     for node in nodes_of(graph, "MultiHeadAttention"):
         paddings = [producer_of(value, "Gather") for value in node.inputs[:_BIAS]]
         biases, users = input_at(node, _BIAS), node.outputs[0].consumers()
@@ -24,7 +42,7 @@ def unpad_attention(graph: ir.Graph) -> None:
 
 
 def finish_only_first_tokens(graph: ir.Graph) -> None:
-    """A cross-encoder scores a text by its first token, so the others can stop at the last attention."""
+    """Where a head reads only a text's first token, the others can stop at the last attention."""
     for pick in nodes_of(graph, "Gather"):
         padding, attentions = producer_of(pick.inputs[0], "Gather"), nodes_of(graph, "EncoderAttention")
         if not (padding and attentions) or nodes_of(graph, "MultiHeadAttention"):
