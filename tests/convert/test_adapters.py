@@ -203,7 +203,7 @@ def test_a_route_that_cannot_merge_never_gives_the_base(tmp_path):
     export = write_checkpoint(tmp_path / "export")
     (export / "model.safetensors").rename(export / "model.onnx")
     exported = write_checkpoint(tmp_path / "olmo", model_type="olmo")
-    for base in (export, exported, write_bert(tmp_path / "mpnet", model_type="mpnet")):
+    for base in (export, exported, write_bert(tmp_path / "electra", model_type="electra")):
         assert "merges an adapter only" in complaint_about(
             write_adapter(tmp_path / "adapter", base), tmp_path
         )

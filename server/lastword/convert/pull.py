@@ -9,7 +9,7 @@ from tqdm import tqdm
 
 from lastword.convert.calibration import build_calibrated
 from lastword.convert.exports import copy_graph, find_export
-from lastword.convert.families import AnyConfig, Family, find_family
+from lastword.convert.families import AnyConfig, Family, find_encoder_family, find_family
 from lastword.convert.graph_writer import DATA_FILE, GraphWriter
 from lastword.convert.layers.builder import Builder, Calibration
 from lastword.convert.layers.decoder import DecoderConfig
@@ -123,7 +123,7 @@ def is_encoder(source: Source) -> bool:
     if has_head(settings, "ForConditionalGeneration") and find_family(model_type, DecoderConfig):
         return False
     return not has_head(settings, "ForCausalLM", "LMHeadModel") and (
-        find_family(model_type, EncoderConfig) is not None
+        find_encoder_family(settings) is not None
         or model_type in _EXPORTED_ENCODERS
         or has_head(settings, "ForSequenceClassification", "ForTokenClassification")
         or source.file(MODULES_FILE) is not None
@@ -139,10 +139,11 @@ def build_encoder(source: Source, folder: Path, precision: str | None, title: st
     output = read_encoder_output(folder)
     adapter_task, export_task = _ENCODER_TASKS[output]
 
-    family = find_family(settings.raw("model_type"), EncoderConfig)
+    family = find_encoder_family(settings)
     if family and has_checkpoint(source):
         check_task(source, adapter_task)
         config = replace(family.read_config(settings), output=output)
+        _record(folder, "max_position_embeddings", config.positions)
         precision = precision or ("fp16" if Checkpoint(source).fits_fp16() else "fp32")
         _write_graph(family, config, source, folder, precision, title)
         return

@@ -25,6 +25,13 @@ class Family(Protocol[AnyConfig]):
         """Composes the layers, and gives each its state. Every tensor must be read or skipped."""
 
 
+def find_encoder_family(settings: Settings) -> Family[EncoderConfig] | None:
+    """A decoder that is told to look both ways is another family, under the same `model_type`."""
+    model_type = settings.raw("model_type")
+    is_turned = settings.raw("use_bidirectional_attention") is True
+    return find_family(f"bidirectional {model_type}" if is_turned else model_type, EncoderConfig)
+
+
 def find_family(model_type: object, kind: type[AnyConfig]) -> Family[AnyConfig] | None:
     for file in pkgutil.iter_modules(__path__):
         family: Family[AnyConfig] = importlib.import_module(f"{__name__}.{file.name}")

@@ -8,11 +8,12 @@
 #include <string.h>
 
 /* Up to QUERY_TILE queries that share a key head. Query q sees positions origin + [begins[q], ends[q]).
- * They are in order and of one span, so none begins before the first, and all end in one block. */
+ * They are in order and of one span, so none begins before the first or ends after the last. */
 typedef struct {
     size_t origin; /* where the span's first run starts: what lies before a window costs nothing */
     size_t count, heads[QUERY_TILE], begins[QUERY_TILE], ends[QUERY_TILE];
     float scales[QUERY_TILE], *outputs[QUERY_TILE];
+    const float *biases[QUERY_TILE]; /* for the scores from begins[q] on, or NULL */
     int16_t *queries; /* [QUERY_TILE, padded head size] */
     float *mixed;     /* likewise */
     float *weights;   /* [QUERY_TILE, stride] */
@@ -81,11 +82,16 @@ static void store_task(void *shared, size_t task) {
     for (size_t t = 0; t < span->count; t++) store_token(a, span, kv_head, t);
 }
 
+static void add_biases(float *restrict scores, const float *restrict biases, size_t count) {
+    for (size_t t = 0; t < count; t++) scores[t] += biases[t];
+}
+
 /* Turns query q's scores in blocks [first, end) into weights, which are 0 where it does not see. */
 static float softmax(const Attention *a, const Tile *tile, size_t q, size_t first, size_t end) {
     float *weights = tile->weights + q * tile->stride;
     float *scores = weights + tile->begins[q];
     size_t count = tile->ends[q] - tile->begins[q];
+    if (tile->biases[q]) add_biases(scores, tile->biases[q], count);
     if (a->score_cap > 0) a->isa->soft_cap(scores, count, a->score_cap);
     if (a->sinks) scores[count++] = a->sinks[tile->heads[q]];
     const float total = a->isa->exponentiate(scores, count);
@@ -96,7 +102,8 @@ static float softmax(const Attention *a, const Tile *tile, size_t q, size_t firs
 
 static void attend_tile(const Attention *a, const Tile *tile) {
     const size_t width = padded_head_size(a);
-    const size_t first = tile->begins[0] / BLOCK_TOKENS, end = ceil_div(tile->ends[0], BLOCK_TOKENS);
+    const size_t first = tile->begins[0] / BLOCK_TOKENS;
+    const size_t end = ceil_div(tile->ends[tile->count - 1], BLOCK_TOKENS);
     a->isa->score_keys((Rows){tile->queries, tile->scales, tile->count}, width, tile->keys + first,
                        end - first, tile->weights + first * BLOCK_TOKENS, tile->stride);
     float totals[QUERY_TILE];
@@ -121,7 +128,11 @@ static void add_query(const Attention *a, const Span *span, size_t token, size_t
     tile->scales[q] = a->scale * quantize_head(a, query, position, a->rotated_pairs, levels);
     tile->heads[q] = head;
     tile->begins[q] = window_start(a, position) - tile->origin;
-    tile->ends[q] = larger(position + 1, span->text_length) - tile->origin;
+    tile->ends[q] = window_end(a, span, position) - tile->origin;
+    if (a->distance_bias) {
+        const float *middle = a->distance_bias + head * (2 * a->farthest + 1) + a->farthest;
+        tile->biases[q] = middle - (position - window_start(a, position));
+    }
     tile->outputs[q] = a->output + (row * a->heads + head) * a->head_size;
 }
 
@@ -159,7 +170,8 @@ static void attend_task(void *shared, size_t task) {
     const size_t first = part * query_count / a->parts, end = (part + 1) * query_count / a->parts;
     if (first == end) return;
     const size_t origin = window_start(a, span->position) / RUN_TOKENS * RUN_TOKENS;
-    const size_t block_count = ceil_div(larger(span->position + 1, span->text_length) - origin, BLOCK_TOKENS);
+    const size_t last = span->position + span->count - 1;
+    const size_t block_count = ceil_div(window_end(a, span, last) - origin, BLOCK_TOKENS);
 
     /* A row of weights runs to the end of the last block, with room for a sink and exponentiate's padding. */
     const size_t stride = (block_count + 1) * BLOCK_TOKENS;

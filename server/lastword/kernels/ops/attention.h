@@ -28,9 +28,12 @@ typedef struct {
     const Isa *isa;
     size_t heads, kv_heads, head_size;
     size_t window; /* how many positions a token sees, its own included */
+    size_t reach;  /* if not 0, how many later positions of its text a token sees at most */
     float scale;
     float score_cap;    /* if not 0, a score becomes score_cap * tanh(score / score_cap) */
     const float *sinks; /* if not NULL, each head has one more score, which goes with no value */
+    const float *distance_bias; /* if not NULL, [heads, 2 * farthest + 1], by key's position less query's */
+    size_t farthest;
     Heads queries, keys, values; /* keys and values have no rows where the caches hold them already */
     const float *cos, *sin; /* [positions, rotated_pairs] */
     size_t rotated_pairs;   /* may be 0 */
@@ -53,6 +56,12 @@ static inline size_t slot_size(const Attention *a) {
 /* The first position that a token sees. The blocks before it may be gone from the block table. */
 static inline size_t window_start(const Attention *a, size_t position) {
     return position + 1 - smaller(position + 1, a->window);
+}
+
+/* The position after the last that a token sees. */
+static inline size_t window_end(const Attention *a, const Span *span, size_t position) {
+    const size_t end = larger(position + 1, span->text_length);
+    return a->reach ? smaller(end, position + 1 + a->reach) : end;
 }
 
 Problem attend(const Call *call, Attention *a);

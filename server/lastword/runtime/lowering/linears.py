@@ -5,6 +5,7 @@ import itertools
 import onnx_ir as ir
 
 from lastword.kernels import DOMAIN, Activation
+from lastword.runtime.lowering.activations import activation_of
 from lastword.runtime.lowering.edits import (
     add_input,
     constant_at,
@@ -80,9 +81,7 @@ def _fuse_gate(product: ir.Node, linears: _Linears) -> None:
             both = _linear_before(product, replaced[0].inputs[0], parts, linears)
         else:
             both, replaced = insert_before(product, "Concat", (gate, up), {"axis": -1}, domain=""), []
-        attributes = {
-            "activation": int(Activation.GELU_TANH if steps[0].op_type == "Gelu" else Activation.SILU)
-        }
+        attributes = {"activation": int(activation_of(steps[0]) or Activation.SILU)}
         replace(product, insert_before(product, "GatedActivation", both.outputs, attributes))
         assert both.graph is not None
         both.graph.remove([*steps, *replaced], safe=True)
@@ -102,7 +101,7 @@ def _match_silu(value: ir.Value | None) -> tuple[list[ir.Node], ir.Value] | None
 
 def _match_gelu(value: ir.Value | None) -> tuple[list[ir.Node], ir.Value] | None:
     gelu = producer_of(value, "Gelu")
-    if gelu is None or gelu.attributes.get_string("approximate") != "tanh" or gelu.inputs[0] is None:
+    if gelu is None or gelu.inputs[0] is None:
         return None
     return ([gelu], gelu.inputs[0]) if len(gelu.outputs[0].uses()) == 1 else None
 
