@@ -20,7 +20,9 @@ RUN useradd --uid 10001 --user-group --create-home lastword \
     && install --directory --owner lastword --group lastword /models
 COPY --from=build /opt/lastword /opt/lastword
 # With the device named, a container that was given no GPU says so instead of serving from the CPU.
+# GKE mounts the driver under /usr/local/nvidia, and does not tell the loader.
 ENV PATH=/opt/lastword/bin:$PATH \
+    LD_LIBRARY_PATH=/usr/local/nvidia/lib64 \
     LASTWORD_HOST=0.0.0.0 \
     LASTWORD_DEVICE=cuda \
     NVIDIA_DRIVER_CAPABILITIES=compute,utility

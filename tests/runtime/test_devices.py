@@ -15,6 +15,11 @@ DRIVER = """
 int cuInit(unsigned flags) {{ return {error}; }}
 int cuDeviceGetCount(int *count) {{ *count = 1; return 0; }}
 int cuDriverGetVersion(int *version) {{ *version = {version}; return 0; }}
+int cuDeviceGet(int *gpu, int index) {{ *gpu = 40 + index; return 0; }}
+int cuDeviceGetAttribute(int *value, int attribute, int gpu) {{
+    *value = gpu != 40 ? 0 : attribute == 75 ? {capability} / 10 : {capability} % 10;
+    return 0;
+}}
 """
 
 
@@ -24,8 +29,8 @@ def driver(tmp_path, monkeypatch):
     path = tmp_path / "driver.so"
     monkeypatch.setattr(devices, "_DRIVER", str(path))
 
-    def install(error=0, version=13_000):
-        source = DRIVER.format(error=error, version=version)
+    def install(error=0, version=13_000, capability=90):
+        source = DRIVER.format(error=error, version=version, capability=capability)
         subprocess.run(["cc", "-shared", "-x", "c", "-", "-o", path], input=source, text=True, check=True)
 
     return install
@@ -62,6 +67,21 @@ def test_each_obstacle_is_named(driver, monkeypatch, settings, device_id, compla
     assert choose_device("auto", device_id).device == "cpu"
     with pytest.raises(ModelError, match=complaint):
         choose_device("cuda", device_id)
+
+
+@pytest.mark.skipif(not devices._PROVIDER.exists(), reason="this ONNX Runtime has no CUDA provider")
+@pytest.mark.parametrize(
+    ("capability", "device"),
+    [(70, "cpu"), (75, "cuda"), (87, "cuda"), (90, "cuda"), (100, "cpu"), (120, "cuda"), (130, "cpu")],
+    ids=["V100", "T4", "Orin", "H100", "B200", "RTX 5090", "a later one"],
+)
+def test_a_gpu_is_taken_only_if_the_wheel_has_code_for_it(driver, monkeypatch, capability, device):
+    driver(capability=capability)
+    monkeypatch.setattr(devices, "_LIBRARIES", ())
+    assert choose_device("auto").device == device
+    if device == "cpu":
+        with pytest.raises(ModelError, match=rf"capability {capability / 10}, .* only for 7.5, 8.0"):
+            choose_device("cuda")
 
 
 @pytest.mark.skipif(choose_device("auto").device == "cuda", reason="here the provider would start")

@@ -4,10 +4,12 @@ import ctypes
 import io
 from contextlib import redirect_stdout
 from dataclasses import dataclass
+from pathlib import Path
 
 import onnxruntime as ort
 
 from lastword.core.errors import ModelError, first_line, quoted
+from lastword.runtime.gpu_code import code_in
 
 PROVIDERS = {"cpu": "CPUExecutionProvider", "cuda": "CUDAExecutionProvider"}
 
@@ -15,6 +17,8 @@ _DRIVER = "libcuda.so.1"
 _DRIVER_VERSION = 13_000  # CUDA 13.0, which ONNX Runtime's wheel is built with
 # What the CUDA provider is linked to.
 _LIBRARIES = ("libcudart.so.13", "libcublasLt.so.13", "libcublas.so.13", "libcurand.so.10")
+_PROVIDER = Path(ort.__file__).parent / "capi/libonnxruntime_providers_cuda.so"
+_CAPABILITY = (75, 76)  # the driver's attributes for its major and minor parts
 
 
 @dataclass(frozen=True)
@@ -49,7 +53,7 @@ class _Obstacle:
 
 def _cuda_obstacle(device_id: int) -> _Obstacle | None:
     """The driver is asked first, so a machine without one loads nothing large and prints nothing."""
-    return _driver_obstacle(device_id) or _library_obstacle()
+    return _driver_obstacle(device_id) or _library_obstacle() or _code_obstacle(device_id)
 
 
 def _driver_obstacle(device_id: int) -> _Obstacle | None:
@@ -81,3 +85,19 @@ def _library_obstacle() -> _Obstacle | None:
     except OSError as error:
         return _Obstacle(f"a library is missing ({first_line(error)})", "install lastword[cuda]")
     return None
+
+
+def _code_obstacle(device_id: int) -> _Obstacle | None:
+    """Without code for the GPU a model would load, and then fail in its first kernel."""
+    driver, gpu, major, minor = ctypes.CDLL(_DRIVER), ctypes.c_int(), ctypes.c_int(), ctypes.c_int()
+    driver.cuDeviceGet(ctypes.byref(gpu), device_id)
+    for part, attribute in zip((major, minor), _CAPABILITY, strict=True):
+        driver.cuDeviceGetAttribute(ctypes.byref(part), attribute, gpu)
+    if any(code.runs_on((major.value, minor.value)) for code in code_in(_PROVIDER)):
+        return None
+    built = ", ".join("{}.{}".format(*code.capability) for code in sorted(code_in(_PROVIDER)))
+    return _Obstacle(
+        f"GPU {device_id} has compute capability {major.value}.{minor.value}, "
+        f"and ONNX Runtime has code only for {built}",
+        "install an onnxruntime-gpu that was built for it",
+    )
