@@ -1,4 +1,4 @@
-"""The thread that owns one engine, and its share of the cores. Others reach it through its inbox."""
+"""The thread that owns one engine, and its share of the device. Others reach it through its inbox."""
 
 import functools
 import queue
@@ -6,20 +6,23 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
 from typing import Any, Protocol
 
-from lastword.core.endings import ending_for
+from lastword.core.endings import StopReason, ending_for
 from lastword.core.events import Ended, Event
 from lastword.hosting.channel import EventChannel
+from lastword.runtime.cuda_context import ContextLost, check_context
 
 _FAIR_SECONDS = 0.05  # turns are measured in time, so that a model with short steps gets as much as any
 _EXPIRY_SECONDS = 2.0  # after this the next one goes ahead anyway, so that a hung model stops no other
+_GPU_CHECK_SECONDS = 0.5  # while idle, since a load or the hardware may lose the context too
 
 
 class TimeSlicer:
-    """Lets one worker at a time use the cores: two graphs at once spin against each other.
+    """Lets one worker at a time use a device. Turns go in the order of asking.
 
-    Turns go in the order of asking.
+    On the cores, two graphs at once spin against each other. On a GPU, a step would spoil another's capture.
     """
 
     def __init__(self) -> None:
@@ -74,6 +77,7 @@ class Worker:
         slicer: TimeSlicer,
         channel: EventChannel,
         on_exit: Callable[[Exception | None], None],
+        gpu: int | None = None,
     ) -> None:
         """`on_exit` is called on the event loop, with the error if the engine died of one."""
         self.cache_usage = 0.0
@@ -83,6 +87,7 @@ class Worker:
         self._slicer = slicer
         self._channel = channel
         self._on_exit = on_exit
+        self._gpu = gpu
         self._inbox: queue.SimpleQueue[Callable[[AnyEngine], None] | None] = queue.SimpleQueue()
         threading.Thread(target=self._main, name=name, daemon=True).start()
 
@@ -106,10 +111,12 @@ class Worker:
         try:
             assert self._engine is not None
             self._serve(self._engine)
-        except Exception as caught:  # a fault of ours; the streams must still be told
+        except Exception as caught:  # a fault of ours, or a lost GPU; the streams must still be told
             error = caught
         self._slicer.release()
-        self._engine = self.step = None  # frees the weights, whoever may still refer to us
+        self.step = None
+        if not isinstance(error, ContextLost):  # or ONNX Runtime's destructors could throw, and abort
+            self._engine = None  # frees the weights, whoever may still refer to us
         self._channel.call(functools.partial(self._on_exit, error))
 
     def _serve(self, engine: AnyEngine) -> None:
@@ -126,7 +133,10 @@ class Worker:
         plan, events = engine.plan()
         self.cache_usage = engine.cache_usage
         self._channel.send(events)
-        self._channel.send(engine.run(plan))
+        events = engine.run(plan)
+        self._channel.send(events)
+        if any(isinstance(event, Ended) and event.ending.reason is StopReason.ERROR for event in events):
+            self._check_gpu()
         self.step = None
 
     def _obey(self, engine: AnyEngine) -> bool:
@@ -134,6 +144,17 @@ class Worker:
         if engine.is_idle:
             self.cache_usage = engine.cache_usage
             self._slicer.release()
-        if command := self._inbox.get():
+        if command := self._next_command():
             command(engine)
         return command is not None
+
+    def _next_command(self) -> Callable[[AnyEngine], None] | None:
+        while True:
+            with suppress(queue.Empty):
+                return self._inbox.get(timeout=None if self._gpu is None else _GPU_CHECK_SECONDS)
+            self._check_gpu()
+
+    def _check_gpu(self) -> None:
+        """An engine takes a failed step for its requests' fault, and would go on failing them one by one."""
+        if self._gpu is not None:
+            check_context(self._gpu)
