@@ -1,0 +1,82 @@
+"""A server on the stand-in for CUDA, which computes nothing, and can lose its context."""
+
+import shutil
+import time
+
+import pytest
+
+from lastword.core.errors import ModelError
+from tests.interop.standin import environment
+from tests.support import encoders, flawed
+from tests.support.decoders import build
+from tests.support.server import Server, finish, wait_for
+
+ENDLESS = {"prompt": "the cat", "max_tokens": 30_000, "ignore_eos": True}
+
+
+@pytest.fixture(scope="module")
+def repository(tmp_path_factory):
+    """One decoder for the GPU, the same for the CPU, and an encoder."""
+    scratch, root = tmp_path_factory.mktemp("sources"), tmp_path_factory.mktemp("repository")
+    folder = build(scratch, "fp16", head_dim=64, max_position_embeddings=32_768)
+    for name in ("on-gpu", "on-cpu"):
+        shutil.copytree(folder, root / name / "1")
+    (root / "on-cpu/config.pbtxt").write_text("instance_group { kind: KIND_CPU }")
+    encoders.build(encoders.write_bert(scratch / "bert"), root / "encoder/1", "fp16")
+    return root
+
+
+def serving(repository, *flags, **settings):
+    flags = "--model-repository", repository, "--device", "cuda", "--threads", 1, *flags
+    return Server(*flags, env=environment(**settings))
+
+
+def seconds_until_dead(server):
+    began = time.monotonic()
+    wait_for(lambda: server.probe("/livez")[0] == 503)
+    return time.monotonic() - began
+
+
+def test_by_default_no_model_is_served_from_a_gpu_that_computes_nothing(repository):
+    with serving(repository) as server:
+        for name in ("on-gpu",):
+            refusal = server.refusal(model=name, prompt="a")
+            assert refusal.reason == "MODEL_FAILED"
+            server.wait_for_log(f"{name}.* failed the self-check against the CPU: the .* trials failed")
+        assert server.generate(model="on-cpu", prompt="a", max_tokens=2).ids
+        assert (server.probe("/livez")[0], server.probe("/readyz")[0]) == (200, 503)
+
+
+def test_a_lost_context_ends_every_stream_and_fails_liveness(repository, tmp_path):
+    with serving(repository, "--self-check", "off", fault_file=tmp_path / "lost") as server:
+        calls = [server.call(model="on-gpu", **ENDLESS) for _ in range(8)]
+        firsts = [[next(call), next(call)] for call in calls]
+        assert server.probe("/livez")[0] == 200
+        (tmp_path / "lost").touch()
+        assert seconds_until_dead(server) < 2
+        for call, first in zip(calls, firsts, strict=True):
+            answer = finish(call, *first)
+            assert (answer.reason, bool(answer.ids)) == ("ERROR", True)
+        server.wait_for_log("on-gpu:1 cannot serve: .*GPU 0 was lost to CUDA error 700")
+        assert server.refusal(model="on-gpu", prompt="a").reason == "MODEL_FAILED"
+        assert server.status("liveness") == "NOT_SERVING"
+        assert server.generate(model="on-cpu", prompt="a", max_tokens=2).ids
+
+
+def test_a_context_that_is_lost_while_idle_fails_liveness(repository, tmp_path):
+    with serving(repository, "--self-check", "off", fault_file=tmp_path / "lost") as server:
+        (tmp_path / "lost").touch()
+        assert seconds_until_dead(server) < 2
+        server.wait_for_log("on-gpu:1 cannot serve: .*GPU 0 was lost")
+
+
+def test_auto_leaves_a_gpu_that_the_wheel_has_no_code_for(repository):
+    with Server("--model-repository", repository, env=environment(capability=100)) as server:
+        server.wait_for_log("running on cpu .* since GPU 0 has compute capability 10.0")
+        assert server.generate(model="on-gpu", prompt="a", max_tokens=2).ids
+
+
+def test_a_real_model_passes_in_bfloat16_and_fails_with_one_block_misplaced(smollm_fp32, kernels):
+    flawed.check(smollm_fp32, kernels, edit=flawed.round_activations)
+    with pytest.raises(ModelError, match="the logits of text 1 in the steps of one answer differ by"):
+        flawed.check(smollm_fp32, kernels, gpu_kernels=kernels, fault=flawed.wrong_first_block)
