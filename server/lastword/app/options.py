@@ -31,6 +31,7 @@ class Options:
     max_connection_age: float | None
 
     device: str
+    self_check: str
     threads: int | None
     cpus: str | None
     numa_node: int | None

@@ -119,6 +119,12 @@ def _default_cache_dir() -> Path:
     default="auto",
     help="For models whose config.pbtxt names none.",
 )
+@_flag(
+    "--self-check",
+    type=click.Choice(["on", "off"], case_sensitive=False),
+    default="on",
+    help="Serve a model on CUDA only if it gives the CPU's numbers at load.",
+)
 @_flag("--threads", type=click.IntRange(1, 1024), help="By default one for each core, within the CPU quota.")
 @_flag("--cpus", metavar="LIST", help="Run only on these CPUs, listed as for taskset: 0-3,8.")
 @_flag("--numa-node", type=click.IntRange(0), metavar="N", help="Run only on this NUMA node's CPUs.")

@@ -8,9 +8,9 @@ One key may fill the queue while no other wants it. Another's request then takes
 
 import asyncio
 import logging
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from lastword.core.endings import Ending, StopReason
@@ -33,6 +33,8 @@ class Supervision:
     slicer: TimeSlicer
     step_timeout_seconds: float
     on_health_change: Callable[[], None]
+    gpu_slicers: defaultdict[int, TimeSlicer] = field(default_factory=lambda: defaultdict(TimeSlicer))
+    """Models take turns only with those on the same device."""
 
 
 class Runner:
@@ -43,7 +45,8 @@ class Runner:
         self._supervision = supervision
         self._halted = asyncio.Event()
         self._channel = EventChannel(self._route)
-        self._worker = Worker(model.name, engine, supervision.slicer, self._channel, self._worker_exited)
+        slicer = supervision.slicer if model.gpu is None else supervision.gpu_slicers[model.gpu]
+        self._worker = Worker(model.name, engine, slicer, self._channel, self._worker_exited, model.gpu)
         self._watchdog = asyncio.create_task(self._watch_heartbeat())
 
     @property

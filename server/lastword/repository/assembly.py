@@ -36,8 +36,9 @@ from lastword.requests.model import Embedder, Generator, Model
 from lastword.runtime.cache_budget import CacheBudget
 from lastword.runtime.devices import PROVIDERS
 from lastword.runtime.encoder import GraphEncoder
-from lastword.runtime.load import GraphFile, LoadedDecoder
+from lastword.runtime.load import GraphFile, LoadedDecoder, load_decoder
 from lastword.runtime.memory import return_freed_memory
+from lastword.runtime.self_check import check_encoder, load_checked
 from lastword.text.chat_template import ChatTemplate, read_chat_template
 from lastword.text.tokenizer import Tokenizer
 
@@ -56,6 +57,8 @@ class Hardware:
     """For models that name none."""
     threads: int
     kernels: Kernels | None
+    self_check: bool = True
+    """Whether models on a GPU are compared with the CPU."""
 
     def placement(self, config: VersionConfig) -> dict[str, Any]:
         return {"threads": self.threads, "device": config.device or self.device, "device_id": config.gpu}
@@ -91,11 +94,13 @@ class _VersionAssembler:
         self._hardware = hardware
         self._placement = hardware.placement(config)
         self._device = self._placement["device"]
+        self._is_checked = hardware.self_check and self._device == "cuda"
         self._identity: dict[str, Any] = {
             "name": folder.parent.name,
             "version": int(folder.name),
             "capacity": config.capacity,
             "provider": PROVIDERS[self._device],
+            "gpu": config.gpu if self._device == "cuda" else None,
             "fingerprint": "",
         }
 
@@ -114,9 +119,7 @@ class _VersionAssembler:
         if stored_draft:  # first, since it is quick to load and so to refuse
             placement = self._hardware.placement(stored_draft.config)
             draft = load_draft_model(stored_draft, tokenizer, open_graph, kernels=self._kernels, **placement)
-        loaded = self._graph.load_decoder(
-            budget, kernels=self._kernels, hidden_states=bool(config.pooling), **self._placement
-        )
+        loaded = self._load_decoder(budget, tokenizer)
         if loaded.why_plain:
             log.warning(
                 "%s is on the slow path, the plain decoder, because %s", folder.parent.name, loaded.why_plain
@@ -137,7 +140,18 @@ class _VersionAssembler:
         task = Task.RERANK if encoder.is_cross_encoder else Task.EMBED
         facts = {"weight_bytes": encoder.weight_bytes, "kernels": encoder.kernels}
         model, engine = self._embedder(encoder, task, self._config.context_length, **facts)
+        if self._is_checked:
+            reference = GraphEncoder(self._graph.path, kernels=self._kernels, threads=self._hardware.threads)
+            check_encoder(self._graph.path, model.tokenizer, model.context_length, encoder.run, reference.run)
         return self._fingerprinter.identified(model), engine
+
+    def _load_decoder(self, budget: CacheBudget, tokenizer: Tokenizer) -> LoadedDecoder:
+        options = {"kernels": self._kernels, "hidden_states": bool(self._config.pooling), **self._placement}
+        if not self._is_checked:
+            return self._graph.load_decoder(budget, **options)
+        on_gpu = functools.partial(load_decoder, self._graph.path, **options)
+        on_cpu = functools.partial(on_gpu, device="cpu")
+        return load_checked(self._graph.path, budget, tokenizer, on_gpu, on_cpu)
 
     def _engine(self, loaded: LoadedDecoder, model: Generator, draft: DraftModel | None) -> Engine:
         draft_tokens = MAX_DRAFT_TOKENS if self._config.speculation and loaded.can_speculate else 0

@@ -47,6 +47,7 @@ class Model:
     context_length: int
 
     provider: str
+    gpu: int | None = None
     weight_bytes: int
     kernels: str = "plain"
     reproducible: bool = False
