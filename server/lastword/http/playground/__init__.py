@@ -2,19 +2,27 @@
 
 from functools import partial
 from importlib.resources import files
+from pathlib import PurePath
 
 from aiohttp import web
 
-_FILES = {
-    "/": ("index.html", "text/html"),
-    "/playground/style.css": ("style.css", "text/css"),
-    "/playground/icon.svg": ("icon.svg", "image/svg+xml"),
-    **{f"/playground/{name}.js": (f"{name}.js", "text/javascript") for name in ("main", "api", "turn")},
-}
+from lastword.http.body import EVENT_STREAM
+from lastword.http.exchange import Dialect, Route
+from lastword.http.openai.errors import error_body
+from lastword.http.playground import markdown
+
+PLAYGROUND = Dialect(
+    prefix="/playground/",
+    routes=(Route("POST", "/playground/markdown", markdown.parse),),
+    error=error_body,
+    stream_type=EVENT_STREAM,
+)
+
+_TYPES = {".html": "text/html", ".css": "text/css", ".svg": "image/svg+xml", ".js": "text/javascript"}
 
 # Trusted types make the browser itself refuse to read any string as HTML.
 _POLICY = (
-    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
+    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; connect-src 'self'; "
     "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'"
 )
 _HEADERS = {
@@ -26,8 +34,12 @@ _HEADERS = {
 
 def routes() -> list[web.RouteDef]:
     return [
-        web.get(path, partial(_send, files(__name__).joinpath(name).read_bytes(), content_type))
-        for path, (name, content_type) in _FILES.items()
+        web.get(
+            "/" if file.name == "index.html" else PLAYGROUND.prefix + file.name,
+            partial(_send, file.read_bytes(), content_type),
+        )
+        for file in files(__name__).iterdir()
+        if (content_type := _TYPES.get(PurePath(file.name).suffix))
     ]
 
 

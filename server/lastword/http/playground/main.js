@@ -1,162 +1,214 @@
-// Connects the page's controls to the server. The key is kept only in its field.
+// What the user can do. Each deed proposes new turns, which stand only if the model begins to answer.
 
-import { ApiError, generate, generatingModels } from "./api.js";
-import { AnswerTurn, userTurn } from "./turn.js";
+import { ApiError, generate } from "./api.js";
+import * as composer from "./composer.js";
+import { chatRequest, emptyAnswer, extend, isEmpty, olderHalf } from "./conversation.js";
+import { byId } from "./dom.js";
+import { notice } from "./notice.js";
+import { canAnswer, check, chosenModel, keepModel, server } from "./server.js";
+import { readSettings } from "./settings.js";
+import { recall, remember, watch } from "./store.js";
+import { scrollToEnd, Transcript } from "./transcript.js";
+import { progressOf } from "./turn.js";
+import { whyItEnded, whyRefused } from "./words.js";
 
-const ALTERNATIVES = 5;
-const RETRY_MILLISECONDS = 2000;
+/** @import {Piece} from "./api.js" */
+/** @import {Turn} from "./conversation.js" */
 
-/**
- * @template {HTMLElement} Kind
- * @param {string} id @param {new () => Kind} kind
- */
-function byId(id, kind) {
-  const found = document.getElementById(id);
-  if (!(found instanceof kind)) throw new Error(`the page has no #${id}`);
-  return found;
-}
+const SAVE_MILLISECONDS = 500;
 
-const model = byId("model", HTMLSelectElement);
-const modes = byId("modes", HTMLFieldSetElement);
 const chat = byId("chat", HTMLInputElement);
-const keyForm = byId("key-form", HTMLFormElement);
-const key = byId("key", HTMLInputElement);
-const notice = byId("notice", HTMLElement);
-const turns = byId("turns", HTMLElement);
-const composer = byId("composer", HTMLFormElement);
-const input = byId("input", HTMLTextAreaElement);
-const send = byId("send", HTMLButtonElement);
-const stop = byId("stop", HTMLButtonElement);
-const clear = byId("clear", HTMLButtonElement);
-const settings = byId("settings", HTMLFormElement);
+const actions = { again, goOn, edit, giveResults };
+const transcripts = { chat: new Transcript("chat", actions), complete: new Transcript("complete", actions) };
+const current = () => transcripts[chat.checked ? "chat" : "complete"];
 
-/** @type {{role: string, content: string}[]} */
-let history = [];
 /** @type {AbortController | undefined} */
 let running;
 
-async function listModels() {
-  try {
-    const names = await generatingModels(key.value.trim());
-    model.replaceChildren(...names.map((name) => new Option(name, name, false, name === model.value)));
-    notice.textContent = names.length ? "" : "No model that generates is loaded yet.";
-    if (!names.length) setTimeout(listModels, RETRY_MILLISECONDS);
-    if (names.length) input.focus();
-    keyForm.hidden = true;
-    showState();
-  } catch (error) {
-    complain(error);
-  }
+async function send() {
+  const draft = await composer.draft();
+  if (!draft.text.trim() && !draft.pictures.length) return;
+  if (!draft.pictures.length || composer.canSee())
+    ask([...current().turns, { ...draft, answer: emptyAnswer() }], send, draft);
 }
 
-/** @param {unknown} error */
-function complain(error) {
-  notice.textContent = messageOf(error);
-  if (error instanceof ApiError && error.status === 401) {
-    notice.textContent = key.value ? "The server does not know that key." : "This server needs an API key.";
-    keyForm.hidden = false;
-    key.focus();
-  }
+/** A chat's answer is replaced. A completion stays, to be compared with the next. */
+function again() {
+  const { turns, mode } = current();
+  const last = turns.at(-1);
+  if (last)
+    ask([...(mode === "chat" ? turns.slice(0, -1) : turns), { ...last, answer: emptyAnswer() }], again);
 }
 
-/** @param {unknown} error */
-function messageOf(error) {
-  return error instanceof Error ? error.message : String(error);
+function goOn() {
+  const { turns } = current();
+  const last = structuredClone(turns.at(-1));
+  if (last) ask([...turns.slice(0, -1), { ...last, answer: { ...last.answer, ending: undefined } }], goOn);
 }
 
-/** @param {string} text */
-function requestFor(text) {
-  const numbers = [...new FormData(settings)].filter(([, value]) => value !== "");
-  const stops = byId("stops", HTMLTextAreaElement).value.split("\n").filter(Boolean);
-  const common = {
-    model: model.value,
-    ...Object.fromEntries(numbers.map(([name, value]) => [name, Number(value)])),
-    stop: stops.map((line) => line.replaceAll("\\n", "\n")),
-  };
-  const wantsOdds = byId("probabilities", HTMLInputElement).checked;
-  if (!chat.checked) return { ...common, prompt: text, logprobs: wantsOdds ? ALTERNATIVES : null };
-  const system = byId("system", HTMLTextAreaElement).value;
-  const messages = [...(system ? [{ role: "system", content: system }] : []), ...history];
-  messages.push({ role: "user", content: text });
-  return { ...common, messages, logprobs: wantsOdds, top_logprobs: wantsOdds ? ALTERNATIVES : null };
+/** @param {string[]} results */
+function giveResults(results) {
+  const { turns } = current();
+  const last = structuredClone(turns.at(-1));
+  if (!last) return;
+  last.answer.calls = last.answer.calls.map((call, index) => ({ ...call, result: results[index] }));
+  const next = { text: "", pictures: [], answer: emptyAnswer() };
+  ask([...turns.slice(0, -1), last, next], () => giveResults(results));
 }
 
-async function ask() {
-  const text = input.value;
-  const answer = new AnswerTurn(model.value, chat.checked ? "" : text);
-  const shown = chat.checked ? [userTurn(text), answer.node] : [answer.node];
-  turns.append(...shown);
-  turns.scrollTop = turns.scrollHeight;
-  input.value = notice.textContent = "";
-  running = new AbortController();
-  showState();
-  if (await follow(answer, requestFor(text), running.signal)) {
-    history.push({ role: "user", content: text }, { role: "assistant", content: answer.text });
-    byId("progress", HTMLElement).textContent = answer.ending;
-  } else {
-    for (const node of shown) node.remove();
-    input.value = text + input.value;
-  }
-  running = undefined;
-  if (document.activeElement === stop) input.focus();
-  showState();
-}
-
-/**
- * Gives false if the request was refused, so that the user can have their text back.
- * @param {AnswerTurn} answer @param {object} request @param {AbortSignal} signal
- */
-async function follow(answer, request, signal) {
-  let hasStarted = false;
-  try {
-    for await (const piece of generate(request, key.value.trim(), signal)) {
-      const isAtEnd = turns.scrollHeight - turns.scrollTop - turns.clientHeight < 40;
-      hasStarted = true;
-      answer.add(piece);
-      if (isAtEnd) turns.scrollTop = turns.scrollHeight;
-    }
-  } catch (error) {
-    const reason = (error instanceof ApiError && error.stopReason) || "BROKEN";
-    if (signal.aborted) answer.cut("CANCELLED · you stopped it", false);
-    else if (hasStarted) answer.cut(`${reason} · ${messageOf(error)}`, true);
-    else complain(error);
-  }
-  return hasStarted || signal.aborted;
-}
-
-function showState() {
-  send.disabled = Boolean(running) || !model.value;
-  stop.disabled = !running;
-  modes.disabled = clear.disabled = Boolean(running);
-  byId("system-label", HTMLElement).hidden = !chat.checked;
-  input.placeholder = chat.checked ? "Ask something" : "Write the start of a text";
+function edit() {
+  const { turns, mode } = current();
+  const last = turns.at(-1);
+  if (!last) return;
+  if (mode === "chat") current().set(turns.slice(0, -1), turns.length - 1);
+  composer.giveBack(last);
 }
 
 function startAfresh() {
-  history = [];
-  turns.replaceChildren();
-  showState();
+  const transcript = current();
+  const { turns } = transcript;
+  transcript.set([], 0);
+  notice.clear();
+  const undo = () => {
+    transcript.set(turns, 0);
+    notice.clear();
+    composer.input.focus();
+  };
+  if (turns.length) notice.show("Cleared.", "", { Undo: undo }, "good");
+  composer.input.focus();
 }
 
-composer.addEventListener("submit", (event) => {
+/**
+ * Answers the last of `turns`. If nothing comes of it, all is put back as it was.
+ * @param {Turn[]} turns @param {() => void} retry
+ * @param {import("./composer.js").Draft} [draft] is the composer's part in it
+ */
+async function ask(turns, retry, draft) {
+  const [transcript, turn, model] = [current(), turns.at(-1), chosenModel()];
+  if (running || !turn || !model || !canAnswer()) return;
+  const settings = readSettings(transcript.mode);
+  if ("advice" in settings) {
+    notice.show(`${settings.label} cannot be used.`, settings.advice);
+    return settings.show();
+  }
+  const [before, { answer }] = [transcript.turns, turn];
+  const said = chat.checked ? chatRequest(turns, settings.system) : { prompt: turn.text + answer.text };
+  const request = { model: model.name, ...settings.values, ...said };
+  const start = Math.max(0, before.length - 1);
+  Object.assign(answer, { model: model.name, context: model.context });
+  running = new AbortController();
+  if (draft) composer.clear();
+  notice.clear();
+  keepModel();
+  keepFocus();
+  transcript.show(turns);
+  showState();
+  scrollToEnd();
+
+  // Until there is something of the answer, a reload too finds all as it was.
+  const keep = () => {
+    composer.keep();
+    return transcript.save(start);
+  };
+  const saver = setInterval(() => isEmpty(answer) || keep(), SAVE_MILLISECONDS);
+  const pieces = generate(request, settings.wantsOdds, running.signal);
+  const { error, hasStarted } = await follow(transcript, turn, pieces);
+  clearInterval(saver);
+  const wasStopped = running.signal.aborted;
+  const stands = !error || (hasStarted && !isEmpty(answer));
+  if (error)
+    answer.ending = wasStopped ? { reason: "CANCELLED" } : { reason: error.reason, message: error.message };
+  if (stands)
+    byId("announcer", HTMLElement).textContent = [answer.text, ...whyItEnded(answer).slice(1)].join(" ");
+  else {
+    transcript.show(before);
+    if (draft) composer.giveBack(draft);
+  }
+  await keep();
+  transcript.draw();
+  running = undefined;
+  keepFocus();
+  showState();
+  if (!error || wasStopped) return;
+  await check();
+  if (!stands && !running && canAnswer()) explain(error, turns, retry); // or else the server's notice does
+}
+
+/** @param {Transcript} transcript @param {Turn} turn @param {AsyncIterable<Piece>} pieces */
+async function follow(transcript, turn, pieces) {
+  let [hasStarted, promptTokens] = [false, 0];
+  try {
+    for await (const piece of pieces) {
+      hasStarted = true;
+      promptTokens = piece.promptTokens ?? promptTokens;
+      extend(turn.answer, piece);
+      if (!piece.done) transcript.viewOf(turn).update(progressOf(turn, promptTokens));
+    }
+  } catch (cause) {
+    const error =
+      cause instanceof ApiError ? cause : new ApiError({ error: { message: String(cause) } }, 200);
+    if (!turn.answer.ending) return { error, hasStarted };
+  }
+  return { hasStarted };
+}
+
+/** @param {ApiError} error @param {Turn[]} turns are those that were refused @param {() => void} retry */
+function explain(error, turns, retry) {
+  if (error.reason === "UNREACHABLE") return notice.show("The connection was lost.", "Send again.");
+  const isTooLarge = error.reason === "PROMPT_TOO_LONG" || error.status === 413;
+  const older = chat.checked && isTooLarge ? olderHalf(turns).length : 0;
+  const forget = () => {
+    const { turns: kept } = current();
+    for (const turn of kept.filter((turn) => !turn.isForgotten).slice(0, older)) turn.isForgotten = true;
+    current().set(kept, 0);
+    retry();
+  };
+  const remedies = { "Forget the older half": forget, "Start a new chat": startAfresh };
+  notice.show(...whyRefused(error, turns.at(-1)?.answer.model ?? "", older > 0), older ? remedies : {});
+}
+
+/** Before the button that has the focus goes away. On a phone it would only bring up the keyboard. */
+function keepFocus() {
+  if (matchMedia("(pointer: coarse)").matches) return;
+  if (document.activeElement?.matches("main button, main input")) composer.input.focus();
+}
+
+function showState() {
+  document.body.dataset.mode = current().mode;
+  document.body.classList.toggle("is-running", Boolean(running));
+  byId("send", HTMLButtonElement).disabled = Boolean(running) || !canAnswer();
+  byId("clear", HTMLButtonElement).disabled = Boolean(running);
+  byId("modes", HTMLFieldSetElement).disabled = Boolean(running);
+  byId("attach", HTMLElement).hidden = chosenModel()?.seesImages === false;
+  composer.input.placeholder = chat.checked ? "Ask something" : "Write the start of a text";
+}
+
+composer.form.addEventListener("submit", (event) => {
   event.preventDefault();
-  if (!send.disabled && settings.reportValidity()) ask();
-});
-input.addEventListener("keydown", (event) => {
-  if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
-  event.preventDefault();
-  composer.requestSubmit();
-});
-keyForm.addEventListener("submit", (event) => {
-  event.preventDefault();
-  listModels();
+  send();
 });
 document.addEventListener("keydown", (event) => {
-  if (event.key === "Escape") running?.abort();
+  if (event.key === "Escape" && !event.isComposing && !document.querySelector(":popover-open"))
+    running?.abort();
 });
-stop.addEventListener("click", () => running?.abort());
-clear.addEventListener("click", startAfresh);
-modes.addEventListener("change", startAfresh);
+byId("stop", HTMLElement).addEventListener("click", () => running?.abort());
+byId("clear", HTMLElement).addEventListener("click", startAfresh);
+byId("modes", HTMLElement).addEventListener("change", () => {
+  remember("mode", current().mode);
+  notice.clear();
+  showState();
+  scrollToEnd();
+});
+server.addEventListener("change", showState);
+server.addEventListener("back", () => {
+  notice.clear();
+  for (const transcript of Object.values(transcripts)) transcript.draw();
+});
+watch((mode) => (running ? transcripts[mode].overrule() : transcripts[mode].load()));
 
+if (recall("mode") === "complete") byId("complete", HTMLInputElement).checked = true;
 showState();
-listModels();
+await Promise.all(Object.values(transcripts).map((transcript) => transcript.load()));
+document.body.classList.add("is-loaded");
+composer.input.focus();
+check();

@@ -1,130 +1,153 @@
-// Draws the conversation. Text reaches the page only as text nodes.
+// Draws one turn: what the user said, the model's thought, answer and calls, and how it ended.
 
-/** @import {Candidate, Ending, Piece, Token, Usage} from "./api.js" */
+import { hasQuestion, isEmpty } from "./conversation.js";
+import { button, copyButton, element, setText } from "./dom.js";
+import { MarkdownView } from "./markdown.js";
+import { thumbnail } from "./pictures.js";
+import { TokenView } from "./tokens.js";
+import { count, figures, whyItEnded } from "./words.js";
 
-/**
- * @template {keyof HTMLElementTagNameMap} Tag
- * @param {Tag} tag @param {string} className @param {(Node | string)[]} children
- */
-function element(tag, className, ...children) {
-  const made = document.createElement(tag);
-  made.className = className;
-  made.append(...children);
-  return made;
-}
+/** @import {Call, Mode, Turn} from "./conversation.js" */
+/** @typedef {Record<"again" | "goOn" | "edit", () => void> & {giveResults: (results: string[]) => void}} Actions */
 
-/** @param {string} text */
-export function userTurn(text) {
-  return element("article", "turn user", element("h2", "", "You"), element("p", "", text));
-}
+const CAN_GO_ON = ["MAX_TOKENS", "CANCELLED", "LEFT", "SHUTDOWN", "UNREACHABLE"];
 
-export class AnswerTurn {
-  #reasoning = element("p", "reasoning");
-  #text = element("span", "answer");
-  #ending = element("p", "ending", "Waiting…");
-  #tokens = new TokenView();
-  /** @type {Ending | undefined} */
-  #lastWord;
+export class TurnView {
+  #turn;
+  #mode;
+  #actions;
+  #thoughtTitle = element("summary", "");
+  #thoughtText = element("p", "plain");
+  #thought = element("details", "thought", this.#thoughtTitle, this.#thoughtText);
+  #markdown = new MarkdownView();
+  #completion = element("span", "answer");
+  #calls = element("form", "calls");
+  #ending = element("div", "ending");
+  #buttons = element("div", "actions");
+  #tokens;
+  #wasThinking = false;
 
-  /** @param {string} model @param {string} prompt is shown before an answer that continues it */
-  constructor(model, prompt) {
-    const body = element("p", "", element("span", "prompt", prompt), this.#text);
-    const parts = [element("h2", "", model), this.#reasoning, body, this.#ending, this.#tokens.node];
-    this.node = element("article", "turn", ...parts);
-  }
-
-  get text() {
-    return this.#text.textContent;
-  }
-
-  get ending() {
-    return this.#ending.textContent;
-  }
-
-  /** @param {Piece} piece */
-  add(piece) {
-    this.#reasoning.append(piece.reasoning);
-    this.#text.append(piece.text);
-    for (const token of piece.tokens) this.#tokens.add(token);
-    this.#lastWord ??= piece.ending;
-    this.#ending.textContent =
-      this.#lastWord && piece.usage ? summary(this.#lastWord, piece.usage) : "Writing…";
-  }
-
-  /** @param {string} why @param {boolean} isFailure */
-  cut(why, isFailure) {
-    this.#ending.textContent = why;
-    this.#ending.classList.toggle("failed", isFailure);
-  }
-}
-
-/** @param {Ending} ending @param {Usage} usage */
-function summary({ stop_reason, seed, tokens_per_second, timings_ms }, { prompt_tokens, completion_tokens }) {
-  const facts = [
-    stop_reason,
-    `${prompt_tokens} tokens in, ${completion_tokens} out`,
-    ...(tokens_per_second ? [`${tokens_per_second.toFixed(1)} tokens/s`] : []),
-    `first after ${Math.round(timings_ms.queue + timings_ms.prefill)} ms`,
-    `seed ${seed}`,
-  ];
-  return facts.join(" · ");
-}
-
-/** The answer token by token, darker where the model was less sure. It is one tab stop, with arrows inside. */
-class TokenView {
-  #row = element("div", "");
-  #table = element("table", "");
-  /** @type {HTMLButtonElement | undefined} */
-  #current;
-
-  constructor() {
-    this.node = element("details", "", element("summary", "", "Token probabilities"), this.#row, this.#table);
-    this.node.hidden = true;
-    this.node.addEventListener("toggle", () => this.node.scrollIntoView({ block: "nearest" }));
-    this.#row.addEventListener("keydown", (event) => {
-      const next = { ArrowLeft: this.#current?.previousSibling, ArrowRight: this.#current?.nextSibling }[
-        event.key
-      ];
-      if (next instanceof HTMLElement) next.focus();
+  /** @param {Turn} turn @param {Mode} mode @param {Actions} actions are offered on the last turn */
+  constructor(turn, mode, actions) {
+    this.#turn = turn;
+    this.#mode = mode;
+    this.#actions = actions;
+    this.#tokens = new TokenView(turn.answer.tokens);
+    const body =
+      mode === "chat"
+        ? this.#markdown.node
+        : element("p", "plain completion", element("span", "prompt", turn.text), this.#completion);
+    const parts = [this.#thought, body, this.#calls, this.#ending, this.#buttons, this.#tokens.node];
+    const reply = element("div", "reply", element("h2", "", turn.answer.model), ...parts);
+    this.node = element("article", "turn", mode === "chat" && hasQuestion(turn) && question(turn), reply);
+    this.#calls.addEventListener("submit", (event) => {
+      event.preventDefault();
+      actions.giveResults([...this.#calls.querySelectorAll("input")].map((field) => field.value));
     });
+    this.update();
   }
 
-  /** @param {Token} token */
-  add(token) {
-    const button = element("button", "token", visible(token.token));
-    button.title = percent(token);
-    button.tabIndex = -1;
-    button.style.setProperty("--share", `${70 * (1 - Math.exp(token.logprob))}%`);
-    for (const name of ["focus", "click"]) button.addEventListener(name, () => this.#choose(button, token));
-    this.#row.append(button);
-    this.node.hidden = false;
-    if (!this.#current) this.#choose(button, token);
+  /** @param {string} progress is shown until the answer has ended */
+  update(progress = "Waiting for the model…") {
+    const { answer, isForgotten } = this.#turn;
+    this.node.classList.toggle("forgotten", Boolean(isForgotten));
+    this.#showThought();
+    if (this.#mode === "chat") this.#markdown.show(answer.text);
+    else setText(this.#completion, answer.text);
+    this.#showCalls();
+    this.#tokens.update();
+    if (answer.ending) this.#showEnding();
+    else {
+      this.#ending.replaceChildren(element("p", "why running", progress));
+      this.#buttons.replaceChildren();
+    }
   }
 
-  /** @param {HTMLButtonElement} button @param {Token} token */
-  #choose(button, token) {
-    if (this.#current) Object.assign(this.#current, { tabIndex: -1, ariaPressed: "false" });
-    this.#current = Object.assign(button, { tabIndex: 0, ariaPressed: "true" });
-    /** @param {Candidate} other */
-    const isChosen = (other) => other.token === token.token;
-    const rows = (token.top.some(isChosen) ? token.top : [...token.top, token]).map((other) => {
-      const bar = Object.assign(element("progress", ""), {
-        value: Math.exp(other.logprob),
-        ariaHidden: "true",
-      });
-      const cells = [JSON.stringify(other.token), percent(other), bar].map((cell) => element("td", "", cell));
-      return element("tr", isChosen(other) ? "chosen" : "", ...cells);
+  #showThought() {
+    const { reasoning, text, calls, ending } = this.#turn.answer;
+    const isAll = Boolean(reasoning) && !text && !calls.length;
+    if (isAll !== this.#wasThinking) this.#thought.open = this.#wasThinking = isAll;
+    this.#thought.hidden = !reasoning;
+    setText(this.#thoughtTitle, isAll && !ending ? "Thinking…" : "Thought");
+    setText(this.#thoughtText, reasoning);
+  }
+
+  #showCalls() {
+    const { calls, ending } = this.#turn.answer;
+    const drawn = JSON.stringify([calls, ending?.reason]);
+    if (this.#calls.dataset.drawn === drawn) return; // so that a result that is being typed stays
+    this.#calls.dataset.drawn = drawn;
+    const wantsResults = ending?.reason === "TOOL_CALLS" && calls.some((call) => call.result === undefined);
+    this.#calls.replaceChildren(...calls.map((call) => callCard(call, wantsResults)));
+    if (wantsResults) {
+      const label = calls.length > 1 ? "Send the results" : "Send the result";
+      this.#calls.append(element("button", "primary if-last", label));
+    }
+  }
+
+  #showEnding() {
+    const { answer } = this.#turn;
+    const { ending } = answer;
+    if (!ending) return;
+    const [tone, headline, detail] = whyItEnded(answer);
+    const why = element("p", `why ${tone}`, element("strong", "", headline), " ", detail);
+    this.#ending.replaceChildren(why);
+    if ("seed" in ending) {
+      why.title = `The API calls this ${ending.reason}.`;
+      const items = figures(ending, answer.context).map(([figure, title]) =>
+        Object.assign(element("li", "", figure), { title }),
+      );
+      this.#ending.append(element("ul", "figures", ...items));
+    }
+    if (!this.#buttons.hasChildNodes()) this.#offer(ending.reason);
+  }
+
+  /** @param {string} reason */
+  #offer(reason) {
+    const { answer } = this.#turn;
+    const canGoOn = CAN_GO_ON.includes(reason) && !isEmpty(answer) && !answer.calls.length;
+    const odds = button("Probabilities", () => {
+      this.#tokens.node.hidden = !this.#tokens.node.hidden;
+      odds.ariaExpanded = String(!this.#tokens.node.hidden);
+      this.#tokens.update();
+      this.#tokens.node.scrollIntoView({ block: "nearest" });
     });
-    this.#table.replaceChildren(...rows);
+    odds.ariaExpanded = String(!this.#tokens.node.hidden);
+    const buttons = [
+      canGoOn && button("Continue", this.#actions.goOn, "if-last suggested"),
+      button("Run again", this.#actions.again, "if-last"),
+      hasQuestion(this.#turn) && button("Edit", this.#actions.edit, "if-last"),
+      answer.text !== "" && copyButton(() => answer.text),
+      answer.tokens.length > 0 && odds,
+    ];
+    this.#buttons.replaceChildren(...buttons.filter((made) => made !== false));
   }
 }
 
-/** @param {Candidate} candidate */
-function percent({ logprob }) {
-  return `${(100 * Math.exp(logprob)).toFixed(1)}%`;
+/** @param {Turn} turn */
+function question({ text, pictures }) {
+  const gallery = pictures.length > 0 && element("div", "pictures", ...pictures.map(thumbnail));
+  return element("div", "question", element("h2", "unseen", "You"), gallery, element("p", "plain", text));
 }
 
-/** @param {string} token */
-function visible(token) {
-  return token.replaceAll("\n", "↵").replaceAll("\t", "⇥");
+/** @param {Call} call @param {boolean} wantsResult */
+function callCard(call, wantsResult) {
+  const title = element("h3", "", "Tool call ", element("code", "", call.name));
+  const card = element("section", "call", title, element("pre", "plain", call.arguments));
+  if (call.result !== undefined) {
+    card.append(element("h3", "", "Result"), element("pre", "plain", call.result));
+  } else if (wantsResult) {
+    const field = Object.assign(element("input", ""), {
+      required: true,
+      ariaLabel: `Result of ${call.name}`,
+    });
+    card.append(element("label", "if-last", "Nothing is run here. Write the result yourself:", field));
+  }
+  return card;
+}
+
+/** What is going on, before the end. @param {Turn} turn @param {number} [promptTokens] */
+export function progressOf({ answer }, promptTokens) {
+  if (isEmpty(answer) && promptTokens) return `Reading ${count(promptTokens, "token")}…`;
+  return isEmpty(answer) ? undefined : "Writing…";
 }
