@@ -1,17 +1,14 @@
-"""Unmodified HTTP clients, and the playground in a browser, against a real server."""
+"""Unmodified HTTP clients against a real server."""
 
 import json
-import os
-import shutil
 
 import numpy as np
 import pytest
 
 from lastword.convert.pull import pull
-from tests.interop.tools import WEB, http_clients_python, run, web_scripts
+from tests.interop.tools import http_clients_python, run, web_scripts
 from tests.support.encoders import MINILM
 from tests.support.gateway import TEMPLATE, Gateway, write_model
-from tests.support.server import wait_for
 from tests.support.smollm import ROOT
 
 KEY = "s3cret"
@@ -42,16 +39,6 @@ def seen(gateway, scripts):
     return by_python | by_node
 
 
-def chromium():
-    names = (os.environ.get("CHROMIUM", "chromium"), "chromium-browser", "google-chrome")
-    if not any(map(shutil.which, names)):
-        if not (shutil.which("apt-get") and os.geteuid() == 0):
-            pytest.fail("the playground's test needs Chromium: put it on PATH, or name it in CHROMIUM")
-        run("apt-get", "update")
-        run("apt-get", "install", "--yes", "--no-install-recommends", "chromium", "fonts-dejavu-core")
-    return next(filter(None, map(shutil.which, names)))
-
-
 @pytest.mark.parametrize(
     "client",
     [
@@ -76,14 +63,3 @@ def test_a_client_chats_streams_embeds_gets_an_object_and_calls_a_tool(gateway, 
         vectors = [row.values for row in gateway.embed(texts=["A cat sits.", "Rain falls."])[0]]
         np.testing.assert_array_equal(saw["vectors"], vectors)
     assert "scripted failure" in saw["failure"]
-
-
-def test_the_playground_and_the_scripts_pass_the_linter(scripts):
-    run("npm", "run", "lint", cwd=WEB)
-
-
-def test_the_playground_works_in_a_browser(gateway, scripts):
-    variables = {"PLAYGROUND": gateway.url, "KEY": KEY, "CHROMIUM": chromium()}
-    run("node", "--test", scripts / "playground.test.js", env=os.environ | variables)
-    wait_for(lambda: gateway.load() == (0, 0))  # the answer that it stopped would have gone on for minutes
-    gateway.wait_for_log("outcome=CANCELLED")

@@ -35,7 +35,8 @@ log = logging.getLogger(__name__)
 _NOT_OUR_FAULTS = (HttpProcessingError, ConnectionError)
 log.addFilter(lambda record: not (record.exc_info and isinstance(record.exc_info[1], _NOT_OUR_FAULTS)))
 
-_DIALECTS = (ANTHROPIC, OPENAI, OLLAMA, LLAMA_CPP)  # the last takes every path that the others leave
+# The last takes every path that the others leave.
+_DIALECTS = (playground.PLAYGROUND, ANTHROPIC, OPENAI, OLLAMA, LLAMA_CPP)
 _BACKLOG = 4096
 _LINGER_SECONDS = 120  # many clients read a refusal only once they have sent their whole body
 _PIECE_BYTES = 64 << 10
