@@ -3,6 +3,7 @@
 from collections.abc import Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 
+from lastword.core.images import Tile
 from lastword.engine.cache.full import Full
 from lastword.engine.cache.group import Group, Table
 from lastword.engine.cache.layout import CacheLayout
@@ -38,9 +39,10 @@ class CacheManager:
         tokens: Sequence[int],
         checkpoints: Iterable[tuple[int, Worth]],
         owner: Hashable = None,
+        images: Iterable[Tile] = (),
     ) -> Lease:
         """Sequences share prefixes only within one scope. Each checkpoint moves back to a block's end."""
-        lease = Lease(Prefixes(scope, self._block_tokens), owner)
+        lease = Lease(Prefixes(scope, self._block_tokens, images), owner)
         if self._layout.is_paged:
             lease.prefixes.extend(tokens)
             for position, worth in checkpoints:

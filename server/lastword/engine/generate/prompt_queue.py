@@ -13,6 +13,7 @@ from dataclasses import dataclass
 
 from lastword.engine.generate.decoder import StepCosts
 from lastword.engine.generate.sequence import Sequence
+from lastword.engine.generate.tower import Encodings
 from lastword.engine.ledger import Ledger
 
 MAX_OVERTAKES = 32
@@ -26,9 +27,10 @@ class _Ticket:
 
 
 class PromptQueue:
-    def __init__(self, costs: StepCosts, ledger: Ledger) -> None:
+    def __init__(self, costs: StepCosts, ledger: Ledger, encodings: Encodings) -> None:
         self._costs = costs
         self._ledger = ledger
+        self._encodings = encodings
         self._tickets: dict[
             Sequence, _Ticket
         ] = {}  # of answers too, which may be set aside; the oldest first
@@ -85,7 +87,7 @@ class PromptQueue:
             return -2
         if self.is_overdue(sequence) or self._tickets[sequence].owed >= self._costs.step_tokens:
             return -1
-        return sequence.gap // self._costs.shared_step_tokens
+        return int(sequence.gap + self._encodings.cost_left(sequence)) // self._costs.shared_step_tokens
 
 
 def _has_prompt(sequence: Sequence) -> bool:

@@ -2,6 +2,7 @@
 
 - Answers in progress get their token first. The step's budget goes to prompts, in `prompt_queue.py`'s order.
 - Prompts also share a number of rows of logits, which bounds the memory that scoring one takes.
+- A prompt that has come to an image spends its part of the budget on the tower instead (`tower.py`).
 - A step with no prompt in it may also compute drafts, in blocks that nobody needs.
 - A sequence is admitted only if there is a place, and room in the cache for its known tokens. Other keys'
   sequences may have to make way (`shares.py`). Failing that, only keys with nothing running may skip it.
@@ -19,6 +20,7 @@ from lastword.engine.generate.decoder import StepCosts
 from lastword.engine.generate.prompt_queue import PromptQueue
 from lastword.engine.generate.sequence import Sequence
 from lastword.engine.generate.shares import Shares, end_of_turn
+from lastword.engine.generate.tower import Encodings, Tower
 from lastword.engine.ledger import Ledger
 
 _KEYS_TRIED = 8  # once so many have found no room, a step looks no further
@@ -37,6 +39,9 @@ class Limits:
 @dataclass
 class Plan:
     token_counts: dict[Sequence, int] = field(default_factory=dict)
+    piece_counts: dict[Sequence, int] = field(default_factory=dict)
+    """Of the tower's work, for sequences that have no tokens in this step."""
+    admitted: list[Sequence] = field(default_factory=list)
     has_prompt: bool = False
     preempted: list[Sequence] = field(default_factory=list)
     faults: dict[Sequence, Exception] = field(default_factory=dict)
@@ -44,18 +49,22 @@ class Plan:
 
 
 class Scheduler:
-    def __init__(self, cache: CacheLayout, costs: StepCosts, limits: Limits) -> None:
+    def __init__(
+        self, cache: CacheLayout, costs: StepCosts, limits: Limits, tower: Tower | None = None
+    ) -> None:
         assert cache.longest(limits.context_length) == limits.context_length, "one sequence must always fit"
         assert cache.can_rewind or not limits.draft_tokens
         self.cache = CacheManager(cache)
         self.ledger = Ledger(costs.step_tokens)
-        self._queue = PromptQueue(costs, self.ledger)
+        self.encodings = Encodings(tower)
+        self._queue = PromptQueue(costs, self.ledger, self.encodings)
         self._shares = Shares(limits.max_sequences, cache.token_capacity)
         self._running: list[Sequence] = []  # the oldest first
         self._costs = costs
         self._limits = limits
 
     def add(self, sequence: Sequence) -> None:
+        self.encodings.check(sequence)
         self._give_lease(sequence)
         self._queue.add(sequence)
 
@@ -66,7 +75,7 @@ class Scheduler:
         if prompts := self._plan_prompts(plan):
             self._queue.note_step(prompts)
             plan.has_prompt = True
-        self.ledger.charge((sequence.key, count) for sequence, count in plan.token_counts.items())
+        self.ledger.charge((each.key, count) for each, count in (plan.token_counts | prompts).items())
         return plan
 
     def fit(self, sequence: Sequence, draft: list[int]) -> list[int]:
@@ -78,9 +87,11 @@ class Scheduler:
     def record(self, sequence: Sequence, token_count: int) -> None:
         sequence.computed += token_count
         self.cache.commit(sequence.lease, sequence.tokens, sequence.computed)
+        self.encodings.record(sequence)
 
     def remove(self, sequence: Sequence, *, keep_cached: bool) -> None:
         self.cache.release(sequence.lease, keep_cached=keep_cached)
+        self.encodings.release(sequence)
         self._queue.remove(sequence)
         if sequence.is_running:
             self._running.remove(sequence)
@@ -90,11 +101,12 @@ class Scheduler:
         self._running.remove(sequence)
         sequence.is_running, sequence.reached = False, 0
         self.cache.release(sequence.lease)
+        self.encodings.release(sequence)
         self._give_lease(sequence)
 
     def _give_lease(self, sequence: Sequence) -> None:
-        scope = sequence.request.cache_scope, sequence.is_long
-        sequence.lease = self.cache.lease(scope, sequence.tokens, sequence.checkpoints, sequence.key)
+        scope, images = (sequence.request.cache_scope, sequence.is_long), sequence.request.images
+        sequence.lease = self.cache.lease(scope, sequence.tokens, sequence.checkpoints, sequence.key, images)
         sequence.computed = self.cache.cached(sequence.lease, sequence.first_wanted)
 
     def _make_room(self, plan: Plan) -> None:
@@ -108,26 +120,40 @@ class Scheduler:
         self.start_again(sequence)
         sequence.reached = reached
         plan.token_counts.pop(sequence, None)
+        plan.piece_counts.pop(sequence, None)
         plan.preempted.append(sequence)
 
     def _plan_prompts(self, plan: Plan) -> dict[Sequence, int]:
-        """Adds them to the plan, and also gives them apart from its answers."""
+        """Adds them to the plan, and gives what each takes, in tokens."""
         if len(plan.token_counts) == self._limits.max_sequences and self._queue.has_one_key:
             return {}  # nobody could be admitted, so a long queue is not sorted at every step
         counts, order = plan.token_counts, self._queue.in_order()
         budget = self._costs.shared_step_tokens if counts else self._costs.step_tokens
         rows = self._costs.prompt_rows
         without_room: list[Sequence] = []
+        in_tower: dict[Sequence, int] = {}
         for sequence in order:
             if budget <= 0 or not rows:
                 break
             if not (sequence.is_running or self._admit(sequence, without_room, plan)):
                 continue
+            if self.encodings.must_wait(sequence):
+                continue
+            if encoding := self.encodings.unfinished(sequence):
+                pieces = min(math.ceil(budget / encoding.piece_cost), encoding.pieces_left)
+                plan.piece_counts[sequence], in_tower[sequence] = (
+                    pieces,
+                    math.ceil(pieces * encoding.piece_cost),
+                )
+                budget -= in_tower[sequence]
+                continue
             cost, within_rows = self._token_cost(sequence), sequence.first_wanted + rows - sequence.computed
-            counts[sequence] = min(self._prefill_room(sequence, order), math.ceil(budget / cost), within_rows)
+            wanted = min(self._prefill_room(sequence, order), math.ceil(budget / cost), within_rows)
+            counts[sequence] = self.encodings.chunk_size(sequence, wanted)
             budget -= math.ceil(counts[sequence] * cost)
             rows -= sequence.rows_in(counts[sequence])
-        return {sequence: counts[sequence] for sequence in order if sequence in counts}
+        taken = counts | {sequence: in_tower[sequence] for sequence in plan.piece_counts}
+        return {sequence: taken[sequence] for sequence in order if sequence in taken}
 
     def _prefill_room(self, sequence: Sequence, order: list[Sequence]) -> int:
         """Its key's next prompt is looked at now, since a recurrent layer cannot go back for a snapshot."""
@@ -158,6 +184,7 @@ class Scheduler:
             return False
         self._queue.note_admission(sequence, without_room)
         self._running.append(sequence)
+        plan.admitted.append(sequence)
         sequence.is_running, sequence.turn_end = True, end_of_turn(sequence.computed, sequence.reached)
         return True
 

@@ -6,19 +6,24 @@
  * SharedAttention reads caches that a PagedAttention has written in this step, and so needs no key or
  * value. Nor does it need every token's query: `rows` may say which tokens the queries are for.
  *
+ * Two things are for images. With rotary_by_token = 1 the tables have a row for each query, as M-RoPE needs.
+ * And where `ends` [queries] is not 0, a token sees all positions before that one, later ones too.
+ *
  * This file checks the inputs, and attention.c does the arithmetic. */
 #include <math.h>
 #include <stdlib.h>
 
 #include "attention.h"
 
-enum { QUERY, KEY, VALUE, KEY_CACHE, VALUE_CACHE, STARTS, PAST_LENGTHS, BLOCK_TABLE, COS, SIN, SINKS, ROWS };
+enum {
+    QUERY, KEY, VALUE, KEY_CACHE, VALUE_CACHE, STARTS, PAST_LENGTHS, BLOCK_TABLE, COS, SIN, SINKS, ROWS, ENDS
+};
 
 typedef struct {
     size_t heads, kv_heads, window;
     float scale; /* 0 means 1 / sqrt(head_size) */
     float score_cap;
-    bool rotates, writes;
+    bool rotates, rotates_by_row, writes;
 } Settings;
 
 static bool fits(const Attention *a, Tensor cache, Tensor keys) {
@@ -84,6 +89,8 @@ static Problem read_tables(const Call *call, Attention *a) {
     REQUIRE(cos.rank == 2 && is_matrix(sin, extent(cos, 0), extent(cos, 1)) && extent(cos, 1) > 0 &&
                 2 * extent(cos, 1) <= a->head_size,
             "cos_cache and sin_cache must be [positions, at most head_size / 2]");
+    REQUIRE(!a->rotates_by_row || extent(cos, 0) == extent(input(call, QUERY), 0),
+            "with rotary_by_token, cos_cache and sin_cache must have a row for each query");
     a->cos = cos.data, a->sin = sin.data, a->rotated_pairs = extent(cos, 1);
     return NULL;
 }
@@ -120,7 +127,7 @@ static Problem read_batch(const Call *call, const Attention *a, Batch *batch) {
     *batch = (Batch){extent(table, 0), extent(table, 1), starts, past_lengths, table.data};
     const int64_t pool = input(call, KEY_CACHE).shape[0];
     const size_t block_size = extent(input(call, KEY_CACHE), 1);
-    const size_t positions = a->rotated_pairs ? extent(input(call, COS), 0) : SIZE_MAX;
+    const size_t positions = a->rotated_pairs && !a->rotates_by_row ? extent(input(call, COS), 0) : SIZE_MAX;
     const int64_t tokens = input(call, ROWS).present ? starts[batch->count] : input(call, QUERY).shape[0];
     REQUIRE(starts[0] == 0 && starts[batch->count] == tokens, "the sequences must cover all tokens");
 
@@ -138,18 +145,20 @@ static Problem read_batch(const Call *call, const Attention *a, Batch *batch) {
 }
 
 /* The row joins the last span if it follows on from it. */
-static void add_row(Attention *a, size_t row, size_t position, const int32_t *blocks) {
+static void add_row(Attention *a, size_t row, size_t position, const int32_t *blocks, size_t end) {
     Span *last = a->span_count ? &a->spans[a->span_count - 1] : NULL;
-    if (last && last->blocks == blocks && last->position + last->count == position && position % BLOCK_TOKENS)
-        last->count++;
-    else a->spans[a->span_count++] = (Span){row, position, 1, blocks};
+    const bool follows = last && last->blocks == blocks && last->position + last->count == position;
+    if (follows && position % BLOCK_TOKENS && last->text_length == end) last->count++;
+    else a->spans[a->span_count++] = (Span){row, position, 1, blocks, end};
 }
 
 /* `spans` has room for one span for each row of the query. */
 static Problem cut_spans(const Call *call, Batch batch, Attention *a) {
-    const Tensor rows = input(call, ROWS);
+    const Tensor rows = input(call, ROWS), ends = input(call, ENDS);
     const size_t row_count = extent(input(call, QUERY), 0);
     REQUIRE(!rows.present || is_vector(rows, row_count), "rows must name a token for each query");
+    REQUIRE(!ends.present || is_vector(ends, row_count), "ends must have a number for each query");
+    REQUIRE(!rows.present || !a->keys.rows, "rows is only for SharedAttention");
     size_t s = 0;
     for (size_t row = 0; row < row_count; row++) {
         const int64_t token = rows.present ? ((const int64_t *)rows.data)[row] : (int64_t)row;
@@ -157,7 +166,10 @@ static Problem cut_spans(const Call *call, Batch batch, Attention *a) {
                 "rows must name tokens of the sequences, in order");
         while (token >= batch.starts[s + 1]) s++;
         const size_t position = (size_t)batch.past_lengths[s] + (size_t)(token - batch.starts[s]);
-        add_row(a, row, position, batch.table + s * batch.table_width);
+        const int64_t end = ends.present ? ((const int32_t *)ends.data)[row] : 0;
+        REQUIRE(!end || (end > (int64_t)position && end - (int64_t)position <= batch.starts[s + 1] - token),
+                "an end must come after its token, and within its sequence");
+        add_row(a, row, position, batch.table + s * batch.table_width, (size_t)end);
     }
     return NULL;
 }
@@ -165,7 +177,7 @@ static Problem cut_spans(const Call *call, Batch batch, Attention *a) {
 static Problem compute(const void *configured, const Call *call) {
     const Settings *s = configured;
     Attention a = {.isa = call->isa, .heads = s->heads, .kv_heads = s->kv_heads, .window = s->window,
-                   .scale = s->scale, .score_cap = s->score_cap};
+                   .scale = s->scale, .score_cap = s->score_cap, .rotates_by_row = s->rotates_by_row};
     Batch batch;
     Problem problem = read_tensors(s, call, &a);
     if (!problem) problem = read_batch(call, &a, &batch);
@@ -192,7 +204,8 @@ static Problem configure_shared(void *configured, const Node *node) {
                                          .window = window > 0 ? (size_t)window : SIZE_MAX,
                                          .scale = float_attribute(node, "scale", 0),
                                          .score_cap = cap,
-                                         .rotates = int_attribute(node, "do_rotary", 0) == 1};
+                                         .rotates = int_attribute(node, "do_rotary", 0) == 1,
+                                         .rotates_by_row = int_attribute(node, "rotary_by_token", 0) == 1};
     return NULL;
 }
 
@@ -206,7 +219,8 @@ static Problem configure_paged(void *configured, const Node *node) {
     [QUERY] = {FLOAT}, [KEY] = {FLOAT, .optional = true}, [VALUE] = {FLOAT, .optional = true},       \
     [KEY_CACHE] = {INT16}, [VALUE_CACHE] = {INT16}, [STARTS] = {INT32}, [PAST_LENGTHS] = {INT32},    \
     [BLOCK_TABLE] = {INT32}, [COS] = {FLOAT, .optional = true}, [SIN] = {FLOAT, .optional = true},   \
-    [SINKS] = {FLOAT, .optional = true}
+    [SINKS] = {FLOAT, .optional = true}, [ROWS] = {INT64, .optional = true},                         \
+    [ENDS] = {INT32, .optional = true}
 
 const Operator PAGED_ATTENTION = {
     .name = "PagedAttention",
@@ -219,7 +233,7 @@ const Operator PAGED_ATTENTION = {
 
 const Operator SHARED_ATTENTION = {
     .name = "SharedAttention",
-    .inputs = {COMMON_INPUTS, [ROWS] = {INT64, .optional = true}},
+    .inputs = {COMMON_INPUTS},
     .outputs = {{FLOAT}},
     .settings_size = sizeof(Settings),
     .configure = configure_shared,
