@@ -1,10 +1,10 @@
 """Tiny random models that see, prompts of noise for them, and engines whose logits a test can read."""
 
 import collections
+import dataclasses
 import hashlib
 import json
 import os
-import dataclasses
 from pathlib import Path
 
 import numpy as np

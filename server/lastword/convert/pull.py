@@ -25,6 +25,7 @@ from lastword.convert.sources.checkpoint import Checkpoint, has_checkpoint
 from lastword.convert.sources.hub import open_source
 from lastword.convert.staging import staged
 from lastword.convert.text_files import copy_decoder_files, copy_encoder_files
+from lastword.convert.towers import build_tower
 from lastword.core.errors import ModelError
 from lastword.kernels.rotation import GROUP
 from lastword.modelfiles.adapter_config import ADAPTER_FILE
@@ -176,6 +177,7 @@ def _build_decoder(source: Source, folder: Path, precision: str | None, rope: Ro
         check_task(source, "CAUSAL_LM", "FEATURE_EXTRACTION")
         copy_decoder_files(source, folder)
         _record(folder, "max_position_embeddings", config.positions)
+        build_tower(source, folder, settings, config, precision or "int8")
         _write_graph(family, config, source, folder, precision or "int8", title)
     else:
         _refuse_rope_change(source, rope)

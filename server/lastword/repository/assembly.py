@@ -39,6 +39,7 @@ from lastword.runtime.encoder import GraphEncoder
 from lastword.runtime.load import GraphFile, LoadedDecoder, load_decoder
 from lastword.runtime.memory import return_freed_memory
 from lastword.runtime.self_check import check_encoder, load_checked
+from lastword.runtime.vision import tower_files
 from lastword.text.chat_template import ChatTemplate, read_chat_template
 from lastword.text.tokenizer import Tokenizer
 
@@ -76,7 +77,7 @@ def load_version(
     graph = open_graph(folder / config.graph_file)
     if draft and not graph.is_decoder:
         raise ModelError("draft_model is of no use to an encoder, which generates no text: remove it")
-    assembler = _VersionAssembler(folder, graph, config, hardware, Digests(folder, graph.files, head_start))
+    assembler = _VersionAssembler(folder, graph, config, hardware, head_start)
     loaded = assembler.decoder(draft, open_graph) if graph.is_decoder else [assembler.encoder()]
     return_freed_memory()
     return loaded
@@ -84,11 +85,18 @@ def load_version(
 
 class _VersionAssembler:
     def __init__(
-        self, folder: Path, graph: GraphFile, config: VersionConfig, hardware: Hardware, digests: Digests
+        self,
+        folder: Path,
+        graph: GraphFile,
+        config: VersionConfig,
+        hardware: Hardware,
+        head_start: HeadStart | None,
     ) -> None:
         self._folder = folder
         self._graph = graph
-        self._fingerprinter = Fingerprinter(folder, graph.files, config, digests)
+        self._tower_files = tower_files(folder)
+        files = [*graph.files, *self._tower_files]
+        self._fingerprinter = Fingerprinter(folder, files, config, Digests(folder, files, head_start))
         self._config = config
         self._kernels = hardware.kernels
         self._hardware = hardware
@@ -120,6 +128,8 @@ class _VersionAssembler:
             placement = self._hardware.placement(stored_draft.config)
             draft = load_draft_model(stored_draft, tokenizer, open_graph, kernels=self._kernels, **placement)
         loaded = self._load_decoder(budget, tokenizer)
+        if self._tower_files and not loaded.tower:
+            log.warning("%s takes no images, which need the CPU and the C operators", folder.parent.name)
         if loaded.why_plain:
             log.warning(
                 "%s is on the slow path, the plain decoder, because %s", folder.parent.name, loaded.why_plain
@@ -148,7 +158,7 @@ class _VersionAssembler:
     def _load_decoder(self, budget: CacheBudget, tokenizer: Tokenizer) -> LoadedDecoder:
         options = {"kernels": self._kernels, "hidden_states": bool(self._config.pooling), **self._placement}
         if not self._is_checked:
-            return self._graph.load_decoder(budget, **options)
+            return self._graph.load_decoder(budget, sees=bool(self._tower_files), **options)
         on_gpu = functools.partial(load_decoder, self._graph.path, **options)
         on_cpu = functools.partial(on_gpu, device="cpu")
         return load_checked(self._graph.path, budget, tokenizer, on_gpu, on_cpu)
@@ -160,6 +170,7 @@ class _VersionAssembler:
             model.tokenizer.token_bytes,
             Limits(model.context_length, model.capacity.max_running, draft_tokens, loaded.short_length),
             CompiledSampling(self._kernels) if self._kernels else None,
+            tower=loaded.tower,
             drafters=[draft.drafter_for(loaded, model.name)] if draft else [],
             on_drafter_fault=functools.partial(log.warning, _DRAFTER_FAULT, model.name),
         )

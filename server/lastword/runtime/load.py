@@ -28,6 +28,8 @@ from lastword.runtime.signature import Signature, is_decoder, read_signature
 from lastword.runtime.sparsity import read_sparsity
 from lastword.runtime.step_costs import rows_per_read, step_costs
 from lastword.runtime.stored_graph import data_files, read_graph, weight_bytes
+from lastword.runtime.vision.decoder_inputs import ImageInputs
+from lastword.runtime.vision.tower import GraphTower
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,7 @@ class LoadedDecoder:
     short_length: int | None = None
     """With LongRoPE, the longest sequence that takes the short frequencies."""
     encoder: DecoderEncoder | None = None
+    tower: GraphTower | None = None
 
 
 class GraphFile:
@@ -75,13 +78,14 @@ def load_decoder(
     device: str = "cpu",
     device_id: int = 0,
     hidden_states: bool = False,
+    sees: bool = False,
     read: Callable[[Path], ir.Model] = read_graph,
 ) -> LoadedDecoder:
-    """`hidden_states` asks for an encoder too. CUDA makes no use of `kernels`."""
+    """`hidden_states` asks for an encoder too, and `sees` for the tower. CUDA makes no use of `kernels`."""
     check_device(device, device_id)
     opener = _DecoderOpener(path, budget, threads, device, device_id, hidden_states, read)
     try:
-        return opener.paged(kernels)
+        return opener.paged(kernels, sees)
     except CannotLower as obstacle:
         why = str(obstacle)
     return opener.plain(why)
@@ -97,8 +101,9 @@ class _DecoderOpener:
     hidden_states: bool
     read: Callable[[Path], ir.Model]
 
-    def paged(self, kernels: Kernels | None) -> LoadedDecoder:
+    def paged(self, kernels: Kernels | None, sees: bool) -> LoadedDecoder:
         model, short = self._read()
+        images = ImageInputs(self.path.parent, model.graph) if sees and self.device == "cpu" else None
         sparsity = read_sparsity(model)
         if self.device == "cuda":
             lowered, name, library = lower_for_cuda(model), "cuda", None
@@ -111,14 +116,28 @@ class _DecoderOpener:
         check_weights_fit(packed_bytes)
         weights = weight_bytes(model) + packed_bytes
         costs = step_costs(signature, weights, sparsity, rows_per_read(lowered.matrices, name))
+        tower = None
+        if images and kernels:
+            images.add_to_attention(model.graph)
+            token_bytes = weights * (1 - sparsity.unread_share)
+            tower = GraphTower(self.path.parent, kernels, threads=self.threads, token_bytes=token_bytes)
+            weights += tower.weight_bytes
         cache = self._cache(signature, weights, Sizes(lowered.block_tokens, costs.step_tokens), is_paged=True)
         session, rotary = self._open(model, short, library=library)
         packed = pack_all(lowered.matrices, self.threads)
         decoder = PagedDecoder(
-            session, signature, cache, costs, packed, rotary, device=self.device, device_id=self.device_id
+            session,
+            signature,
+            cache,
+            costs,
+            packed,
+            rotary,
+            device=self.device,
+            device_id=self.device_id,
+            more_feeds=images.feeds if images else None,
         )
         loaded = self._loaded(decoder, signature, name, weights, short)
-        return replace(loaded, reproducible=lowered.reproducible, can_speculate=cache.can_rewind)
+        return replace(loaded, reproducible=lowered.reproducible, can_speculate=cache.can_rewind, tower=tower)
 
     def plain(self, why: str) -> LoadedDecoder:
         model, short = self._read()

@@ -1,7 +1,7 @@
 """Runs a lowered graph: every chunk of a batch in one pass, over pools of cache blocks."""
 
 import itertools
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -35,11 +35,12 @@ class PagedDecoder:
         *,
         device: str = "cpu",
         device_id: int = 0,
+        more_feeds: Callable[[Sequence[Chunk]], Feeds] | None = None,
     ) -> None:
         self.cache, self.costs = cache, costs
         self._session = session
         self._signature = signature
-        self._rotary = rotary
+        self._rotary, self._more_feeds = rotary, more_feeds or (lambda batch: {})
         self._device = device, device_id
         self._inputs = {value.name for value in session.get_inputs()}
         # CUDA cannot launch a kernel on an empty tensor, so there a row that nobody wants may go through.
@@ -72,7 +73,7 @@ class PagedDecoder:
             cache.commit(lease, text, end)
 
     def _rows(self, batch: Sequence[Chunk], is_long: bool) -> list[list[HostRow]]:
-        feeds = batch_feeds(batch)
+        feeds = batch_feeds(batch) | self._more_feeds(batch)
         if not len(feeds["logit_rows"]):
             feeds["logit_rows"] = self._spare_rows
         feeds["head_rows"] = np.arange(len(feeds["logit_rows"]), dtype=np.int64)
@@ -98,7 +99,7 @@ class PagedDecoder:
         return self._states_of(batch, [scratch[_role(past)] for past in pasts], is_long)
 
     def _states_of(self, batch: Sequence[Chunk], pools: Sequence[ort.OrtValue], is_long: bool) -> States:
-        feeds = batch_feeds(batch)
+        feeds = batch_feeds(batch) | self._more_feeds(batch)
         feeds["logit_rows"] = np.arange(len(feeds["input_ids"]), dtype=np.int64)
         feeds["head_rows"] = self._spare_rows
         binding = self._bind(pools)

@@ -8,10 +8,13 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from lastword.core.images import Tile
 from lastword.engine.cache.group import Group
 from lastword.engine.cache.layout import CacheLayout
 
 Logits = NDArray[np.float32]
+Embeddings = NDArray[np.float32]
+"""What a vision tower makes of a tile: [outputs, tokens, width]."""
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,10 @@ class Chunk:
     """How many of the last tokens need a Row."""
     is_long: bool = False
     """Whether the sequence has outgrown LongRoPE's short frequencies, even if this chunk has not."""
+    images: Sequence[Tile] = ()
+    """All those of its sequence, since M-RoPE's positions depend on earlier ones."""
+    embeddings: Embeddings | None = None
+    """Of the whole tile in which it starts. It has no token of any other."""
 
     @property
     def end(self) -> int:

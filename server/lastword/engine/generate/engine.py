@@ -21,6 +21,7 @@ from lastword.engine.generate.ngram_drafter import NgramDrafter
 from lastword.engine.generate.sampling import FastSampling
 from lastword.engine.generate.scheduler import Limits, Plan, Scheduler
 from lastword.engine.generate.sequence import Sequence
+from lastword.engine.generate.tower import Tower
 
 
 class Engine:
@@ -31,6 +32,7 @@ class Engine:
         limits: Limits,
         fast_sampling: FastSampling | None = None,
         *,
+        tower: Tower | None = None,
         drafters: Iterable[Drafter] = (),
         on_drafter_fault: Callable[[str], None] = lambda error: None,
     ) -> None:
@@ -39,7 +41,7 @@ class Engine:
         self._token_bytes = token_bytes
         self._limits = limits
         self._fast_sampling = fast_sampling
-        self._scheduler = Scheduler(decoder.cache, decoder.costs, limits)
+        self._scheduler = Scheduler(decoder.cache, decoder.costs, limits, tower)
         drafters = NgramDrafter(), *drafters
         self._speculator = Speculator(drafters, decoder.costs, limits.draft_tokens, on_drafter_fault)
         self._sequences: dict[Request, Sequence] = {}
@@ -75,7 +77,9 @@ class Engine:
         plan = self._scheduler.plan()
         for sequence in plan.preempted:
             self._forget(sequence)
-        admitted = [sequence for sequence in plan.token_counts if not sequence.has_started]
+        admitted = [
+            sequence for sequence in plan.admitted if sequence.is_running and not sequence.has_started
+        ]
         for sequence in admitted:
             sequence.has_started = True
         events: list[Event] = [Admitted(sequence.request, sequence.computed) for sequence in admitted]
@@ -87,7 +91,9 @@ class Engine:
         drafts = self._drafts_for(plan)
 
         def compute(sequences: Collection[Sequence]) -> list[list[Row]]:
-            batch = [_chunk_of(each, plan.token_counts[each], drafts.get(each, [])) for each in sequences]
+            batch = [
+                self._chunk_of(each, plan.token_counts[each], drafts.get(each, [])) for each in sequences
+            ]
             rows = iter(self._decoder.run(batch))
             return [list(itertools.islice(rows, chunk.logit_count)) for chunk in batch]
 
@@ -96,7 +102,7 @@ class Engine:
         batches = [sequences] if self._decoder.cache.is_paged else [[sequence] for sequence in sequences]
         results = [result for batch in batches for result in together_or_alone(compute, batch)]
 
-        events: list[Event] = []
+        events = list(self._run_tower(plan))
         for sequence, result in zip(sequences, results, strict=True):
             if isinstance(result, Ending):
                 events.append(self._end(sequence, result))
@@ -108,6 +114,20 @@ class Engine:
             except Exception as error:
                 events.append(self._end(sequence, ending_for(error)))
         return events
+
+    def _run_tower(self, plan: Plan) -> Iterator[Event]:
+        for sequence, count in plan.piece_counts.items():
+            try:
+                self._scheduler.encodings.advance(sequence, count)
+            except Exception as error:
+                yield self._end(sequence, ending_for(error, "the vision tower"))
+
+    def _chunk_of(self, sequence: Sequence, count: int, draft: list[int]) -> Chunk:
+        start = sequence.computed
+        token_ids = sequence.tokens[start : start + count] + draft
+        rows = sequence.rows_in(len(token_ids))
+        images = sequence.request.images, self._scheduler.encodings.embeddings(sequence)
+        return Chunk(sequence, start, token_ids, sequence.lease.blocks, rows, sequence.is_long, *images)
 
     def _drafts_for(self, plan: Plan) -> dict[Sequence, list[int]]:
         if plan.has_prompt or not self._limits.draft_tokens:
@@ -156,10 +176,3 @@ class Engine:
     def _forget(self, sequence: Sequence) -> None:
         self._decoder.forget(sequence)
         self._speculator.forget(sequence)
-
-
-def _chunk_of(sequence: Sequence, count: int, draft: list[int]) -> Chunk:
-    start = sequence.computed
-    token_ids = sequence.tokens[start : start + count] + draft
-    rows = sequence.rows_in(len(token_ids))
-    return Chunk(sequence, start, token_ids, sequence.lease.blocks, rows, sequence.is_long)

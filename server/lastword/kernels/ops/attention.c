@@ -62,7 +62,7 @@ static void store_token(const Attention *a, const Span *span, size_t kv_head, si
 
     Block *keys = block_at(a, a->key_cache, span, kv_head, position);
     const float *key = head_of(a, a->keys, row, kv_head);
-    keys->scales[slot] = quantize_head(a, key, position, a->rotated_pairs, levels);
+    keys->scales[slot] = quantize_head(a, key, a->rotates_by_row ? row : position, a->rotated_pairs, levels);
     for (size_t d = 0; d < width; d += 2)
         memcpy(keys->levels + key_index(slot, d), levels + d, 2 * sizeof *levels);
 
@@ -124,8 +124,9 @@ static void attend_tile(const Attention *a, const Tile *tile) {
 static void add_query(const Attention *a, const Span *span, size_t token, size_t head, Tile *tile) {
     const size_t row = span->row + token, position = span->position + token, q = tile->count++;
     const float *query = head_of(a, a->queries, row, head);
+    const size_t table_row = a->rotates_by_row ? row : position;
     int16_t *levels = tile->queries + q * padded_head_size(a);
-    tile->scales[q] = a->scale * quantize_head(a, query, position, a->rotated_pairs, levels);
+    tile->scales[q] = a->scale * quantize_head(a, query, table_row, a->rotated_pairs, levels);
     tile->heads[q] = head;
     tile->begins[q] = window_start(a, position) - tile->origin;
     tile->ends[q] = window_end(a, span, position) - tile->origin;
@@ -208,6 +209,10 @@ static size_t count_parts(const Attention *a, size_t threads) {
     return larger(smaller(threads / (a->span_count * a->kv_heads), tokens * a->heads / a->kv_heads), 1);
 }
 
+Problem store(const Call *call, Attention *a) {
+    return run_tasks(call, store_task, a->span_count * a->kv_heads, a);
+}
+
 Problem attend(const Call *call, Attention *a) {
     const size_t tasks = a->span_count * a->kv_heads;
     if (!tasks) return NULL;
@@ -215,6 +220,6 @@ Problem attend(const Call *call, Attention *a) {
     if (!a->keys.rows) return run_tasks(call, attend_task, tasks * a->parts, a);
     /* As in a step that only decodes, where waking the threads twice would show. */
     if (a->parts == 1 && !any_span_needs_another(a)) return run_tasks(call, store_and_attend_task, tasks, a);
-    const Problem problem = run_tasks(call, store_task, tasks, a);
+    const Problem problem = store(call, a);
     return problem ? problem : run_tasks(call, attend_task, tasks * a->parts, a);
 }

@@ -37,6 +37,7 @@ typedef struct {
     Heads queries, keys, values; /* keys and values have no rows where the caches hold them already */
     const float *cos, *sin; /* [positions, rotated_pairs] */
     size_t rotated_pairs;   /* may be 0 */
+    bool rotates_by_row;    /* the tables have a row for each token, and not for each position */
     int16_t *key_cache, *value_cache;
     size_t block_shift; /* log2(block_size) */
     Span *spans;
@@ -64,4 +65,6 @@ static inline size_t window_end(const Attention *a, const Span *span, size_t pos
     return a->reach ? smaller(end, position + 1 + a->reach) : end;
 }
 
+/* Only writes the spans' keys and values, as `attend` does first. */
+Problem store(const Call *call, Attention *a);
 Problem attend(const Call *call, Attention *a);

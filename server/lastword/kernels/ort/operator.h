@@ -55,7 +55,7 @@ typedef struct {
 #define OPERATORS(X)                                                                        \
     X(LINEAR) X(ROUTER) X(EXPERTS) X(EMBEDDING) X(ROTATE) X(ACTIVATION) X(GATED_ACTIVATION) \
     X(PAGED_ATTENTION) X(SHARED_ATTENTION) X(ENCODER_ATTENTION) X(CAUSAL_CONV) X(DELTA_RULE) \
-    X(LAYER_NORM) X(DENSE)
+    X(LAYER_NORM) X(DENSE) X(PATCH_ATTENTION)
 #define DECLARE_OPERATOR(name) extern const Operator name;
 #define ADDRESS_OF(name) &name,
 OPERATORS(DECLARE_OPERATOR)

@@ -28,10 +28,11 @@ from lastword.runtime.lowering.head_norms import pack_head_norms
 from lastword.runtime.lowering.linears import replace_linears
 from lastword.runtime.lowering.paging import declare_pools, page_attention, select_logit_rows
 from lastword.runtime.lowering.recurrent import page_states
+from lastword.runtime.lowering.tower import Stage, cut_into_stages, unbatch_attention
 from lastword.runtime.lowering.weights import PackedMatrix
 from lastword.runtime.signature import Signature, read_signature
 
-__all__ = ["CannotLower", "Lowered", "lower", "lower_encoder", "lower_for_cuda"]
+__all__ = ["CannotLower", "Lowered", "lower", "lower_encoder", "lower_for_cuda", "lower_tower"]
 
 
 @dataclass(frozen=True)
@@ -74,6 +75,16 @@ def lower_encoder(model: ir.Model, kernels: Kernels) -> list[PackedMatrix]:
     replace_activations(model.graph)
     _finish(model, kernels)
     return matrices
+
+
+def lower_tower(model: ir.Model, kernels: Kernels) -> tuple[list[Stage], list[PackedMatrix]]:
+    """For a vision tower that `pull` built. Gives its stages, and the inputs to pack."""
+    unbatch_attention(model.graph)
+    replace_norms_and_head(model.graph)
+    matrices = _lower_linears(model.graph)
+    replace_activations(model.graph)
+    _finish(model, kernels)
+    return cut_into_stages(model.graph), matrices
 
 
 def lower_for_cuda(model: ir.Model) -> Lowered:

@@ -1,5 +1,6 @@
 """The operators that stay correct when sequences are packed together, and what we know of each."""
 
+import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -32,11 +33,14 @@ _EXPERTS = _Operator(
 )
 _ROUTER = _Operator(batch_invariant=False, free=("k", "normalized"))
 
+_BY_TOKEN = re.compile(r"input_ids|position_ids|image_mask|image_embeddings\.\d+")  # inputs with a row each
+
 _ACCEPTED = {
     "Add": _Operator(batch_invariant=True),
     "Mul": _Operator(batch_invariant=True),
     "Sub": _Operator(batch_invariant=True),
     "Div": _Operator(batch_invariant=True),
+    "Where": _Operator(batch_invariant=True),
     "Sigmoid": _Operator(batch_invariant=False),
     "Tanh": _Operator(batch_invariant=False),
     "Gelu": _Operator(batch_invariant=False, free=("approximate",)),
@@ -85,7 +89,7 @@ def check_accepted(graph: ir.Graph, rewritten: Collection[ir.Node]) -> None:
         if not _has_token_wise_operands(node):
             raise unsupported(node, "has operands that may mix tokens")
     for value in graph.inputs:
-        if value.name not in ("input_ids", "position_ids") and not all(map(holds_state, value.consumers())):
+        if not _BY_TOKEN.fullmatch(str(value.name)) and not all(map(holds_state, value.consumers())):
             raise CannotLower(f"the input {value.name!r} is used outside attention")
 
 
