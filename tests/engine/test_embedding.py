@@ -162,7 +162,7 @@ def test_a_query_is_served_between_the_chunks_of_a_decoders_long_text():
     assert served(engine) == set()
     assert {ask(engine, [3])} == served(engine)
     [embedded, _] = drain(engine)
-    assert (embedded.request, embedded.vectors.tolist()) == (long, [[0, 160]])
+    assert (embedded.request, np.array(embedded.results).tolist()) == (long, [[0, 160]])
     assert encoder.steps == [[16], [16], [3], *[[16]] * 8]
 
 
@@ -198,7 +198,7 @@ def test_a_bulk_job_gives_vectors_at_every_step():
     ask(engine, [rng.randint(2, 100) for _ in range(1500)])
     while not engine.is_idle:
         [embedded] = [event for event in step(engine) if isinstance(event, Embedded)]
-        assert 1 <= len(embedded.vectors) <= LOOKAHEAD
+        assert 1 <= len(embedded.results) <= LOOKAHEAD
 
 
 def test_a_failed_step_ends_only_the_request_that_it_failed_on():
@@ -223,7 +223,7 @@ def test_vectors_are_cut_to_their_dimensions_and_then_normalised():
     engine, _ = start()
     for options in ({}, {"normalize": True}, {"dimensions": 1}, {"dimensions": 1, "normalize": True}):
         ask(engine, [4], first_id=3, **options)
-    vectors = [event.vectors[0].tolist() for event in step(engine) if isinstance(event, Embedded)]
+    vectors = [event.results[0].tolist() for event in step(engine) if isinstance(event, Embedded)]
     assert vectors == [[3, 4], pytest.approx([0.6, 0.8]), [3], [1]]
 
 
@@ -279,7 +279,7 @@ def check_story(request, events):
     vectors = []
     for batch in batches:
         assert batch.start == len(vectors)
-        vectors += batch.vectors.tolist()
+        vectors += np.array(batch.results).tolist()
     expected = [[text.token_ids[0], len(text)] for text in request.texts]
     assert vectors == expected[: len(vectors)]
     is_poisoned = any(first_id < 0 for first_id, _ in expected)

@@ -95,7 +95,7 @@ def test_a_score_goes_through_the_activation_that_the_newest_file_names(tmp_path
     assert score(**old, sentence_transformers={"activation_fn": SIGMOID}) == score()
     write_json(folder / "config_sentence_transformers.json", {"activation_fn": IDENTITY})
     assert score(sentence_transformers={"activation_fn": SIGMOID}) == logit
-    with pytest.raises(ModelError, match="sets pooling, but this is a cross-encoder"):
+    with pytest.raises(ModelError, match="sets pooling, but this model has a head"):
         Embedder(folder, pooling="mean")
 
 
@@ -130,7 +130,7 @@ def test_a_module_that_cannot_be_applied_is_named(folder, modules, complaint):
         ("sentence_bert_config.json", {"query_length": 32}, "query_length .* does not implement"),
         ("config_sentence_transformers.json", {"default_prompt_name": "query"}, "no such prompt"),
         ("config_sentence_transformers.json", {"prompts": ["query"]}, "sets prompts to"),
-        ("config_sentence_transformers.json", {"model_type": "SparseEncoder"}, "SparseEncoder"),
+        ("config_sentence_transformers.json", {"model_type": "MultiVectorEncoder"}, "MultiVectorEncoder"),
         ("tokenizer_config.json", {"truncation_side": "left"}, "truncation_side"),
         ("config.json", {}, "set context_length"),
     ],

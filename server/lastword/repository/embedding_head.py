@@ -1,4 +1,4 @@
-"""What follows the graph: sentence-transformers' Pooling, Dense and Normalize, or a score's activation."""
+"""What follows the graph: sentence-transformers' Pooling, Dense and Normalize, or SpladePooling."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,7 +7,9 @@ from pathlib import Path
 import numpy as np
 
 from lastword.core.errors import ModelError, quoted
-from lastword.engine.embed.heads import ACTIVATIONS, Head, Linear, Pooling, Stage, normalized
+from lastword.core.requests import Task
+from lastword.engine.embed.heads import ACTIVATIONS, AnyHead, Head, Linear, Pooling, Stage, normalized
+from lastword.engine.embed.sparse import SparseHead
 from lastword.modelfiles.modules import MODULES_FILE, Module, read_modules
 from lastword.modelfiles.settings import Settings
 
@@ -24,20 +26,24 @@ _POOLING_FLAGS = {
 
 @dataclass(frozen=True)
 class DeclaredHead:
-    head: Head
+    head: AnyHead
     dimensions: int
+    tasks: tuple[Task, ...] = (Task.EMBED,)
+    pooling: str = ""
     normalize: bool = False
     """A last Normalize is left out of `head`, since each request can choose."""
     pools_prompts: bool = True
     score_activation: Stage = ACTIVATIONS["Identity"]
     """Left out of `head` too, since a sigmoid makes all large logits one score."""
+    labels: tuple[str, ...] = ()
+    label_activation: Stage = ACTIVATIONS["Identity"]
 
 
 def modules_after_graph(folder: Path) -> list[Module]:
     if not (path := folder / MODULES_FILE).exists():
         return []
     modules = read_modules(path)
-    if modules[:1] != [Module("Transformer", ".")]:
+    if modules[:1] not in ([Module("Transformer", ".")], [Module("MLMTransformer", ".")]):
         found = f"the module {modules[0].kind} in {modules[0].folder}" if modules else "nothing"
         raise ModelError(f"{path} starts with {found}, and lastword needs a Transformer in the top folder")
     return modules[1:]
@@ -56,20 +62,21 @@ def read_embedding_head(folder: Path, width: int, pooling: str | None) -> Declar
     if normalize := bool(modules and modules[-1].kind == "Normalize"):
         modules.pop()
     stages, dimensions = _read_stages(folder, modules, width * len(poolings))
-    return DeclaredHead(Head(poolings, stages), dimensions, normalize, pools_prompts)
-
-
-def read_score_head(folder: Path) -> DeclaredHead:
-    """Each generation of sentence-transformers keeps the activation somewhere else. The newest wins."""
-    if modules := modules_after_graph(folder):
-        raise _unimplemented(folder, modules[0])
-    config = Settings.read(folder / "config.json")
-    name = (
-        Settings.read(folder / "config_sentence_transformers.json").text("activation_fn", "")
-        or config.section("sentence_transformers").text("activation_fn", "")
-        or config.text("sbert_ce_default_activation_function", "torch.nn.Sigmoid")
+    names = ",".join("last" if each is Pooling.LAST_TOKEN else each.value for each in poolings)
+    return DeclaredHead(
+        Head(poolings, stages), dimensions, pooling=names, normalize=normalize, pools_prompts=pools_prompts
     )
-    return DeclaredHead(Head((Pooling.CLS,)), dimensions=1, score_activation=_activation(name, folder))
+
+
+def read_sparse_head(folder: Path, vocabulary: int) -> DeclaredHead:
+    modules = modules_after_graph(folder)
+    if [module.kind for module in modules] != ["SpladePooling"]:
+        raise ModelError(f"{folder / MODULES_FILE} must list a Transformer and then only a SpladePooling")
+    file = _config_of(folder, modules[0])
+    file.require("pooling_strategy", "max")
+    activation = file.choice("activation_function", ("relu", "log1p_relu"), "relu")
+    most = Settings.read(folder / "config_sentence_transformers.json").optional_count("max_active_dims")
+    return DeclaredHead(SparseHead(1 if activation == "relu" else 2, most), vocabulary, pooling="splade")
 
 
 def _config_of(folder: Path, module: Module) -> Settings:
@@ -103,7 +110,7 @@ def _read_stages(folder: Path, modules: Sequence[Module], size: int) -> tuple[tu
         elif module.kind == "Normalize":
             stages.append(normalized)
         elif module.kind != "Dropout":  # which acts only in training
-            raise _unimplemented(folder, module)
+            raise unimplemented(folder, module)
     return tuple(stages), size
 
 
@@ -126,10 +133,12 @@ def _read_dense(folder: Path, file: Settings, inputs: int) -> tuple[Linear, Stag
     bias = (
         checkpoint.read("linear.bias", outputs) if file.flag("bias", True) else np.zeros(outputs, np.float32)
     )
-    return Linear(weights, bias), _activation(file.text("activation_function", "torch.nn.Tanh"), file.origin)
+    return Linear(weights, bias), activation_named(
+        file.text("activation_function", "torch.nn.Tanh"), file.origin
+    )
 
 
-def _activation(class_path: str, origin: Path | str) -> Stage:
+def activation_named(class_path: str, origin: Path | str) -> Stage:
     name = class_path.rpartition(".")[2]
     if not class_path.startswith("torch.") or name not in ACTIVATIONS:
         known = ", ".join(ACTIVATIONS)
@@ -139,7 +148,7 @@ def _activation(class_path: str, origin: Path | str) -> Stage:
     return ACTIVATIONS[name]
 
 
-def _unimplemented(folder: Path, module: Module) -> ModelError:
+def unimplemented(folder: Path, module: Module) -> ModelError:
     return ModelError(
         f"{folder / MODULES_FILE} has a {module.kind} module where lastword implements none: "
         "an embedding model may have Pooling, then Dense and Normalize"

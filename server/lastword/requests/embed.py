@@ -4,9 +4,9 @@ import dataclasses
 from collections.abc import Sequence
 
 from lastword.core import limits
-from lastword.core.errors import invalid
+from lastword.core.errors import Reason, Refusal, invalid
 from lastword.core.limits import check_count, check_range
-from lastword.core.requests import EmbeddingRequest, Task
+from lastword.core.requests import EmbeddingRequest
 from lastword.requests.checks import check_fingerprint, check_text_size
 from lastword.requests.model import Embedder
 from lastword.text.embedding_inputs import EmbeddingInputs
@@ -15,11 +15,13 @@ from lastword.v1 import inference_pb2 as pb
 
 def validate_embed(proto: pb.EmbedRequest, model: Embedder) -> EmbeddingRequest:
     check_fingerprint("fingerprint", proto.fingerprint, model)
+    _check_sparseness(proto, model)
     dimensions = proto.dimensions if proto.HasField("dimensions") else model.dimensions
     check_range("dimensions", dimensions, 1, model.dimensions)
-    _check_texts("texts", proto.texts, model)
+    check_texts("texts", proto.texts, model)
+    inputs = inputs_for(proto, model, in_pairs=False)
     return EmbeddingRequest(
-        _inputs(proto, model).texts(proto.texts, prompt_name=proto.prompt_name, truncate=proto.truncate),
+        inputs.texts(proto.texts, prompt_name=proto.prompt_name, truncate=proto.truncate),
         priority=proto.priority,
         normalize=proto.normalize if proto.HasField("normalize") else model.normalize,
         dimensions=dimensions,
@@ -32,23 +34,39 @@ def validate_rerank(proto: pb.RerankRequest, model: Embedder) -> EmbeddingReques
     check_text_size("query", len(proto.query.encode()), model)
     if proto.HasField("top_n"):
         check_range("top_n", proto.top_n, 1)
-    _check_texts("documents", proto.documents, model)
-    pairs = _inputs(proto, model).pairs(proto.query, proto.documents, truncate=proto.truncate)
+    if proto.HasField("max_document_tokens"):
+        check_range("max_document_tokens", proto.max_document_tokens, 1)
+    check_texts("documents", proto.documents, model)
+    pairs = inputs_for(proto, model, in_pairs=True).pairs(
+        proto.query, proto.documents, truncate=proto.truncate, document_tokens=proto.max_document_tokens
+    )
     return EmbeddingRequest(pairs, priority=proto.priority)
 
 
-def _inputs(proto: pb.EmbedRequest | pb.RerankRequest, model: Embedder) -> EmbeddingInputs:
+def inputs_for(
+    proto: pb.EmbedRequest | pb.RerankRequest | pb.ClassifyRequest, model: Embedder, *, in_pairs: bool
+) -> EmbeddingInputs:
     if not proto.HasField("max_input_tokens"):
         return model.inputs
     # There must be room for the special tokens, and a token of each text.
-    frame = model.tokenizer.pair_frame if model.task is Task.RERANK else model.tokenizer.frame
-    check_range("max_input_tokens", proto.max_input_tokens, frame.size + 1 + (model.task is Task.RERANK))
+    least = model.inputs.special_count(in_pairs=in_pairs) + 1 + in_pairs
+    check_range("max_input_tokens", proto.max_input_tokens, least)
     return dataclasses.replace(model.inputs, context_length=min(proto.max_input_tokens, model.context_length))
 
 
-def _check_texts(field: str, texts: Sequence[str], model: Embedder) -> None:
+def check_texts(field: str, texts: Sequence[str], model: Embedder) -> None:
     if not texts:
         raise invalid(field, "is empty: send at least one")
     check_count(field, texts, limits.TEXTS)
     for index, text in enumerate(texts):
         check_text_size(f"{field}[{index}]", len(text.encode()), model)
+
+
+def _check_sparseness(proto: pb.EmbedRequest, model: Embedder) -> None:
+    """A caller who took one kind of vector for the other would get no error later, only bad results."""
+    if proto.sparse != model.is_sparse:
+        kind, remedy = ("sparse", "set sparse") if model.is_sparse else ("dense", "leave out sparse")
+        problem = f"{model.name} gives only {kind} vectors: {remedy}"
+        raise Refusal(Reason.UNSUPPORTED_BY_MODEL, problem, field="sparse")
+    if proto.sparse and proto.HasField("dimensions"):
+        raise invalid("dimensions", "is for dense vectors: leave it out")

@@ -66,6 +66,10 @@ class InferenceService(inference_pb2_grpc.InferenceServiceServicer):
         async with self._call(context) as headers:
             return await self._inference.rerank(request, headers)
 
+    async def Classify(self, request: pb.ClassifyRequest, context: Context) -> pb.ClassifyResponse:
+        async with self._call(context) as headers:
+            return await self._inference.classify(request, headers)
+
     async def Tokenize(self, request: pb.TokenizeRequest, context: Context) -> pb.TokenizeResponse:
         async with self._call(context) as headers:
             return await self._inference.tokenize(request, headers)

@@ -11,11 +11,12 @@ from lastword.core.errors import Reason, Refusal
 from lastword.core.requests import Request, Task
 from lastword.hosting.answer_stream import AnswerStream, SentAnswer
 from lastword.hosting.call import Call
-from lastword.hosting.embedding_streams import ScoreStream, SentVectors, VectorStream
+from lastword.hosting.embedding_streams import LabelStream, ScoreStream, SentVectors, VectorStream
 from lastword.hosting.stream import Response, Stream
 from lastword.hosting.version import Version
 from lastword.repository.catalog import Catalog, State
 from lastword.repository.repository import Repository
+from lastword.requests.classify import validate_classify
 from lastword.requests.embed import validate_embed, validate_rerank
 from lastword.requests.generate import another_choice, out_of_time, time_limit, validate
 from lastword.requests.model import Embedder, Generator, Model
@@ -28,7 +29,14 @@ from lastword.v1 import inference_pb2 as pb
 Responses = AbstractAsyncContextManager[AsyncGenerator[Response]]
 """A Refusal comes before the first response or not at all. Leaving the block stops the work."""
 
-_Proto = pb.GenerateRequest | pb.EmbedRequest | pb.RerankRequest | pb.TokenizeRequest | pb.DetokenizeRequest
+_Proto = (
+    pb.GenerateRequest
+    | pb.EmbedRequest
+    | pb.RerankRequest
+    | pb.ClassifyRequest
+    | pb.TokenizeRequest
+    | pb.DetokenizeRequest
+)
 _Result = TypeVar("_Result")
 
 
@@ -84,6 +92,13 @@ class Inference:
             return ScoreStream(validate_rerank(proto, model), model, call, proto)
 
         async with self._run(Task.RERANK, proto, headers, make_stream, proto.request_id) as responses:
+            return await anext(responses)
+
+    async def classify(self, proto: pb.ClassifyRequest, headers: Headers) -> pb.ClassifyResponse:
+        def make_stream(model: Embedder, call: Call, key: Key) -> LabelStream:
+            return LabelStream(validate_classify(proto, model), model, call, proto)
+
+        async with self._run(Task.CLASSIFY, proto, headers, make_stream, proto.request_id) as responses:
             return await anext(responses)
 
     async def tokenize(self, proto: pb.TokenizeRequest, headers: Headers) -> pb.TokenizeResponse:

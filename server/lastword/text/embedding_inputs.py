@@ -4,16 +4,16 @@ import functools
 import itertools
 from array import array
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from lastword.core.errors import Refusal, TooLong, invalid, quoted
 from lastword.core.requests import Text
 from lastword.system.stopping import may_stop
-from lastword.text.frame import Frame
 from lastword.text.long_texts import WHOLE_CHARACTERS, Reading
 from lastword.text.tokenizer import Tokenizer
 from lastword.text.truncation import kept_of_pair
+from lastword.text.words import find_words
 
 # The library's encodings are many times the size of their ids, and reading them holds the GIL.
 _TEXTS_AT_ONCE = 256
@@ -42,31 +42,88 @@ class EmbeddingInputs:
     vocabulary: int | None = None
     """The model's. Some tokenizers have tokens past its end."""
 
+    def special_count(self, *, in_pairs: bool) -> int:
+        """The tokens that even empty texts come to."""
+        return (self.tokenizer.pair_frame if in_pairs else self.tokenizer.frame).size
+
     def texts(
         self, texts: Sequence[str], *, prompt_name: str = "", truncate: bool = False
     ) -> tuple[Text, ...]:
         prompt = self.prompts.choose(prompt_name)
-        frame, unpooled = self.tokenizer.frame, self._unpooled(prompt)
-        room, encoded = self.context_length - frame.size, []
-        for index, reading in enumerate(self._readings(prompt + text for text in texts)):
-            reading.reach(room + 1)
-            ids = array("i", frame.ids([reading.ids[:room]]))
-            encoded.append(Text(ids, None, unpooled, truncated_count=max(0, reading.count - room)))
-            self._check(f"texts[{index}]", encoded[-1], truncate, [reading])
+        unpooled = self._unpooled(prompt)
+        return tuple(
+            self._text(f"texts[{index}]", reading, truncate, unpooled)
+            for index, reading in enumerate(self._readings(prompt + text for text in texts))
+        )
+
+    def texts_with_words(self, texts: Sequence[str], *, truncate: bool = False) -> tuple[Text, ...]:
+        encoded = []
+        for index, reading in enumerate(self._readings(texts)):
+            text = self._text(f"texts[{index}]", reading, truncate)
+            own_ids = reading.ids[: len(text) - self.tokenizer.frame.size]
+            encoded.append(replace(text, words=find_words(self.tokenizer, texts[index], own_ids)))
         return tuple(encoded)
 
-    def pairs(self, query: str, documents: Sequence[str], *, truncate: bool = False) -> tuple[Text, ...]:
+    def texts_or_pairs(
+        self, texts: Sequence[str], seconds: Sequence[str], *, truncate: bool = False
+    ) -> tuple[Text, ...]:
+        """A text is alone if its second is empty, or there are none."""
+        if not any(seconds):
+            return self.texts(texts, truncate=truncate)
+        firsts = self._readings(self.prompts.default + text for text in texts)
+        return tuple(
+            self._pair(f"texts[{index}]", "its pair", first, second, truncate)
+            if seconds[index]
+            else self._text(f"texts[{index}]", first, truncate)
+            for index, (first, second) in enumerate(zip(firsts, self._readings(seconds), strict=True))
+        )
+
+    def pairs(
+        self, query: str, documents: Sequence[str], *, truncate: bool = False, document_tokens: int = 0
+    ) -> tuple[Text, ...]:
+        """With `document_tokens`, each document is first cut to that many."""
         asked = Reading(self.tokenizer, self.prompts.default + query)
         asked.reach(self.context_length + 1)
         if (count := asked.count + self.tokenizer.frame.size) > self.context_length and not truncate:
             raise self._too_long("query", "is", count, [asked])
-        frame, encoded = self.tokenizer.pair_frame, []
+        encoded = []
         for index, document in enumerate(self._readings(documents)):
-            kept = kept_of_pair(asked, document, room=self.context_length - frame.size)
-            halves = (asked.ids, array("i", document.ids[: kept[1]]))
-            encoded.append(_pair(frame, halves, kept, lost=asked.count + document.count - sum(kept)))
-            self._check(f"documents[{index}]", encoded[-1], truncate, [asked, document])
+            kept = self._start_of(document, document_tokens) if document_tokens else document
+            pair = self._pair(f"documents[{index}]", "the query", asked, kept, truncate, asked.ids)
+            encoded.append(replace(pair, truncated_count=pair.truncated_count + document.count - kept.count))
         return tuple(encoded)
+
+    def _text(self, field: str, reading: Reading, truncate: bool, unpooled: int = 0) -> Text:
+        frame = self.tokenizer.frame
+        reading.reach((room := self.context_length - frame.size) + 1)
+        ids = array("i", frame.ids([reading.ids[:room]]))
+        text = Text(ids, None, unpooled, truncated_count=max(0, reading.count - room))
+        return self._checked(field, "is", text, truncate, [reading])
+
+    def _pair(
+        self,
+        field: str,
+        other: str,
+        first: Reading,
+        second: Reading,
+        truncate: bool,
+        shared: Sequence[int] = (),
+    ) -> Text:
+        """`shared` is a query's ids, of which thousands of pairs must not each hold a copy."""
+        frame = self.tokenizer.pair_frame
+        kept = kept_of_pair(first, second, room=self.context_length - frame.size)
+        halves = (shared or array("i", first.ids[: kept[0]]), array("i", second.ids[: kept[1]]))
+        length = sum(kept) + frame.size
+        pair = Text(
+            OnDemand(length, lambda: frame.ids([*map(itertools.islice, halves, kept)])),
+            OnDemand(length, functools.partial(frame.type_ids, kept)),
+            truncated_count=first.count + second.count - sum(kept),
+        )
+        return self._checked(field, f"and {other} are", pair, truncate, [first, second])
+
+    def _start_of(self, reading: Reading, count: int) -> Reading:
+        reading.reach(count + 1)
+        return Reading(self.tokenizer, "", reading.ids[:count])
 
     def _readings(self, texts: Iterable[str]) -> Iterator[Reading]:
         for batch in _batches(texts):
@@ -77,9 +134,10 @@ class EmbeddingInputs:
                 may_stop()
                 yield Reading(self.tokenizer, text, next(wholes) if len(text) <= WHOLE_CHARACTERS else None)
 
-    def _check(self, field: str, text: Text, truncate: bool, readings: Sequence[Reading]) -> None:
+    def _checked(
+        self, field: str, verb: str, text: Text, truncate: bool, readings: Sequence[Reading]
+    ) -> Text:
         if text.truncated_count and not truncate:
-            verb = "and the query are" if text.type_ids else "is"
             raise self._too_long(field, verb, len(text) + text.truncated_count, readings)
         if len(text) <= text.unpooled_count:
             raise invalid(field, "has no tokens, and this model needs at least one")
@@ -87,6 +145,7 @@ class EmbeddingInputs:
         if self.vocabulary and (largest := max(text.token_ids)) >= self.vocabulary:
             token = quoted(self.tokenizer.decode([largest]))
             raise invalid(field, f"has the token {token}, which the model lacks: leave it out")
+        return text
 
     def _unpooled(self, prompt: str) -> int:
         if self.prompts.are_pooled or not prompt:
@@ -111,14 +170,7 @@ def _batches(texts: Iterable[str]) -> Iterator[list[str]]:
     yield batch
 
 
-def _pair(frame: Frame, halves: Sequence[Sequence[int]], kept: tuple[int, int], lost: int) -> Text:
-    """Its ids are joined only when they are read, or each of thousands would hold a copy of the query."""
-    length = sum(kept) + frame.size
-    ids = _OnDemand(length, lambda: frame.ids([*map(itertools.islice, halves, kept)]))
-    return Text(ids, _OnDemand(length, functools.partial(frame.type_ids, kept)), truncated_count=lost)
-
-
-class _OnDemand(Sequence[int]):
+class OnDemand(Sequence[int]):
     def __init__(self, length: int, make: Callable[[], Iterator[int]]) -> None:
         self._length, self._make = length, make
 

@@ -1,1 +1,1 @@
-"""Batching for encoders, and the heads that turn their states into vectors and scores."""
+"""Batching for encoders, and the heads that turn their states into vectors, scores and spans."""

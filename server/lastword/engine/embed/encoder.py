@@ -15,7 +15,7 @@ class Encoder(Protocol):
     def width(self) -> int: ...
 
     def run(self, texts: Ids) -> list[Floats]:
-        """Gives [tokens, width] for each text, whatever the other texts are."""
+        """Gives [tokens, width] for each text, whatever the others are, or one row from a text's head."""
 
 
 @runtime_checkable
@@ -32,4 +32,12 @@ class CausalEncoder(Encoder, Protocol):
 @runtime_checkable
 class CrossEncoder(Encoder, Protocol):
     def run_pairs(self, texts: Ids, type_ids: Ids) -> list[Floats]:
-        """Gives [1, 1] for each pair: its logit."""
+        """As `run`, with which half of a pair each token is in. A text that is no pair has no type ids."""
+
+
+@runtime_checkable
+class PoolingEncoder(Encoder, Protocol):
+    """One on a device, from which it is slow to fetch every token's state."""
+
+    def run_pooled(self, texts: Ids, weights: Sequence[Floats]) -> list[Floats]:
+        """Gives each text's weights [poolings, tokens] times its states: [poolings, width]."""

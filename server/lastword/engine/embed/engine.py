@@ -1,8 +1,8 @@
 """One model's embedding loop: `plan` a step, then `run` it.
 
-Each request gets one Admitted if it starts, its vectors in order and one Ended, unless it is cancelled, after
-which it gets nothing. A fault in one request's work ends only that request. Reranking is the same loop, in
-which a pair's vector is its score.
+Each request gets one Admitted if it starts, its results in order and one Ended, unless it is cancelled, after
+which it gets nothing. A fault in one request's work ends only that request. Reranking and classifying are
+the same loop, with other heads.
 """
 
 import itertools
@@ -11,10 +11,10 @@ from collections.abc import Collection, Hashable
 import numpy as np
 
 from lastword.core.endings import Ending, StopReason, ending_for
-from lastword.core.events import Admitted, Ended, Event
+from lastword.core.events import Admitted, Ended, Event, Result
 from lastword.core.requests import EmbeddingRequest, Text
-from lastword.engine.embed.encoder import CausalEncoder, CrossEncoder, Encoder, Floats
-from lastword.engine.embed.heads import Head, normalized
+from lastword.engine.embed.encoder import CausalEncoder, CrossEncoder, Encoder, Floats, PoolingEncoder
+from lastword.engine.embed.heads import AnyHead, Head, Pooling
 from lastword.engine.embed.scheduler import EmbeddingLimits, EmbeddingScheduler, Job, Plan, Reading
 from lastword.engine.faults import together_or_alone
 
@@ -22,9 +22,17 @@ from lastword.engine.faults import together_or_alone
 class EmbeddingEngine:
     cache_usage = 0.0
 
-    def __init__(self, encoder: Encoder, head: Head, limits: EmbeddingLimits) -> None:
+    def __init__(self, encoder: Encoder, head: AnyHead, limits: EmbeddingLimits) -> None:
         self._encoder = encoder
         self._head = head
+        self._pooled_head: Head | None = None
+        """The head, if the encoder does its pooling."""
+        if (
+            isinstance(encoder, PoolingEncoder)
+            and isinstance(head, Head)
+            and Pooling.MAX not in head.poolings
+        ):
+            self._pooled_head = head
         chunk_tokens = encoder.chunk_tokens if isinstance(encoder, CausalEncoder) else None
         self._scheduler = EmbeddingScheduler(limits, chunk_tokens)
         self._jobs: dict[EmbeddingRequest, Job] = {}
@@ -91,28 +99,37 @@ class EmbeddingEngine:
         if not texts:
             return []
         token_ids = [text.token_ids for text in texts]
-        if texts[0].type_ids is None:
-            return self._encoder.run(token_ids)
-        assert isinstance(self._encoder, CrossEncoder)
-        return self._encoder.run_pairs(token_ids, [text.type_ids or () for text in texts])
+        if self._pooled_head and isinstance(self._encoder, PoolingEncoder):
+            return self._encoder.run_pooled(token_ids, [self._pooled_head.weights(text) for text in texts])
+        if any(text.type_ids for text in texts) and isinstance(self._encoder, CrossEncoder):
+            return self._encoder.run_pairs(token_ids, [text.type_ids or () for text in texts])
+        return self._encoder.run(token_ids)
 
     def _advance(self, job: Job, states: dict[int, Floats]) -> list[Event]:
-        vectors = {}
-        for index, tokens in states.items():
-            vectors[index] = self._vector(job.request, index, tokens)
-            # The states too, since an activation can hide an infinity.
-            if not (np.isfinite(tokens).all() and np.isfinite(vectors[index]).all()):
+        results = {}
+        for index, rows in states.items():
+            if (result := self._result(job.request, index, rows)) is None:
                 error = f"the model gave NaN or infinity for the text at index {index}"
                 return [self._end(job, Ending(StopReason.ERROR, error=error))]
-        events: list[Event] = [embedded] if (embedded := job.record(vectors)) else []
+            results[index] = result
+        events: list[Event] = [embedded] if (embedded := job.record(results)) else []
         if not job.texts_left:
             events.append(self._end(job, Ending(StopReason.COMPLETE)))
         return events
 
-    def _vector(self, request: EmbeddingRequest, index: int, states: Floats) -> Floats:
+    def _result(self, request: EmbeddingRequest, index: int, states: Floats) -> Result | None:
+        """None unless it is finite, and the states too, since an activation can hide an infinity."""
+        if not np.isfinite(states).all():
+            return None
+        result: Result
         with np.errstate(all="ignore"):
-            vector = self._head.apply(states, request.texts[index].unpooled_count)[: request.dimensions]
-            return normalized(vector) if request.normalize else vector
+            if self._pooled_head:
+                result = self._pooled_head.after_pooling(states.ravel(), request)
+            else:
+                result = self._head.result(states, request.texts[index], request)
+        is_finite = result.dtype.names or np.isfinite(result).all()  # no head that gives records can overflow
+        # A view would keep the whole step's states for as long as the result waits.
+        return result.copy() if is_finite else None
 
     def _end(self, job: Job, ending: Ending) -> Ended:
         self.cancel(job.request)

@@ -4,12 +4,20 @@ import enum
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from types import MappingProxyType
+from typing import Protocol
 
 import numpy as np
 
+from lastword.core.events import Result
+from lastword.core.requests import EmbeddingRequest, Text
 from lastword.engine.embed.encoder import Floats
 
 Stage = Callable[[Floats], Floats]
+
+
+class AnyHead(Protocol):
+    def result(self, states: Floats, text: Text, request: EmbeddingRequest) -> Result:
+        """From what the encoder gave for a text, all of it finite, to what the request wants of it."""
 
 
 class Pooling(enum.Enum):
@@ -42,6 +50,17 @@ class Pooling(enum.Enum):
                 vector = kept[-1]
         return vector
 
+    def weights(self, count: int, skipped: int) -> Floats:
+        """[count], by which to sum the states for what `apply` gives. MAX is no such sum."""
+        weights = np.zeros(count, np.float32)
+        kept = weights[skipped:]
+        if self in (Pooling.CLS, Pooling.LAST_TOKEN):
+            kept[0 if self is Pooling.CLS else -1] = 1
+        else:
+            kept[:] = np.arange(skipped + 1, count + 1) if self is Pooling.WEIGHTED_MEAN else 1
+            kept /= kept.sum() ** (0.5 if self is Pooling.MEAN_SQRT_LENGTH else 1)
+        return weights
+
 
 @dataclass(frozen=True, eq=False)
 class Linear:
@@ -61,16 +80,42 @@ class Head:
     """Their results are joined end to end."""
     stages: tuple[Stage, ...] = ()
 
-    def apply(self, states: Floats, skipped: int = 0) -> Floats:
-        vector = np.concatenate([pooling.apply(states, skipped) for pooling in self.poolings])
+    def result(self, states: Floats, text: Text, request: EmbeddingRequest) -> Floats:
+        pooled = np.concatenate([pooling.apply(states, text.unpooled_count) for pooling in self.poolings])
+        return self.after_pooling(pooled, request)
+
+    def weights(self, text: Text) -> Floats:
+        return np.stack([pooling.weights(len(text), text.unpooled_count) for pooling in self.poolings])
+
+    def after_pooling(self, vector: Floats, request: EmbeddingRequest) -> Floats:
         for stage in self.stages:
             vector = stage(vector)
-        return vector
+        vector = vector[: request.dimensions]
+        return normalized(vector) if request.normalize else vector
+
+
+@dataclass(frozen=True)
+class LastTokenHead:
+    """A decoder's logits for a whole text. As in transformers, they pass over a closing `pad_id`."""
+
+    linear: Linear
+    pad_id: int | None
+
+    def result(self, states: Floats, text: Text, request: EmbeddingRequest) -> Floats:
+        real = (index for index, token_id in enumerate(text.token_ids) if token_id != self.pad_id)
+        return self.linear(states[max(real, default=0)])
 
 
 def normalized(vector: Floats) -> Floats:
     length = float(np.sqrt(np.square(vector, dtype=np.float64).sum()))
     return vector / np.float32(max(length, 1e-12))
+
+
+def softmax(logits: Floats) -> Floats:
+    """Along the last axis."""
+    powers = np.exp(logits - logits.max(axis=-1, keepdims=True))
+    shares: Floats = powers / powers.sum(axis=-1, keepdims=True)
+    return shares
 
 
 ACTIVATIONS: Mapping[str, Stage] = MappingProxyType(

@@ -18,7 +18,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from lastword.core.events import Embedded
+from lastword.core.events import Embedded, Result
 from lastword.core.requests import EmbeddingRequest
 from lastword.engine.embed.encoder import Floats
 from lastword.engine.ledger import Ledger
@@ -36,7 +36,7 @@ class Reading:
 
 
 class Job:
-    """One request's progress. Its texts run out of order, and their vectors leave in order."""
+    """One request's progress. Its texts run out of order, and their results leave in order."""
 
     def __init__(self, request: EmbeddingRequest, key: Hashable) -> None:
         self.request, self.key = request, key
@@ -51,23 +51,23 @@ class Job:
         self.sent = 0
         """Also the index of the first unfinished text."""
         self._is_waiting = np.ones(len(request.texts), bool)
-        self._held: dict[int, Floats] = {}
+        self._held: dict[int, Result] = {}
 
     def candidates(self) -> NDArray[np.intp]:
         """The indices of the texts that may run next."""
         return self.sent + np.flatnonzero(self._is_waiting[self.sent : self.sent + LOOKAHEAD])
 
-    def record(self, vectors: dict[int, Floats]) -> Embedded | None:
-        """Takes vectors by their texts' indices, and gives all that can now be sent."""
-        self._held |= vectors
-        self._is_waiting[list(vectors)] = False
-        self.tokens_left -= int(self.lengths[list(vectors)].sum())
-        self.texts_left -= len(vectors)
+    def record(self, results: dict[int, Result]) -> Embedded | None:
+        """Takes results by their texts' indices, and gives all that can now be sent."""
+        self._held |= results
+        self._is_waiting[list(results)] = False
+        self.tokens_left -= int(self.lengths[list(results)].sum())
+        self.texts_left -= len(results)
         start = self.sent
         while self.sent in self._held:
             self.sent += 1
         ready = [self._held.pop(index) for index in range(start, self.sent)]
-        return Embedded(self.request, start, np.stack(ready)) if ready else None
+        return Embedded(self.request, start, ready) if ready else None
 
 
 MAX_PASSES = 3
