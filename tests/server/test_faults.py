@@ -118,7 +118,7 @@ def test_an_observers_fault_ends_nothing(server, root, place):
     server.wait_for_log(f"{place.partition('.')[0]} failed")
 
 
-IN_THE_ENGINE = ("Job.__init__:0", "Job.candidates:0", "EmbeddingEngine._vector:150", "Job.record:1")
+IN_THE_ENGINE = ("Job.__init__:0", "Job.candidates:0", "EmbeddingEngine._result:150", "Job.record:1")
 
 
 @pytest.mark.parametrize(

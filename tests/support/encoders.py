@@ -14,6 +14,7 @@ from lastword.core.events import Embedded
 from lastword.core.requests import EmbeddingRequest
 from lastword.engine.embed.engine import EmbeddingEngine
 from lastword.engine.embed.scheduler import EmbeddingLimits
+from lastword.modelfiles.encoder_output import EncoderOutput
 from lastword.repository.embedding_settings import EmbeddingOverrides, read_embedding_settings
 from lastword.runtime.encoder import GraphEncoder
 
@@ -57,7 +58,7 @@ class Embedder:
             folder,
             EmbeddingOverrides(**overrides),
             width=encoder.width,
-            is_cross_encoder=getattr(encoder, "is_cross_encoder", False),
+            output=getattr(encoder, "output", EncoderOutput.STATES),
         )
         self.inputs = self.settings.inputs
         self.engine = EmbeddingEngine(encoder, self.settings.head, EmbeddingLimits.for_width(encoder.width))
@@ -74,7 +75,7 @@ class Embedder:
         self.engine.add(EmbeddingRequest(texts, normalize=settings.normalize, dimensions=settings.dimensions))
         events = drain(self.engine)
         assert events[-1].ending.reason is StopReason.COMPLETE, events[-1].ending
-        return np.concatenate([event.vectors for event in events if isinstance(event, Embedded)])
+        return np.concatenate([event.results for event in events if isinstance(event, Embedded)])
 
 
 def cosines(ours, theirs):

@@ -60,7 +60,7 @@ def main():
     inject(NgramDrafter, "_matcher_of", lambda _, sequence: id_of_first(sequence))
     inject(Job, "__init__", lambda _, request, key: ids.get(request, ""))
     inject(Job, "candidates record", id_of_first)
-    inject(EmbeddingEngine, "_vector", lambda _, request, *__: ids.get(request, ""))
+    inject(EmbeddingEngine, "_result", lambda _, request, *__: ids.get(request, ""))
     for stream in (AnswerStream, VectorStream, ScoreStream):
         inject(stream, "receive _add _wind_up _take _done", id_of_first)
     for observer in (Metrics, RequestLog):

@@ -195,6 +195,9 @@ class Client:
     def rerank(self, **fields):
         return self.inference.Rerank(pb.RerankRequest(**fields), timeout=PATIENCE, metadata=self.metadata)
 
+    def classify(self, **fields):
+        return self.inference.Classify(pb.ClassifyRequest(**fields), timeout=PATIENCE, metadata=self.metadata)
+
     def prompt_ids(self, **fields):
         request = pb.TokenizeRequest(**fields)
         return list(self.inference.Tokenize(request, timeout=PATIENCE, metadata=self.metadata).token_ids)

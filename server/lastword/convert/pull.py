@@ -11,6 +11,7 @@ from lastword.convert.calibration import build_calibrated
 from lastword.convert.exports import copy_graph, find_export
 from lastword.convert.families import AnyConfig, Family, find_encoder_family, find_family
 from lastword.convert.graph_writer import DATA_FILE, GraphWriter
+from lastword.convert.headless import is_headless_decoder, take_off_head
 from lastword.convert.layers.builder import Builder, Calibration
 from lastword.convert.layers.decoder import DecoderConfig
 from lastword.convert.layers.encoder import EncoderConfig
@@ -106,7 +107,9 @@ def _open(name: str, revision: str | None, adapter: str | None, adapter_revision
 
 
 def _fill(source: Source, folder: Path, precision: str | None, rope: RopeChange, title: str) -> None:
-    if is_encoder(source):
+    if is_headless_decoder(source):
+        _build_decoder(source, folder, precision or _exact_precision(source), rope, title)
+    elif is_encoder(source):
         _refuse_rope_change(source, rope)
         build_encoder(source, folder, precision, title)
     elif graph := find_export(source):
@@ -145,7 +148,7 @@ def build_encoder(source: Source, folder: Path, precision: str | None, title: st
         check_task(source, adapter_task)
         config = replace(family.read_config(settings), output=output)
         _record(folder, "max_position_embeddings", config.positions)
-        precision = precision or ("fp16" if Checkpoint(source).fits_fp16() else "fp32")
+        precision = precision or _exact_precision(source)
         _write_graph(family, config, source, folder, precision, title)
         return
     refuse_adapter(source)
@@ -157,6 +160,10 @@ def build_encoder(source: Source, folder: Path, precision: str | None, title: st
         )
     else:
         export_with_optimum(source, folder, export_task)
+
+
+def _exact_precision(source: Source) -> str:
+    return "fp16" if Checkpoint(source).fits_fp16() else "fp32"
 
 
 def _copy_decoder(source: Source, graph: str, folder: Path, precision: str | None) -> None:
@@ -212,16 +219,18 @@ def _write_graph(
         config = replace(config, vocabulary=lora.vocabulary)
     has_routers = _has_routers(config)
 
-    def build(folder: Path, calibration: Calibration | None, title: str) -> None:
-        checkpoint = Checkpoint(source)
+    def build(into: Path, calibration: Calibration | None, title: str) -> None:
+        checkpoint, built = Checkpoint(source), config
         if lora:
             checkpoint.merge(lora, tied_head=isinstance(config, DecoderConfig) and config.tied_head)
-        with (folder / DATA_FILE).open("wb") as data_file:
+        if isinstance(config, DecoderConfig) and is_headless_decoder(source):
+            built = take_off_head(checkpoint, folder, config)
+        with (into / DATA_FILE).open("wb") as data_file:
             graph = GraphWriter(data_file)
             with tqdm(range(config.layers), desc=title, unit="layer", disable=None) as layers:
-                family.build(Builder(graph, checkpoint, precision, layers, has_routers, calibration), config)
+                family.build(Builder(graph, checkpoint, precision, layers, has_routers, calibration), built)
         checkpoint.check_all_read()
-        graph.save(folder)
+        graph.save(into)
 
     if isinstance(config, DecoderConfig) and precision in _CALIBRATED_BITS and not has_routers:
         build_calibrated(build, folder, config, _CALIBRATED_BITS[precision], title)

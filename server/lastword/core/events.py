@@ -1,12 +1,16 @@
 """What the engine reports about a request: Admitted, then Scored and Tokens or else Embedded, then Ended."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 from lastword.core.endings import Ending
 from lastword.core.requests import EmbeddingRequest, Request
+
+Result = NDArray[Any]
+"""What a head makes of a text: a vector, logits, or records such as a sparse vector's entries or spans."""
 
 
 @dataclass(frozen=True)
@@ -52,8 +56,7 @@ class Embedded:
     request: EmbeddingRequest
     start: int
     """The index of the first of these texts. Each event starts where the request's last one stopped."""
-    vectors: NDArray[np.float32]
-    """[texts, dimensions]. A cross-encoder's score is a vector of one."""
+    results: Sequence[Result]
 
 
 @dataclass(frozen=True)

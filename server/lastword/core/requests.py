@@ -94,6 +94,8 @@ class Text:
     unpooled_count: int = 0
     """The first tokens, a prompt's, that the model reads but pooling leaves out."""
     truncated_count: int = 0
+    words: Sequence[int] = ()
+    """For a classifier of tokens: each word's first token, first byte and end, all in one row."""
 
     def __len__(self) -> int:
         return len(self.token_ids)
@@ -114,6 +116,7 @@ class Task(enum.Enum):
     GENERATE = "generate"
     EMBED = "embed"
     RERANK = "rerank"
+    CLASSIFY = "classify"
 
 
 BY_NAME = "name="

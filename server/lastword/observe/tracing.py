@@ -11,7 +11,7 @@ from opentelemetry.util.types import AttributeValue
 
 from lastword.service import Call
 
-_OPERATIONS = {"Embed": "embeddings", "Rerank": "rerank"}
+_OPERATIONS = {"Embed": "embeddings", "Rerank": "rerank", "Classify": "classify"}
 _SETTINGS = ("max_tokens", "temperature", "top_k", "top_p", "presence_penalty", "frequency_penalty", "seed")
 _INT64_MAX = 2**63 - 1
 

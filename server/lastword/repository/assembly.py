@@ -11,7 +11,7 @@ from lastword.core.endings import StopReason
 from lastword.core.errors import ModelError
 from lastword.core.events import Ended
 from lastword.core.limits import MAX_TOKENS
-from lastword.core.requests import EmbeddingRequest, Request, Task, Text
+from lastword.core.requests import EmbeddingRequest, Request, Text
 from lastword.engine.embed.encoder import Encoder
 from lastword.engine.embed.engine import EmbeddingEngine
 from lastword.engine.embed.scheduler import EmbeddingLimits
@@ -22,7 +22,9 @@ from lastword.hosting.worker import AnyEngine
 from lastword.kernels import Kernels
 from lastword.kernels.sampling import CompiledSampling
 from lastword.modelfiles.digests import Digests, HeadStart
+from lastword.modelfiles.encoder_output import EncoderOutput
 from lastword.modelfiles.generation import GenerationConfig, read_generation_config
+from lastword.modelfiles.headless import is_headless
 from lastword.modelfiles.model_config import check_causal, read_context_length
 from lastword.repository.config import VersionConfig
 from lastword.repository.draft_model import DraftModel, load_draft_model
@@ -32,7 +34,7 @@ from lastword.repository.embedding_settings import (
 )
 from lastword.repository.fingerprint import Fingerprinter
 from lastword.repository.scan import StoredDraft
-from lastword.requests.model import Embedder, Generator, Model
+from lastword.requests.model import Generator, Model
 from lastword.runtime.cache_budget import CacheBudget
 from lastword.runtime.devices import PROVIDERS
 from lastword.runtime.encoder import GraphEncoder
@@ -75,10 +77,10 @@ def load_version(
 ) -> list[Loaded]:
     """Gives a model and an engine for each task that the version can do."""
     graph = open_graph(folder / config.graph_file)
-    if draft and not graph.is_decoder:
+    if draft and (not graph.is_decoder or is_headless(folder)):
         raise ModelError("draft_model is of no use to an encoder, which generates no text: remove it")
     assembler = _VersionAssembler(folder, graph, config, hardware, head_start)
-    loaded = assembler.decoder(draft, open_graph) if graph.is_decoder else [assembler.encoder()]
+    loaded = assembler.decoder(draft, open_graph) if graph.is_decoder else assembler.encoder()
     return_freed_memory()
     return loaded
 
@@ -98,6 +100,7 @@ class _VersionAssembler:
         files = [*graph.files, *self._tower_files]
         self._fingerprinter = Fingerprinter(folder, files, config, Digests(folder, files, head_start))
         self._config = config
+        self._embeds = bool(config.pooling) or (graph.is_decoder and is_headless(folder))
         self._kernels = hardware.kernels
         self._hardware = hardware
         self._placement = hardware.placement(config)
@@ -136,27 +139,35 @@ class _VersionAssembler:
             )
 
         context_length = self._usable_context(budget.context_length, loaded)
+        facts = {"weight_bytes": loaded.weight_bytes, "kernels": loaded.kernels}
+        if loaded.encoder and is_headless(folder):
+            return self._identified(
+                self._embedders(loaded.encoder, config.context_length, context_length, **facts)
+            )
         model = self._generator(loaded, generation, tokenizer, chat_template, context_length)
         engine = self._engine(loaded, model, draft)
         if loaded.encoder is None:
             return [(model, engine)]
-        facts = {"weight_bytes": model.weight_bytes, "kernels": model.kernels}
-        embedder, embedding_engine = self._embedder(loaded.encoder, Task.EMBED, context_length, **facts)
+        [(embedder, embedding_engine)] = self._embedders(loaded.encoder, context_length, None, **facts)
         return [(model, engine), (replace(embedder, fingerprint=model.fingerprint), embedding_engine)]
 
-    def encoder(self) -> Loaded:
+    def encoder(self) -> list[Loaded]:
         kernels = self._kernels if self._device == "cpu" else None
         encoder = GraphEncoder(self._graph.path, kernels=kernels, **self._placement)
-        task = Task.RERANK if encoder.is_cross_encoder else Task.EMBED
         facts = {"weight_bytes": encoder.weight_bytes, "kernels": encoder.kernels}
-        model, engine = self._embedder(encoder, task, self._config.context_length, **facts)
+        loaded = self._embedders(encoder, self._config.context_length, None, **facts)
         if self._is_checked:
+            model, _ = loaded[0]
             reference = GraphEncoder(self._graph.path, kernels=self._kernels, threads=self._hardware.threads)
             check_encoder(self._graph.path, model.tokenizer, model.context_length, encoder.run, reference.run)
-        return self._fingerprinter.identified(model), engine
+        return self._identified(loaded)
+
+    def _identified(self, loaded: list[Loaded]) -> list[Loaded]:
+        fingerprint = self._fingerprinter.identified(loaded[0][0]).fingerprint
+        return [(replace(model, fingerprint=fingerprint), engine) for model, engine in loaded]
 
     def _load_decoder(self, budget: CacheBudget, tokenizer: Tokenizer) -> LoadedDecoder:
-        options = {"kernels": self._kernels, "hidden_states": bool(self._config.pooling), **self._placement}
+        options = {"kernels": self._kernels, "hidden_states": self._embeds, **self._placement}
         if not self._is_checked:
             return self._graph.load_decoder(budget, sees=bool(self._tower_files), **options)
         on_gpu = functools.partial(load_decoder, self._graph.path, **options)
@@ -214,32 +225,24 @@ class _VersionAssembler:
         )
         return self._fingerprinter.identified(model, short_length=loaded.short_length)
 
-    def _embedder(
-        self, encoder: Encoder, task: Task, context_length: int | None, **facts: Any
-    ) -> tuple[Embedder, AnyEngine]:
+    def _embedders(
+        self, encoder: Encoder, context_length: int | None, ceiling: int | None, **facts: Any
+    ) -> list[Loaded]:
+        """One for each task that its head serves."""
         config = self._config
-        overrides = EmbeddingOverrides(config.pooling, dict(config.prompts), context_length)
-        settings = read_embedding_settings(
-            self._folder, overrides, width=encoder.width, is_cross_encoder=task is Task.RERANK
-        )
-        inputs = settings.inputs
-        model = Embedder(
-            **self._identity,
-            **facts,
-            task=task,
-            tokenizer=inputs.tokenizer,
-            vocabulary=inputs.vocabulary or inputs.tokenizer.size,
-            context_length=inputs.context_length,
-            inputs=inputs,
-            dimensions=settings.dimensions,
-            normalize=settings.normalize,
-            score_activation=settings.score_activation,
-        )
-        engine = EmbeddingEngine(
-            encoder, settings.head, EmbeddingLimits.for_width(encoder.width, config.max_batch_size)
-        )
-        _warm_up(engine, EmbeddingRequest((Text((0, 0)),)))
-        return model, engine
+        overrides = EmbeddingOverrides(config.pooling, dict(config.prompts), context_length, ceiling)
+        output = encoder.output if isinstance(encoder, GraphEncoder) else EncoderOutput.STATES
+        settings = read_embedding_settings(self._folder, overrides, width=encoder.width, output=output)
+        limits = EmbeddingLimits.for_width(settings.hidden_size, config.max_batch_size)
+        loaded: list[Loaded] = [
+            (
+                settings.model(task=task, **self._identity, **facts),
+                EmbeddingEngine(encoder, settings.head, limits),
+            )
+            for task in settings.tasks
+        ]
+        _warm_up(loaded[0][1], EmbeddingRequest((Text((0, 0)),)))
+        return loaded
 
     def _usable_context(self, wanted: int, loaded: LoadedDecoder) -> int:
         wanted = min(wanted, loaded.signature.positions or wanted)

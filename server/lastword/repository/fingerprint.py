@@ -70,7 +70,7 @@ class Fingerprinter:
 def _deviations(model: Model) -> dict[str, object]:
     tokenizer = model.tokenizer
     if not isinstance(model, Generator):
-        return tokenizer.edits | {"no_type_ids": model.task is Task.RERANK and tokenizer.drops_type_ids}
+        return tokenizer.edits | {"no_type_ids": model.task is not Task.EMBED and tokenizer.drops_type_ids}
     return {
         **tokenizer.edits,
         **(model.chat_template.deviations if model.chat_template else {}),

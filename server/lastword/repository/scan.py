@@ -10,8 +10,10 @@ from pathlib import Path
 
 from lastword.core.errors import ModelError, first_line, quoted
 from lastword.core.requests import Task
+from lastword.modelfiles.encoder_output import EncoderOutput, count_labels, read_encoder_output
 from lastword.modelfiles.layout import check_model_name, versions_in
 from lastword.modelfiles.provenance import PROVENANCE_FILE
+from lastword.modelfiles.settings import Settings
 from lastword.repository.config import Config, VersionConfig, read_config
 from lastword.system.files import read_json
 
@@ -113,12 +115,16 @@ def _find_draft(name: str, target: Path) -> StoredDraft:
 def likely_tasks(version_folder: Path, config: Config) -> frozenset[Task]:
     """Only the graph can say for sure, but reading that is slow."""
     with suppress(ModelError):
-        head = str(read_json(version_folder / "config.json").get("architectures"))
+        settings = Settings(read_json(version_folder / "config.json"))
+        head = str(settings.raw("architectures"))
         if any(ending in head for ending in ("ForCausalLM", "LMHeadModel", "ForConditionalGeneration")):
             return frozenset([Task.GENERATE, Task.EMBED] if config.pooling else [Task.GENERATE])
-        if "ForSequenceClassification" in head:
-            return frozenset([Task.RERANK])
-        if "Model'" in head or "ForMaskedLM" in head:
+        output = read_encoder_output(version_folder)
+        if output is EncoderOutput.TEXT_LOGITS and count_labels(settings) == 1:
+            return frozenset([Task.RERANK, Task.CLASSIFY])
+        if output in (EncoderOutput.TEXT_LOGITS, EncoderOutput.TOKEN_LOGITS):
+            return frozenset([Task.CLASSIFY])
+        if "Model'" in head or "ForMaskedLM" in head or "Classification" in head:
             return frozenset([Task.EMBED])
     return frozenset(Task)
 

@@ -107,10 +107,16 @@ class Generator(Model):
 
 @dataclass(frozen=True, kw_only=True)
 class Embedder(Model):
-    """A cross-encoder is one too, whose vectors are logits."""
+    """A reranker and a classifier are too, with other heads."""
 
     inputs: EmbeddingInputs
     dimensions: int
     normalize: bool
     score_activation: Callable[[Floats], Floats] = lambda logits: logits
     """From a cross-encoder's logits [documents] to its scores."""
+    pooling: str = ""
+    is_sparse: bool = False
+    labels: tuple[str, ...] = ()
+    label_activation: Callable[[Floats], Floats] = lambda logits: logits
+    """From a text's logits [labels] to its scores."""
+    gives_spans: bool = False

@@ -149,6 +149,9 @@ def _describe(entry: Entry, tag: int | str | None = None) -> pb.Model:
         described.fills_in_middle = model.infill is not None
     if (runner := version.runners.get(Task.EMBED)) and isinstance(runner.model, Embedder):
         described.embedding_dimensions = runner.model.dimensions
+        described.sparse, described.pooling = runner.model.is_sparse, runner.model.pooling
+    if isinstance(model, Embedder):
+        described.labels.extend(model.labels)
     return described
 
 
