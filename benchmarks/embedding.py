@@ -14,6 +14,7 @@ from pathlib import Path
 
 import click
 import numpy as np
+from huggingface_hub import hf_hub_download
 
 from benchmarks.peers import Peers
 from benchmarks.report import ratio
@@ -24,13 +25,18 @@ from lastword.system.cpus import default_threads
 from lastword.v1 import inference_pb2 as pb
 from lastword.v1.inference_pb2_grpc import InferenceServiceStub
 
-MODEL = "sentence-transformers/all-MiniLM-L6-v2"
+MODELS = {
+    "minilm": "sentence-transformers/all-MiniLM-L6-v2",
+    "mpnet": "sentence-transformers/all-mpnet-base-v2",
+    "modernbert": "ibm-granite/granite-embedding-small-english-r2",
+}
+MINILM_EXPORT = "Xenova/all-MiniLM-L6-v2"
 WORDS = (Path(__file__).parents[1] / "tests/data/prose.txt").read_text().split()
 CALL_SIZES = (32, 256, 1024)
 PRECISIONS = ("fp16", "int8", "fp32")
 PEER = "OpenVINO"
 PEER_BATCH_SIZES = (2, 4, 8, 16)
-TRIAL_SEED, TRIAL_TEXTS = 1000, 128
+TRIAL_SEED, MOST_TRIAL_TEXTS = 1000, 128
 
 Calls = list[list[str]]
 
@@ -67,7 +73,7 @@ def ask_lastword(server: Lastword, model: str, calls: Calls) -> Answer:
     vectors = [
         np.array(embedding.values, np.float32)
         for texts in calls
-        for response in stub.Embed(pb.EmbedRequest(model=model, texts=texts, truncate=True))
+        for response in stub.Embed(pb.EmbedRequest(model=model, texts=texts, truncate=True, normalize=True))
         for embedding in response.batch.embeddings
     ]
     if len(vectors) != sum(map(len, calls)):
@@ -82,9 +88,17 @@ def ask_peer(peer: subprocess.Popen[str], settings: PeerSettings, calls: Calls) 
     return Answer(**json.loads(reply))
 
 
-def tune_peer(peer: subprocess.Popen[str], threads: int, call_size: int) -> PeerSettings:
+def peers_graph(folder: Path, model: str) -> Path:
+    if model == "minilm":
+        return Path(hf_hub_download(MINILM_EXPORT, "onnx/model.onnx"))
+    if not (graph := folder / f"{Path(MODELS[model]).name}.xml").exists():
+        raise click.ClickException(f"{graph} is missing: write it with benchmarks/peers/export_encoder.py")
+    return graph
+
+
+def tune_peer(peer: subprocess.Popen[str], threads: int, texts: list[str], call_size: int) -> PeerSettings:
     """The fastest of its batch sizes, with one stream of all threads or a stream for each."""
-    calls = in_calls(mixed_texts(TRIAL_SEED, TRIAL_TEXTS), call_size)
+    calls = in_calls(texts, call_size)
     choices = [PeerSettings(*choice) for choice in itertools.product({1, threads}, PEER_BATCH_SIZES)]
     trials = [(ask_peer(peer, settings, calls), settings) for settings in choices * 3]
     fastest, best = min(trials, key=lambda trial: trial[0].seconds)
@@ -132,27 +146,40 @@ def measure(
 
 @click.command(context_settings={"show_default": True})
 @click.argument("folder", metavar="PEERS", type=click.Path(exists=True, file_okay=False, path_type=Path))
+@click.option("--model", type=click.Choice(MODELS), default="minilm")
 @click.option("--precision", "precisions", type=click.Choice(PRECISIONS), multiple=True, default=PRECISIONS)
 @click.option("--call-size", "call_sizes", type=click.IntRange(1), multiple=True, default=CALL_SIZES)
 @click.option("--texts", type=click.IntRange(1), default=1024, help="In each round.")
 @click.option("--rounds", type=click.IntRange(1), default=3)
 @click.option("--threads", type=click.IntRange(1), default=default_threads())
 def main(
-    folder: Path, precisions: list[str], call_sizes: list[int], texts: int, rounds: int, threads: int
+    folder: Path,
+    model: str,
+    precisions: list[str],
+    call_sizes: list[int],
+    texts: int,
+    rounds: int,
+    threads: int,
 ) -> None:
     """PEERS is the folder that benchmarks.peers filled. --precision and --call-size may be repeated."""
     if not Peers(folder).python.exists():
         raise click.ClickException(f"{folder} has no peers: fill it with benchmarks.peers")
-    command = [*Peers(folder).script("openvino_embedder"), str(threads)]
+    command = [
+        *Peers(folder).script("openvino_embedder"),
+        MODELS[model],
+        peers_graph(folder, model),
+        str(threads),
+    ]
+    trial = mixed_texts(TRIAL_SEED, min(max(texts // 4, 1), MOST_TRIAL_TEXTS))
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with tempfile.TemporaryDirectory() as repository, subprocess.Popen(command, **pipes) as peer:
-        tuned = {size: tune_peer(peer, threads, size) for size in call_sizes}
+        tuned = {size: tune_peer(peer, threads, trial, size) for size in call_sizes}
         for precision in precisions:
-            pull(MODEL, Path(repository, precision), precision=precision)
+            pull(MODELS[model], Path(repository, precision), precision=precision)
         with Lastword(Path(repository), threads) as server:
             ours = {name: functools.partial(ask_lastword, server, name) for name in precisions}
             for ask in ours.values():
-                ask([mixed_texts(TRIAL_SEED, TRIAL_TEXTS)])
+                ask([trial])
             table = measure(ours, peer, tuned, [mixed_texts(seed, texts) for seed in range(rounds)])
     click.echo(table.markdown())
 

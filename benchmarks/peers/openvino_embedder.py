@@ -1,4 +1,4 @@
-"""MiniLM on OpenVINO, in this process. Usage: openvino_embedder.py THREADS.
+"""An encoder on OpenVINO, in this process. Usage: openvino_embedder.py HUB_ID GRAPH THREADS.
 
 Each line that it reads is a job in JSON, and each that it writes is that job's seconds and vectors. It times
 itself, so that the pipe costs it nothing.
@@ -8,26 +8,30 @@ import functools
 import json
 import sys
 import time
+from pathlib import Path
 
 import numpy as np
 import openvino
 from huggingface_hub import hf_hub_download
 from tokenizers import Tokenizer
 
-EXPORT = "Xenova/all-MiniLM-L6-v2"
-CONTEXT_LENGTH = 256
+
+def read_json(hub_id: str, name: str) -> dict:
+    return json.loads(Path(hf_hub_download(hub_id, name)).read_text())
 
 
 class Embedder:
-    def __init__(self, threads: int, streams: int, is_exact: bool) -> None:
+    def __init__(self, hub_id: str, graph: str, threads: str, streams: int, is_exact: bool) -> None:
         """Unless `is_exact`, OpenVINO picks its own arithmetic: bfloat16, where the CPU has it."""
-        self._tokenizer = Tokenizer.from_file(hf_hub_download(EXPORT, "tokenizer.json"))
+        self._tokenizer = Tokenizer.from_file(hf_hub_download(hub_id, "tokenizer.json"))
         self._tokenizer.no_padding()
-        self._tokenizer.enable_truncation(CONTEXT_LENGTH)
-        config = {"INFERENCE_NUM_THREADS": threads, "NUM_STREAMS": str(streams)}
+        self._tokenizer.enable_truncation(read_json(hub_id, "sentence_bert_config.json")["max_seq_length"])
+        self._pooled = 1 if read_json(hub_id, "1_Pooling/config.json")["pooling_mode_cls_token"] else None
+        config = {"INFERENCE_NUM_THREADS": int(threads), "NUM_STREAMS": str(streams)}
         if is_exact:
             config["INFERENCE_PRECISION_HINT"] = "f32"
-        model = openvino.Core().compile_model(hf_hub_download(EXPORT, "onnx/model.onnx"), "CPU", config)
+        model = openvino.Core().compile_model(graph, "CPU", config)
+        self._inputs = [port.any_name for port in model.inputs]
         self.arithmetic = model.get_property("INFERENCE_PRECISION_HINT").get_type_name()
         # With a request to spare, no stream waits for Python.
         self._queue = openvino.AsyncInferQueue(model, streams + 1)
@@ -41,11 +45,14 @@ class Embedder:
 
         def pool(batch: list[int], states: np.ndarray) -> None:
             for index, rows in zip(batch, states, strict=True):
-                sums[index] = rows[: len(ids[index])].sum(axis=0)
+                sums[index] = rows[: self._pooled or len(ids[index])].sum(axis=0)
 
         for first in range(0, len(order), batch_size):
             batch = order[first : first + batch_size]
-            self._queue.start_async(padded([ids[index] for index in batch]), functools.partial(pool, batch))
+            inputs = padded([ids[index] for index in batch])
+            self._queue.start_async(
+                {name: inputs[name] for name in self._inputs}, functools.partial(pool, batch)
+            )
         self._queue.wait_all()
         vectors = np.stack([sums[index] for index in range(len(ids))])
         return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
@@ -60,7 +67,7 @@ def padded(texts: list[list[int]]) -> dict[str, np.ndarray]:
 
 
 def main() -> None:
-    load = functools.cache(functools.partial(Embedder, int(sys.argv[1])))
+    load = functools.cache(functools.partial(Embedder, *sys.argv[1:]))
     for job in map(json.loads, sys.stdin):
         embedder, began = load(job["streams"], job["is_exact"]), time.monotonic()
         vectors = np.concatenate([embedder.embed(texts, job["batch_size"]) for texts in job["calls"]])

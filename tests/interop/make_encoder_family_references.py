@@ -32,6 +32,18 @@ def config_of(published):
     return transformers.AutoConfig.for_model(**settings)
 
 
+def save_pickles(folder, state):
+    """With every way in which a tensor may lie in its storage."""
+    for index, (name, tensor) in enumerate(state.items()):
+        if "layer" in name:
+            views = (tensor.t().contiguous().t(), torch.cat([tensor, tensor])[len(tensor) :], tensor.double())
+            state[name] = (*views, torch.nn.Parameter(tensor))[index % 4]
+    state["embeddings.position_ids"] = torch.arange(9).expand(1, -1)
+    torch.save(state, folder / "zip.bin")
+    torch.save(state, folder / "legacy.bin", _use_new_zipfile_serialization=False)
+    torch.save({name: tensor.bfloat16() for name, tensor in state.items()}, folder / "bfloat16.bin")
+
+
 @torch.no_grad()
 def save(folder, head, texts):
     published = (folder / "config.json").read_text()
@@ -42,6 +54,9 @@ def save(folder, head, texts):
     model.save_pretrained(folder, max_shard_size="600KB")
     (folder / "config.json").replace(folder / "resaved.json")
     (folder / "config.json").write_text(published)
+
+    if (model.config.model_type, head) == ("bert", "vocabulary"):  # whose decoder shares a storage
+        save_pickles(folder, model.state_dict())
 
     results = []
     for ids, types in texts:
@@ -56,5 +71,8 @@ def save(folder, head, texts):
 torch.manual_seed(0)
 torch.set_num_threads(1)
 job = json.load(sys.stdin)
+tokenizers = {name: transformers.AutoTokenizer.from_pretrained(name) for name in job["tokenizers"]}
+ids = {name: tokenizer(job["words"]).input_ids for name, tokenizer in tokenizers.items()}
+Path("token_ids.json").write_text(json.dumps(ids))
 for folder, head in job["folders"].items():
     save(Path(folder), head, job["texts"])

@@ -141,7 +141,7 @@ def test_a_graph_says_whether_it_is_a_decoder(tiny, smollm_int8):
 @pytest.mark.parametrize(
     ("side", "name", "complaint"),
     [
-        ("inputs", "pixel_values", "the graph needs pixel_values"),
+        ("inputs", "pixel_values", "the graph takes pixel_values.*no text model"),
         ("outputs", "scores", "not an encoder: it needs one of the outputs last_hidden_state"),
         ("outputs", "max_logits", r"max_logits is \[1, 3, 16\].*feature-extraction"),
     ],

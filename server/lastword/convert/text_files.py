@@ -7,7 +7,11 @@ import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
+import safetensors.numpy
+
 from lastword.convert.sources import Source, required_file
+from lastword.convert.sources.checkpoint import PICKLED, SAFETENSORS
+from lastword.convert.sources.pickled import read_pickled_tensors
 from lastword.modelfiles import templates, tokenizer_config
 from lastword.modelfiles.generation import read_generation_config
 from lastword.modelfiles.model_config import check_causal
@@ -57,9 +61,18 @@ def _copy_modules(source: Source, folder: Path) -> None:
     )
     for module in read_modules(path) if (path := source.file(MODULES_FILE)) else ():
         if module.folder != ".":
-            _copy_files(
-                source, folder, (f"{module.folder}/config.json", f"{module.folder}/model.safetensors")
-            )
+            weights = f"{module.folder}/{SAFETENSORS}"
+            _copy_files(source, folder, (f"{module.folder}/config.json", weights))
+            if not source.file(weights) and (pickled := source.file(f"{module.folder}/{PICKLED}")):
+                _save_as_safetensors(pickled, folder / weights)
+
+
+def _save_as_safetensors(pickled: Path, path: Path) -> None:
+    """So that a server never reads a pickle."""
+    stored = read_pickled_tensors(pickled)
+    tensors = {name: tensor.rows(0, tensor.shape[0]) for name, tensor in stored.items() if tensor.shape}
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(safetensors.numpy.save(tensors))
 
 
 def _copy_files(source: Source, folder: Path, names: Iterable[str]) -> None:

@@ -115,6 +115,11 @@ def _input_types(graph: ir.Graph) -> dict[str, np.dtype[Any]]:
         for value in graph.inputs
         if value.dtype is not None and not value.is_initializer()
     }
+    if "input_ids" not in types:
+        raise ModelError(
+            f"the graph takes {', '.join(types) or 'nothing'} and no input_ids, so it is no text model: "
+            "serve a language, embedding or text classification model"
+        )
     if unknown := [name for name in types if name not in _INPUTS]:
         raise ModelError(f"the graph needs {unknown[0]}, and an encoder is given only {', '.join(_INPUTS)}")
     return types

@@ -1,4 +1,4 @@
-"""Reads a safetensors checkpoint, sharded or not, one tensor at a time."""
+"""Reads a checkpoint, in safetensors or torch's pickle and sharded or not, one tensor at a time."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -9,20 +9,23 @@ from numpy.typing import NDArray
 
 from lastword.convert.sources import Source, required_file
 from lastword.convert.sources.lora import Lora
+from lastword.convert.sources.pickled import read_pickled_tensors
 from lastword.convert.sources.quantized import Mxfp4, dequantized
-from lastword.convert.sources.tensors import Tensor, read_tensors
+from lastword.convert.sources.tensors import Stored, Tensor, read_tensors
 from lastword.core.errors import ModelError
 from lastword.modelfiles.quantization import read_fp8_block
 from lastword.modelfiles.settings import Settings
 from lastword.system.files import read_json
 
+SAFETENSORS, PICKLED = "model.safetensors", "pytorch_model.bin"
+_INDEX = ".index.json"
 _HEADS = ("lm_head.weight", "language_model.lm_head.weight")
 _ROWS_AT_ONCE = 1024
 
 
 class Checkpoint:
     def __init__(self, source: Source) -> None:
-        stored = {name: tensor for shard in _shards(source) for name, tensor in read_tensors(shard).items()}
+        stored = {name: tensor for shard in _read_shards(source).values() for name, tensor in shard.items()}
         config = Settings(read_json(path) if (path := source.file("config.json")) else {})
         self._tensors = dequantized(stored, read_fp8_block(config))
         self._unread = set(self._tensors)
@@ -103,27 +106,36 @@ def _are_equal(one: Tensor, other: Tensor) -> bool:
 
 
 def has_checkpoint(source: Source) -> bool:
-    return bool(source.names() & {"model.safetensors", "model.safetensors.index.json"})
+    return bool(source.names() & {SAFETENSORS, f"{SAFETENSORS}{_INDEX}"})
+
+
+def has_pickled_checkpoint(source: Source) -> bool:
+    """`Checkpoint` reads it where there are no safetensors."""
+    return bool(source.names() & {PICKLED, f"{PICKLED}{_INDEX}"})
 
 
 def checked_shards(source: Source) -> list[Path]:
     """The weight files, each of them known to be whole."""
-    shards = _shards(source)
-    for shard in shards:
-        read_tensors(shard)
-    return shards
+    return list(_read_shards(source))
 
 
-def _shards(source: Source) -> list[Path]:
-    if whole := source.file("model.safetensors"):
-        return [whole]
-    if index := source.file("model.safetensors.index.json"):
-        file_of = read_json(index).get("weight_map")
-        if not isinstance(file_of, dict):
-            raise ModelError(f"{index} has no weight_map: copy or fetch it again")
-        names = sorted(set(map(str, file_of.values())))
-        return [required_file(source, name, "its index lists it; copy or fetch it again") for name in names]
+def _read_shards(source: Source) -> dict[Path, dict[str, Stored]]:
+    for name, read in ((SAFETENSORS, read_tensors), (PICKLED, read_pickled_tensors)):
+        if shards := _shards(source, name):
+            return {shard: read(shard) for shard in shards}
     raise ModelError(
-        f"{source} has no model.safetensors or model.safetensors.index.json: "
+        f"{source} has no {SAFETENSORS} or {SAFETENSORS}{_INDEX}, and no {PICKLED}: "
         "save the weights with transformers' save_pretrained"
     )
+
+
+def _shards(source: Source, whole_name: str) -> list[Path]:
+    if whole := source.file(whole_name):
+        return [whole]
+    if not (index := source.file(f"{whole_name}{_INDEX}")):
+        return []
+    file_of = read_json(index).get("weight_map")
+    if not file_of or not isinstance(file_of, dict):
+        raise ModelError(f"{index} has no weight_map: copy or fetch it again")
+    names = sorted(set(map(str, file_of.values())))
+    return [required_file(source, name, "its index lists it; copy or fetch it again") for name in names]
