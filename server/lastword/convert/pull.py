@@ -22,7 +22,7 @@ from lastword.convert.reuse import already_built, intended, note_provenance, twi
 from lastword.convert.room import expect_room
 from lastword.convert.sources import Source, required_file
 from lastword.convert.sources.adapted import Adapted, check_task, refuse_adapter, with_adapter, with_its_base
-from lastword.convert.sources.checkpoint import Checkpoint, has_checkpoint
+from lastword.convert.sources.checkpoint import Checkpoint, has_checkpoint, has_pickled_checkpoint
 from lastword.convert.sources.hub import open_source
 from lastword.convert.staging import staged
 from lastword.convert.text_files import copy_decoder_files, copy_encoder_files
@@ -38,10 +38,7 @@ from lastword.modelfiles.quantization import check_stored_form
 from lastword.modelfiles.settings import Settings
 from lastword.system.files import read_json
 
-_EXPORTED_ENCODERS = (
-    *("albert", "camembert", "deberta", "deberta-v2", "distilbert", "electra"),
-    *("mobilebert", "modernbert", "mpnet", "nomic_bert", "roformer"),
-)
+_EXPORTED_ENCODERS = ("albert", "deberta", "deberta-v2", "electra", "mobilebert", "roformer")
 _ENCODER_TASKS = {  # as PEFT and Optimum name them
     EncoderOutput.STATES: ("FEATURE_EXTRACTION", "feature-extraction"),
     EncoderOutput.TEXT_LOGITS: ("SEQ_CLS", "text-classification"),
@@ -135,7 +132,7 @@ def is_encoder(source: Source) -> bool:
 
 
 def build_encoder(source: Source, folder: Path, precision: str | None, title: str) -> None:
-    """From safetensors if we have its family, or else from a graph that is ready, or else by Optimum."""
+    """From its checkpoint if we have its family, or else from a graph that is ready, or else by Optimum."""
     if not (name := _READY_ENCODERS.get(precision or "fp32")):
         raise ModelError(f"an encoder cannot be {precision}: choose one of {', '.join(_READY_ENCODERS)}")
     settings = _read_settings(source, "give a model in transformers' format")
@@ -144,7 +141,7 @@ def build_encoder(source: Source, folder: Path, precision: str | None, title: st
     adapter_task, export_task = _ENCODER_TASKS[output]
 
     family = find_encoder_family(settings)
-    if family and has_checkpoint(source):
+    if family and (has_checkpoint(source) or has_pickled_checkpoint(source)):
         check_task(source, adapter_task)
         config = replace(family.read_config(settings), output=output)
         _record(folder, "max_position_embeddings", config.positions)
