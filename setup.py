@@ -1,5 +1,6 @@
 """Builds the C operators. Everything else is in pyproject.toml."""
 
+import os
 from pathlib import Path
 
 from setuptools import Extension, setup
@@ -24,7 +25,8 @@ setup(
             ],
             libraries=["m", "pthread"],
             py_limited_api=True,
-            optional=True,  # without a compiler the server runs the plain decoder
+            # Without a compiler the server runs the plain decoder. A wheel for others must not come to that.
+            optional=not os.environ.get("LASTWORD_REQUIRE_OPERATORS"),
         )
     ],
     options={"bdist_wheel": {"py_limited_api": "cp311"}},

@@ -1,6 +1,7 @@
 """The `lastword` command. A subcommand is imported only when it is named, so that all start quickly."""
 
 import importlib
+import os
 
 import click
 
@@ -37,6 +38,8 @@ class _Subcommands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if ours := _ELSEWHERE.get(cmd_name):
             ctx.fail(f"No such command {cmd_name!r}. Did you mean {ours!r}?")
+        if cmd_name != "serve":  # gRPC would log what we explain
+            os.environ.setdefault("GRPC_VERBOSITY", "ERROR")
         # For a name that is unknown, click suggests the nearest of those that it has been given.
         for name in [cmd_name] if cmd_name in _MODULES else _MODULES:
             self.add_command(getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name))

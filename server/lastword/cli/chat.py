@@ -31,12 +31,13 @@ _HELP = "Ctrl-C stops an answer. /clear starts again, /image FILE shows a pictur
 
 
 @click.command()
+@click.argument("name", metavar="[MODEL]", required=False)
 @model_option
 @answer_options
 @with_connection
-def chat(server: Connection, **options: Any) -> None:
-    """Talk with a model. Ctrl-C stops an answer, /clear forgets the conversation, and Ctrl-D leaves."""
-    converse(server, **options)
+def chat(server: Connection, name: str | None, model: str, **options: Any) -> None:
+    """Chat with a server's model. Ctrl-C stops an answer, /clear starts again, and Ctrl-D leaves."""
+    converse(server, model=name or model, **options)
 
 
 def converse(server: Connection, system: str | None, images: Sequence[bytes], **options: Any) -> None:

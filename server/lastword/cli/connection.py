@@ -27,11 +27,13 @@ def all_of(*options: Callable[[Command], Command]) -> Callable[[Command], Comman
 
 
 def _address(context: click.Context, option: click.Parameter, address: str) -> str:
-    """gRPC would look such things up as names of hosts, or try port 443."""
+    """gRPC would look such things up as names of hosts."""
     if url := re.fullmatch(r"https?://([^/:]+|\[.*\])(:\d+)?(/.*)?", address):
-        raise click.BadParameter(f"give the host and the gRPC port, such as {url[1]}:8001, and not a URL")
+        raise click.ClickException(
+            f"--address is no URL: give a host and its gRPC port, such as {url[1]}:8001"
+        )
     if port := re.fullmatch(r":?(\d+)", address):
-        raise click.BadParameter(f"give the host too, as in 127.0.0.1:{port[1]}")
+        raise click.ClickException(f"--address needs a host too, as in 127.0.0.1:{port[1]}")
     return address
 
 
@@ -138,6 +140,8 @@ def _connect(address: str, api_key: str | None, tls: bool, *files: Path | None) 
         raise click.UsageError("a file of the --tls flags is empty")
     if bool(key) != bool(certificate):
         raise click.UsageError("mutual TLS needs both --tls-cert and --tls-key")
+    if ":" not in address and not (tls or any(files)):  # gRPC would try 443
+        raise click.ClickException(f"--address needs a port too, as in {address or '127.0.0.1'}:8001")
     if api_key and not (api_key.strip().isascii() and api_key.strip().isprintable()):
         raise click.UsageError("--api-key must be visible ASCII")
     # A proxy that the environment names could not reach this machine's loopback.

@@ -98,7 +98,7 @@ def default_name(source: str) -> str:
 def unclaimed_name(root: Path, source: str) -> str:
     """Two owners' models may have the same last part, and one must not become a version of the other."""
     stored = stored_versions(root)
-    name = re.sub(r"[^a-z0-9_.-]+", "-", default_name(source)).strip(".-")[:100] or "model"
+    name = _usable_name(source)
     claimed = {each.name for each in stored} - {each.name for each in stored if each.is_from(source)}
     candidates = itertools.chain([name], (f"{name}-{number}" for number in itertools.count(2)))
     return next(each for each in candidates if each not in claimed)
@@ -108,8 +108,6 @@ def provide(root: Path, source: str, precision: str | None, *, offline: bool = F
     """Builds it if need be. Only then is the hub asked."""
     if found := _find(root, source, precision):
         return found
-    if "/" not in source and not _is_folder(source) and (near := nearest_name(root, source)):
-        raise click.ClickException(f"there is no model {quoted(source)} in {root}: did you mean {near}?")
     with one_build_at_a_time(root, source):
         if found := _find(root, source, precision):
             return found
@@ -123,7 +121,7 @@ def one_build_at_a_time(root: Path, source: str) -> Iterator[None]:
     """Of the sources that may want the same name."""
     from filelock import FileLock, Timeout
 
-    lock = FileLock(root / ".locks" / unclaimed_name(root / ".locks", source))
+    lock = FileLock(root / ".locks" / _usable_name(source))
     try:
         try:
             lock.acquire(blocking=False)
@@ -138,6 +136,12 @@ def one_build_at_a_time(root: Path, source: str) -> Iterator[None]:
         yield
     finally:
         lock.release()
+
+
+def _usable_name(source: str) -> str:
+    """A folder that is named for a version or a commit goes by the one above it."""
+    telling = re.sub(r"(/[0-9]+|/snapshots/[0-9a-f]{40})$", "", _absolute(source)) or source
+    return re.sub(r"[^a-z0-9_.]+", "-", default_name(telling)).strip(".-")[:100] or "model"
 
 
 def _find(root: Path, source: str, precision: str | None) -> Stored | None:

@@ -6,6 +6,7 @@ import click
 
 from lastword.cli.own_repository import (
     default_name,
+    nearest_name,
     one_build_at_a_time,
     own_repository,
     precision_option,
@@ -13,7 +14,7 @@ from lastword.cli.own_repository import (
     unclaimed_name,
 )
 from lastword.cli.terminal import note
-from lastword.convert.sources.mistakes import check_source
+from lastword.convert.sources.mistakes import NotFetched, check_source
 from lastword.core.errors import ModelError
 from lastword.modelfiles.layout import check_model_name, versions_in
 
@@ -69,6 +70,11 @@ def pull(
             check_model_name(name)
             before = versions_in(root / name)
             folder = build(source, root / name, version=version, reuse=version is None, **options)
+    except NotFetched as error:
+        near = nearest_name(root, source)
+        raise click.ClickException(
+            f"{error}{f'. Did you mean {near}?' if near not in (None, source) else ''}"
+        ) from error
     except ModelError as error:
         raise click.ClickException(str(error)) from error
     except OSError as error:

@@ -1,18 +1,24 @@
 """What `serve SOURCE...` does before it serves."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 
 import click
 
 from lastword.app.options import Options
 from lastword.cli.own_repository import Stored, own_repository, provide
 from lastword.convert.staging import exit_cleanly_on_signals
+from lastword.core.errors import ModelError
 from lastword.modelfiles.layout import Selected, versions_in
+from lastword.modelfiles.misplaced import check_repository
 
 
 def with_sources(options: Options, sources: Sequence[str], precision: str | None) -> Options:
     """Builds those that are missing, and selects them all."""
+    if options.model_repository:
+        _check_is_repository(options.model_repository, may_be_new=bool(sources))
     if not sources:
         if precision:
             raise click.UsageError("--precision needs a SOURCE")
@@ -25,6 +31,17 @@ def with_sources(options: Options, sources: Sequence[str], precision: str | None
         for name in {each.name for each in found.values()}
     }
     return replace(options, model_repository=root, selection=selection)
+
+
+def _check_is_repository(root: Path, *, may_be_new: bool) -> None:
+    if not (may_be_new or os.path.exists(root)):  # noqa: PTH110 (Path's own raises if it may not look)
+        raise click.UsageError(
+            f"the repository {root} does not exist: to serve a hub id, leave out --model-repository before it"
+        )
+    try:
+        check_repository(root)
+    except ModelError as error:
+        raise click.ClickException(str(error)) from error
 
 
 def _selected(found: dict[str, Stored], precision: str | None) -> Selected:

@@ -42,6 +42,10 @@ def rm(names: tuple[str, ...], model_repository: Path | None) -> None:
     doomed = {each.folder: each for name in names for each in _versions_of(root, name)}
     whole = {each.folder.parent for name in names if ":" not in name for each in named(root, name)}
     try:
+        for link in filter(Path.is_symlink, whole):  # what it leads to is someone else's
+            link.unlink()
+            doomed = {folder: each for folder, each in doomed.items() if folder.parent != link}
+            click.echo(f"Removed the link {link.name}")
         for stored in doomed.values():
             size = _size(stored.folder)
             _remove(stored.folder)
@@ -98,7 +102,8 @@ def _tidy(model_folder: Path, *, is_whole: bool) -> None:
     if is_whole:
         (model_folder / CONFIG_FILE).unlink(missing_ok=True)
     if not os.listdir(model_folder):  # noqa: PTH208
-        model_folder.unlink() if model_folder.is_symlink() else model_folder.rmdir()
+        with suppress(NotADirectoryError):  # a link
+            model_folder.rmdir()
     elif not versions_in(model_folder):
         note(f"{model_folder} has other files, and stays")
 

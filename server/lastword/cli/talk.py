@@ -54,14 +54,14 @@ def _inline_or_file(context: click.Context, option: click.Parameter, value: str 
 def read_image(path: str) -> bytes:
     """The server decodes it, and says if it is no picture."""
     if "://" in path:
-        raise click.BadParameter(f"{path} is a URL: save the picture, and give its file")
+        raise click.ClickException(f"{path} is a URL: save the picture, and give its file")
     try:
         with open(os.path.expanduser(path), "rb") as file:  # noqa: PTH111, PTH123
             data = file.read(MESSAGE_BYTES + 1)
     except OSError as error:
-        raise click.BadParameter(f"cannot read {quoted(path)}: {error.strerror}") from error
+        raise click.ClickException(f"cannot read {quoted(path)}: {error.strerror}") from error
     if not 0 < len(data) <= MESSAGE_BYTES:
-        raise click.BadParameter(f"{path} must have from 1 byte to {MESSAGE_BYTES >> 20} MiB")
+        raise click.ClickException(f"{path} is empty or too large: a request holds {MESSAGE_BYTES >> 20} MiB")
     return data
 
 
@@ -105,18 +105,18 @@ answer_options = all_of(
 
 
 @click.command()
-@click.argument("prompt", nargs=-1)
+@click.argument("prompt", required=False)
 @model_option
 @prompt_options
 @answer_options
 @with_connection
-def generate(server: Connection, prompt: tuple[str, ...], **options: Any) -> None:
+def generate(server: Connection, prompt: str | None, **options: Any) -> None:
     """Stream the answer to PROMPT, or to standard input."""
-    if not prompt and sys.stdin.isatty():
+    if prompt is None and sys.stdin.isatty():
         note(
             "Type the prompt, and then Ctrl-D on a line of its own. For a conversation, use `lastword chat`."
         )
-    text = as_text(sys.stdin.buffer.read()) if prompt in ((), ("-",)) else typed_text(" ".join(prompt))
+    text = as_text(sys.stdin.buffer.read()) if prompt in (None, "-") else typed_text(str(prompt))
     if not (text or options["suffix"] or options["images"]):
         raise click.UsageError("the prompt is empty")
     answer_once(server, text, **options)

@@ -5,6 +5,7 @@ no code that came with a model is ever run.
 """
 
 import importlib.metadata
+import importlib.util
 import json
 import os
 import re
@@ -17,6 +18,7 @@ from pathlib import Path
 
 from lastword.convert.sources import Folder, Source, required_file
 from lastword.convert.sources.checkpoint import Checkpoint, checked_shards
+from lastword.convert.sources.mistakes import TEXT_MODELS
 from lastword.core.errors import ModelError
 from lastword.modelfiles.layout import GRAPH_FILE
 from lastword.modelfiles.model_config import check_buildable
@@ -28,6 +30,18 @@ EXPORTED_DECODERS = (
     *("arcee", "bart", "bigbird_pegasus", "blenderbot", "blenderbot-small", "bloom", "codegen", "cohere"),
     *("deepseek_v3", "falcon", "gemma", "glm", "gpt2", "gpt_bigcode", "gpt_neo", "gpt_neox", "gptj"),
     *("helium", "marian", "mbart", "mpt", "nemotron", "olmo", "olmo2", "opt", "pegasus", "phi", "stablelm"),
+)
+# These it exports only for their states or labels.
+EXPORTED_OTHERS = (
+    *("albert", "bert", "big_bird", "camembert", "convbert", "data2vec-text", "deberta", "deberta-v2"),
+    *("distilbert", "electra", "esm", "flaubert", "gemma2", "gemma3", "gemma3_text", "ibert", "llama"),
+    *("longformer", "megatron-bert", "mistral", "mobilebert", "modernbert", "mpnet"),
+    *("nystromformer", "phi3", "qwen2", "qwen3", "qwen3_moe", "rembert", "roberta", "roformer", "smollm3"),
+    *("splinter", "squeezebert", "xlm", "xlm-roberta"),
+)
+NO_BUILDER = (
+    "neither lastword nor Optimum can build that architecture: "
+    "choose a family that docs/models.md lists, or give an ONNX export"
 )
 _REQUIREMENT = "optimum-onnx>=0.1"
 _EXPORT = """
@@ -57,19 +71,34 @@ def export_with_optimum(source: Source, folder: Path, task: str) -> None:
         raise ModelError(f"Optimum exports {source} as several graphs, and lastword runs only one")
 
 
+def check_has_one_stack(config: Settings) -> None:
+    if config.flag("is_encoder_decoder", False):
+        raise config.error("is_encoder_decoder", f"lastword serves no encoder-decoder: {TEXT_MODELS}")
+
+
 def _check_optimum_can_read(config: Settings) -> None:
     check_buildable(config)
+    check_has_one_stack(config)
+    if config.raw("model_type") not in (*EXPORTED_DECODERS, *EXPORTED_OTHERS):
+        raise config.error("model_type", NO_BUILDER)
     if "quantization_config" in config:
         raise config.error("quantization_config", "Optimum needs the unquantised checkpoint")
     try:
         importlib.metadata.version("optimum-onnx")
         transformers = importlib.metadata.version("transformers")
     except importlib.metadata.PackageNotFoundError:
-        command = shlex.join([sys.executable, "-m", "pip", "install", _REQUIREMENT])
+        command = shlex.join([*_installer(), _REQUIREMENT])
         raise config.error("model_type", f"that needs the `optimum` extra: run `{command}`") from None
     if "rope_parameters" in config and transformers.startswith("4."):
         remedy = "give the config.json that transformers 4 writes for this model"
         raise config.error("rope_parameters", f"Optimum's transformers would ignore that: {remedy}")
+
+
+def _installer() -> list[str]:
+    """The environments that uv makes have no pip."""
+    if importlib.util.find_spec("pip"):
+        return [sys.executable, "-m", "pip", "install"]
+    return ["uv", "pip", "install", "--python", sys.executable]
 
 
 def _link_weights(source: Source, folder: Path) -> None:

@@ -17,14 +17,19 @@ def is_gguf(path: Path) -> bool:
     return False
 
 
-def is_repository(folder: Path) -> bool:
+def _has_models(folder: Path) -> bool:
     return any((each / CONFIG_FILE).exists() or versions_in(each) for each in folder.glob("[!.]*/"))
 
 
 def check_repository(root: Path) -> None:
     """An empty one passes, since models may come later."""
     with suppress(OSError):  # the scan will say so
-        if is_repository(root):
+        if root.is_file():
+            what, remedy = (
+                ("GGUF", GGUF_REMEDY) if is_gguf(root) else ("a file", "give the folder that holds it")
+            )
+            raise ModelError(f"{root} is {what}, and no repository: for `lastword serve SOURCE`, {remedy}")
+        if _has_models(root):
             return
         if any(any((root / str(number)).glob("*.onnx")) for number in versions_in(root)):
             above = shlex.quote(str(root.resolve().parent))

@@ -14,6 +14,7 @@ from pathlib import Path
 from huggingface_hub import try_to_load_from_cache
 
 from lastword.convert.sources import Folder, Source
+from lastword.convert.sources.mistakes import NotFetched
 from lastword.core.errors import ModelError
 from lastword.modelfiles.adapter_config import ADAPTER_FILE
 from lastword.modelfiles.modules import MODULES_FILE
@@ -42,7 +43,7 @@ def earlier_download(hub_id: str, revision: str | None, trouble: str, *, may_pre
         return _Listed(hub_id, snapshot, frozenset(read_json(_listing_of(snapshot))["names"]), trouble)
     if snapshot and may_presume:
         return _presumed_whole(hub_id, snapshot, trouble)
-    raise ModelError(trouble)
+    raise NotFetched(trouble)
 
 
 def _listing_of(snapshot: Path) -> Path:

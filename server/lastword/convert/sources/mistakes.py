@@ -3,12 +3,13 @@
 import os
 import re
 import shlex
+from itertools import chain
 from pathlib import Path
 
 from lastword.convert.sources import Source
 from lastword.core.errors import ModelError, quoted
-from lastword.modelfiles.layout import versions_in
-from lastword.modelfiles.misplaced import GGUF_REMEDY, is_gguf, is_repository
+from lastword.modelfiles.layout import GRAPH_FILE
+from lastword.modelfiles.misplaced import GGUF_REMEDY, is_gguf
 from lastword.system.files import read_json
 
 EXAMPLE = "HuggingFaceTB/SmolLM2-360M-Instruct"
@@ -18,6 +19,10 @@ _HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?", re.ASCII)
 _HUB_PAGE = re.compile(r"(?:https?://)?(?:www\.)?(?:huggingface|hf)\.co/([\w.-]+/[\w.-]+).*", re.ASCII)
 _TAGGED = re.compile(r"(\w[\w./-]*):[\w.-]+", re.ASCII)
 _TOKENIZER = re.compile(r".*(token|vocab|spiece|tekken|sentencepiece).*")
+
+
+class NotFetched(ModelError):
+    """The hub gave nothing by that name, which may be misspelt."""
 
 
 def check_source(text: str) -> None:
@@ -57,9 +62,8 @@ def check_holds_text_model(source: Source, original: str | None = None) -> None:
 def check_is_not_built(folder: Path) -> None:
     if any(folder.glob("*config.json")) or any(folder.glob("*.onnx")):
         return
-    root = folder.resolve().parent if versions_in(folder) else folder
-    if is_repository(folder) or versions_in(folder):
-        command = f"lastword serve --model-repository {shlex.quote(str(root))}"
+    if graph := next(chain(*(folder.glob(f"{above}[1-9]*/{GRAPH_FILE}") for above in ("", "*/"))), None):
+        command = f"lastword serve --model-repository {shlex.quote(str(graph.absolute().parents[2]))}"
         raise ModelError(f"{folder} holds models that are built already: `{command}` serves them")
     if snapshot := next(folder.glob("snapshots/*/config.json"), None):
         raise ModelError(f"{folder} is a part of Hugging Face's cache: give its hub id, or {snapshot.parent}")
