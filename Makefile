@@ -6,7 +6,7 @@ KERNELS := $(filter %.c,$(C_FILES))
 C_FLAGS := -std=c11 -O3 -ffp-contract=off -Werror -Wall -Wextra -Wconversion -Wshadow -Wvla \
            -Wno-unused-parameter -Wno-missing-field-initializers
 
-.PHONY: serve test lint stubs interop sanitize trained fuzz
+.PHONY: serve test lint stubs interop sanitize trained fuzz wheel lock
 
 serve: .venv/installed
 	$(BIN)/lastword serve --model-repository model_repository $(FLAGS)
@@ -53,14 +53,27 @@ stubs: .venv/installed-dev
 	$(BIN)/python -m grpc_tools.protoc -Iprotos --plugin=$(BIN)/protoc-gen-mypy_grpc \
 		--grpc_python_out=$(STUBS) --mypy_grpc_out=quiet:$(STUBS) $(SERVICES)
 
+# An sdist, and from it a manylinux wheel, in dist/.
+wheel: .venv/installed-dev
+	rm -rf build/wheel
+	LASTWORD_REQUIRE_OPERATORS=1 $(BIN)/python -m build --outdir build/wheel
+	PATH="$(BIN):$$PATH" auditwheel repair --wheel-dir dist build/wheel/*.whl
+	cp build/wheel/*.tar.gz dist
+
+# Run after a change to the dependencies. FLAGS=--upgrade moves every pin.
+lock: | $(BIN)/python
+	$(BIN)/pip install --quiet uv
+	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --extra dev --no-header --no-annotate \
+		--output-file constraints.txt $(FLAGS) pyproject.toml
+
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
 # Installing also compiles the operators.
-.venv/installed: pyproject.toml setup.py $(C_FILES) | $(BIN)/python
-	$(BIN)/pip install --quiet --editable .
+.venv/installed: pyproject.toml constraints.txt setup.py $(C_FILES) | $(BIN)/python
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable .
 	touch $@
 
 .venv/installed-dev: .venv/installed
-	$(BIN)/pip install --quiet --editable '.[dev]'
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
 	touch $@

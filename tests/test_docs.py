@@ -12,7 +12,8 @@ from tests.support.smollm import ROOT
 # The blocks that tests/interop/test_examples.py does not run, by how each begins.
 NOT_RUN = {
     # They install things, or are excerpts of the clients' example programs, which test_clients.py runs.
-    "README.md": ["make serve"],
+    "README.md": ["uv tool install"],
+    "docs/install.md": ["uv tool install"],
     "clients/go/README.md": ["go mod edit", "import (", "request.Tools", "var failure"],
     "clients/java/README.md": [
         *("cd clients/java", "<dependency>", "mvn -q compile"),

@@ -67,11 +67,10 @@ def test_from_the_hub_with_the_bases_revision_and_again_with_no_network(tmp_path
     with MockHub(base, tmp_path, adapter) as hub:
         assert hub.pull(ADAPTER_ID).stdout == f"{versions}/1\n"
         assert f"/api/models/{HUB_ID}/revision/v2?blobs=true" in hub.paths
-        assert hub.pull(ADAPTER_ID, offline=True).stdout == f"{versions}/2\n"
-        assert (
-            hub.pull(HUB_ID, "--adapter", ADAPTER_ID, "--adapter-revision", "v3").stdout == f"{versions}/3\n"
-        )
-        assert f"/api/models/{ADAPTER_ID}/revision/v3" in hub.paths
+        assert hub.pull(ADAPTER_ID, "--version", 2, offline=True).stdout == f"{versions}/2\n"
+        flags = ("--adapter", ADAPTER_ID, "--adapter-revision", "v3", "--version", 3)
+        assert hub.pull(HUB_ID, *flags).stdout == f"{versions}/3\n"
+        assert f"/api/models/{ADAPTER_ID}/revision/v3?blobs=true" in hub.paths
     assert [graph_bytes(versions / number) for number in "123"] == [merged] * 3
 
 

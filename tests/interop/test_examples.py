@@ -107,6 +107,7 @@ def env(tmp_path_factory):
         "PYTHONPATH": f"{ROOT / 'server'}{os.pathsep}{ROOT / 'clients/python/src'}",
         "PYTHONUNBUFFERED": "1",  # keeps the two outputs in a terminal's order
         "GRPC_VERBOSITY": "NONE",
+        "HF_HUB_DISABLE_PROGRESS_BARS": "1",
         "no_proxy": "127.0.0.1",
         "LASTWORD_CACHE_DIR": str(tmp_path_factory.mktemp("built-in")),
         "LASTWORD_HTTP_PORT": "0",
@@ -124,7 +125,7 @@ def built_in(env):
 @pytest.mark.parametrize("page", [page for page in PAGES if code_blocks(page)[0]])
 def test_a_pages_examples_print_what_it_shows(page, env, built_in, tmp_path):
     with ExitStack() as stack:
-        reader = Reader(tmp_path, env, built_in, stack)
+        reader = Reader(tmp_path, env | {"XDG_DATA_HOME": str(tmp_path / ".data")}, built_in, stack)
         for example in code_blocks(page)[0]:
             reader.follow(example)
 

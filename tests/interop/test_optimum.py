@@ -10,7 +10,7 @@ from safetensors.numpy import load_file, save_file
 
 from lastword.convert.families import find_family
 from lastword.convert.layers.decoder import DecoderConfig
-from lastword.convert.optimum import EXPORTED_DECODERS
+from lastword.convert.optimum import EXPORTED_DECODERS, EXPORTED_OTHERS
 from lastword.v1 import inference_pb2 as pb
 from tests.interop.optimum_env import optimum_python
 from tests.interop.tools import attempt, run, torch_python
@@ -146,15 +146,20 @@ def test_a_models_own_code_is_never_run(tmp_path):
 
 
 EXPORTABLE = """
+import sys
 import optimum.exporters.onnx.model_configs
 from optimum.exporters.tasks import TasksManager
 for name, exporters in TasksManager._LIBRARY_TO_SUPPORTED_MODEL_TYPES["transformers"].items():
-    if "text-generation-with-past" in exporters.get("onnx", ()):
+    if sys.argv[1] in exporters.get("onnx", ()):
         print(name)
 """
 
 
 def test_we_know_which_decoders_optimum_exports():
     """InternLM2 needs its own code."""
-    theirs = set(run(optimum_python(), "-c", EXPORTABLE).split()) - {"internlm2"}
+    theirs = set(run(optimum_python(), "-c", EXPORTABLE, "text-generation-with-past").split()) - {"internlm2"}
     assert set(EXPORTED_DECODERS) == {name for name in theirs if not find_family(name, DecoderConfig)}
+
+
+def test_optimum_exports_the_other_models_that_we_send_people_to_it_for():
+    assert set(EXPORTED_OTHERS) <= set(run(optimum_python(), "-c", EXPORTABLE, "feature-extraction").split())

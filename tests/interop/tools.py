@@ -57,6 +57,10 @@ def venv(name, *packages):
     return installed(name, packages, install)
 
 
+def uv():
+    return venv("uv", "uv~=0.14.0") / "bin/uv"
+
+
 def npm_tool(package, name):
     """Takes `PACKAGE@VERSION`, and the name of its command."""
     prefix = installed(name, package, lambda to: run("npm", "install", *NPM_FLAGS, "--prefix", to, package))

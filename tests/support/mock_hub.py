@@ -75,6 +75,8 @@ class _Handler(http.server.BaseHTTPRequestHandler):
         if hub.refusals:
             hub.refusals -= 1
             return 429, b""
+        if hub_id not in self.path.lower():
+            return 404, b""
         files = {str(path.relative_to(folder)): path for path in folder.rglob("*") if path.is_file()}
         if is_listing:
             siblings = [

@@ -61,7 +61,7 @@ def _default_cache_dir() -> Path:
 @click.argument("sources", metavar="[SOURCE]...", nargs=-1)
 @_flag(
     "--model-repository",
-    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    type=click.Path(path_type=Path),
     help="The folder of models. By default your own for a SOURCE, or the built-in ones in --cache-dir.",
 )
 @_flag("--precision", type=click.Choice(PRECISIONS, case_sensitive=False), help="Of each SOURCE's weights.")

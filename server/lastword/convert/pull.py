@@ -17,7 +17,7 @@ from lastword.convert.layers.decoder import DecoderConfig
 from lastword.convert.layers.encoder import EncoderConfig
 from lastword.convert.layers.experts import Mixture
 from lastword.convert.layers.rope import RopeChange
-from lastword.convert.optimum import EXPORTED_DECODERS, export_with_optimum
+from lastword.convert.optimum import EXPORTED_DECODERS, NO_BUILDER, check_has_one_stack, export_with_optimum
 from lastword.convert.reuse import already_built, intended, note_provenance, twin_of
 from lastword.convert.room import expect_room
 from lastword.convert.sources import Source, required_file
@@ -251,10 +251,9 @@ def _record(folder: Path, name: str, value: int) -> None:
 
 
 def _export_decoder(source: Source, config: Settings, folder: Path, precision: str | None) -> None:
-    if config.flag("is_encoder_decoder", False):
-        raise config.error("is_encoder_decoder", "lastword serves only decoders and encoders, each alone")
+    check_has_one_stack(config)
     if config.text("model_type") not in EXPORTED_DECODERS:
-        raise config.error("model_type", "neither lastword nor Optimum can build that architecture")
+        raise config.error("model_type", NO_BUILDER)
     if precision not in (None, "fp32"):
         raise ModelError(
             f"{config.text('model_type')} models go through Optimum, which gives fp32 and not {precision}: "

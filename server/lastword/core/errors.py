@@ -65,7 +65,9 @@ def quoted(text: str) -> str:
 
 
 def sized(byte_count: float) -> str:
-    return f"{byte_count / 1e9:,.1f} GB" if byte_count >= 1e9 else f"{byte_count / 1e6:.0f} MB"
+    if byte_count >= 1e9:
+        return f"{byte_count / 1e9:,.1f} GB"
+    return f"{byte_count / 1e6:.0f} MB" if byte_count >= 1e6 else f"{byte_count / 1e3:.0f} kB"
 
 
 def forget_frames(error: BaseException) -> None:

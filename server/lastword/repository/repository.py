@@ -16,7 +16,6 @@ from lastword.core.errors import ModelError, Reason, Refusal, quoted
 from lastword.hosting.runner import Runner, Supervision
 from lastword.hosting.version import Version
 from lastword.modelfiles.layout import Selected
-from lastword.modelfiles.misplaced import check_repository
 from lastword.modelfiles.templates import read_template_sources
 from lastword.repository.assembly import Loaded
 from lastword.repository.building import build
@@ -297,7 +296,7 @@ class Repository:
         return "*" in self._policy.startup_models or name in self._policy.startup_models
 
     def _check_startup_models(self) -> None:
-        check_repository(root := self._policy.root)
+        root = self._policy.root
         if not self._reconcilers and self._policy.control_mode == "none":
             raise ModelError(
                 f"{root} holds no model: add one with `lastword pull SOURCE --model-repository {root}`"
