@@ -1,14 +1,16 @@
 """A request's messages, checked once and then rendered whole or in part."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from lastword.core import limits
 from lastword.core.errors import Reason, Refusal, invalid, quoted
 from lastword.core.limits import check_count
 from lastword.requests.checks import check_text_size, read_object
+from lastword.requests.contents import read_contents
 from lastword.requests.model import Generator, Model
+from lastword.requests.pictures import Picture, Placed, widened
 from lastword.requests.prefill import check_final_message, prompt_ending
 from lastword.requests.template_variables import THINKING_SWITCHES, ChatProto, read_variables, variables_size
 from lastword.requests.tool_results import pair_results
@@ -16,6 +18,7 @@ from lastword.requests.tools import Tool
 from lastword.system.stopping import may_stop
 from lastword.text.long_texts import Ends
 from lastword.text.lossless import result_in_words
+from lastword.text.picture_marks import Slot
 from lastword.v1 import inference_pb2 as pb
 
 _ROLES = ("system", "user", "assistant", "tool")
@@ -44,6 +47,7 @@ class Conversation:
             may_stop()
             _check(f"messages[{index}]", message)
         check_final_message(proto)
+        self._contents = read_contents(proto.messages, model)
         self._continues = proto.continue_final_message
         self._messages, self._pairing = proto.messages, pair_results(proto.messages)
         self._tools = [tool.for_template for tool in tools]
@@ -55,12 +59,15 @@ class Conversation:
         self.roles = [message.role for message in proto.messages]
 
     def encode(self, indices: Sequence[int] | None = None) -> list[int]:
-        """The ids of the prompt that has the messages at `indices`, or all of them."""
+        return self.encode_with_pictures(indices)[0]
+
+    def encode_with_pictures(self, indices: Sequence[int] | None = None) -> tuple[list[int], list[Placed]]:
+        """The ids of the prompt that has the messages at `indices`, or all of them, and its pictures."""
         indices = range(len(self.roles)) if indices is None else indices
-        size = sum(self._messages[index].ByteSize() for index in indices) + self._variables_size
+        size = sum(_text_size(self._messages[index]) for index in indices) + self._variables_size
         check_text_size("messages", size, self._model)
-        prompt = self._encode(self._for_template(indices), continues=self._continues)
-        return prompt if self._continues else prompt + self._end_of_thought(prompt)
+        prompt, pictures = self._encode(indices, continues=self._continues)
+        return prompt if self._continues else prompt + self._end_of_thought(prompt), pictures
 
     @property
     def tail_length(self) -> int:
@@ -75,31 +82,38 @@ class Conversation:
     def preamble(self) -> list[int]:
         """Ids that agree with the prompt's up to its first turn: through the system message and the tools."""
         count = next((index for index, role in enumerate(self.roles) if role != "system"), len(self.roles))
-        messages = [*self._for_template(range(count)), {"role": "user", "content": "\N{SECTION SIGN}"}]
-        return self._encode(messages, continues=False)
+        question = {"role": "user", "content": "\N{SECTION SIGN}"}
+        return self._encode(range(count), question, continues=False)[0]
 
-    def _encode(self, messages: Sequence[dict[str, Any]], *, continues: bool) -> list[int]:
-        return self._prompts.encode(
-            messages,
+    def _encode(
+        self, positions: Sequence[int], *after: dict[str, Any], continues: bool
+    ) -> tuple[list[int], list[Placed]]:
+        indices = [self._pairing.order[position] for position in positions]
+        pictures = [picture for index in indices for picture in self._pictures_in(index)]
+        token_ids = self._prompts.encode(
+            [*map(self._entry, indices), *after],
             self._tools,
             self._variables,
             may_call=self._may_call,
             continues=continues,
-            ends=self._ends,
+            ends=None if pictures else self._ends,  # a picture may be anywhere between the two
             scope=self._scope,
+            slots=[Slot(picture.processor.slot, picture.layout.text) for picture in pictures],
         )
+        return widened(token_ids, pictures) if pictures else (token_ids, [])
 
-    def _for_template(self, positions: Iterable[int]) -> list[dict[str, Any]]:
-        return [self._entry(self._pairing.order[position]) for position in positions]
+    def _pictures_in(self, index: int) -> Sequence[Picture]:
+        return self._contents[index].pictures if index in self._contents else ()
 
     def _entry(self, index: int) -> dict[str, Any]:
         may_stop()
         message = self._messages[index]
-        entry: dict[str, Any] = {"role": message.role, "content": message.content}
+        text = self._contents[index].text if index in self._contents else message.content
+        entry: dict[str, Any] = {"role": message.role, "content": text}
         if message.reasoning:
             entry["reasoning"] = message.reasoning
         if index in self._pairing.misleading:
-            return {"role": "user", "content": result_in_words(message.content, message.name)}
+            return {"role": "user", "content": result_in_words(text, message.name)}
         if call := self._pairing.calls.get(index):
             return entry | {"tool_call_id": call.id or call.name, "name": call.name}
         if message.tool_call_id:
@@ -129,6 +143,10 @@ def _check(field: str, message: pb.Message) -> None:
             raise invalid(f"{field}.{name}", "can be set only where the role is assistant")
     if message.tool_call_id and message.role != "tool":
         raise invalid(f"{field}.tool_call_id", "can be set only where the role is tool")
+
+
+def _text_size(message: pb.Message) -> int:
+    return message.ByteSize() - sum(part.image.ByteSize() for part in message.parts)
 
 
 def _call(call: pb.ToolCall) -> dict[str, Any]:

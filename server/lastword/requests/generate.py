@@ -1,10 +1,11 @@
 """Turns what a caller asked into a Request, or refuses it. Nothing after this checks again."""
 
 import dataclasses
+import functools
 import math
 import secrets
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from lastword.core import limits
 from lastword.core.errors import Reason, Refusal, invalid
@@ -13,6 +14,7 @@ from lastword.core.requests import Request, Sampling
 from lastword.requests.checks import check_token_id, check_token_ids
 from lastword.requests.constraints import constrain
 from lastword.requests.model import Generator
+from lastword.requests.pictures import decoded
 from lastword.requests.prompts import read_prompt
 from lastword.requests.tools import read_tools
 from lastword.system.stopping import may_stop
@@ -34,7 +36,13 @@ _SEEDS = 2**53  # JSON readers keep integers exact up to here
 _STRONGEST_BIAS = 1e30
 
 
-def validate(proto: pb.GenerateRequest, model: Generator, key_digest: bytes) -> Request:
+def validate(
+    proto: pb.GenerateRequest,
+    model: Generator,
+    key_digest: bytes,
+    hold_pixels: Callable[[bytes, int], None] = lambda key, size: None,
+) -> Request:
+    """`hold_pixels` gets the key and the bytes that its images will take, before any is decoded."""
     check_short_text("cache_salt", proto.cache_salt)
     max_tokens, room = _answer_lengths(proto, model)
     is_scored = proto.HasField("prompt_logprobs")
@@ -54,9 +62,13 @@ def validate(proto: pb.GenerateRequest, model: Generator, key_digest: bytes) -> 
         read_tools(proto.tools, model),
     )
 
-    # These two come last, as they cost the most.
+    # These three come last, as they cost the most.
     prompt = read_prompt(proto, tools, room, model, key_digest)
     rules = constrain(proto, tools, prompt.token_ids, model)
+    if is_scored and prompt.pictures:
+        raise invalid("prompt_logprobs", "cannot be used with images, whose tokens have no likelihood")
+    scope = f"{key_digest.hex()} {proto.cache_salt}"
+    images = decoded(prompt.pictures, scope, functools.partial(hold_pixels, key_digest))
     default_stop = () if rules.constraint else model.default_stop  # it would cut a match or a call
     stops = tuple(proto.stop) or default_stop
     request = Request(
@@ -78,6 +90,7 @@ def validate(proto: pb.GenerateRequest, model: Generator, key_digest: bytes) -> 
         cache_scope=(key_digest, proto.cache_salt),
         time_limit=seconds,
         prompt=prompt.token_ids,
+        images=images,
         truncated_count=prompt.truncated_count,
         dropped_message_count=prompt.dropped_message_count,
         stable_tokens=prompt.stable_tokens,

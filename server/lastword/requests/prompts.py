@@ -11,6 +11,7 @@ from lastword.requests.checks import check_text_size, check_token_ids
 from lastword.requests.conversation import Conversation
 from lastword.requests.model import Generator, Model
 from lastword.requests.overflow import Prompt
+from lastword.requests.pictures import Placed, check_image_count, read_picture, widened
 from lastword.requests.template_variables import check_chat_fields
 from lastword.requests.tools import Tool
 from lastword.system.stopping import may_stop
@@ -41,13 +42,15 @@ def read_prompt(
     elif conversation and proto.overflow == pb.OVERFLOW_DROP_MESSAGES:
         prompt = overflow.drop_messages(conversation, longest)
     else:
-        token_ids = conversation.encode() if conversation else _raw_ids(proto, ends, model)
+        token_ids, pictures = (
+            conversation.encode_with_pictures() if conversation else _raw(proto, ends, model)
+        )
         if proto.overflow and token_ids:
             check_token_ids(field, token_ids, model.vocabulary)  # also those that are about to be cut
-            prompt = _truncated(proto, token_ids, conversation, max_tokens, model)
+            prompt = _truncated(proto, token_ids, pictures, conversation, max_tokens, model)
         else:
             _check_length(proto, field, len(token_ids), max_tokens, model)  # before millions are copied
-            prompt = Prompt(tuple(token_ids))
+            prompt = Prompt(tuple(token_ids), pictures)
     _check_length(proto, field, len(prompt.token_ids), max_tokens, model)
     check_token_ids(field, prompt.token_ids, model.vocabulary)
     if conversation is None:
@@ -92,7 +95,7 @@ def _check_length(proto: pb.GenerateRequest, field: str, count: int, max_tokens:
         raise invalid(field, "comes to no tokens: give the model something to continue")
     if count > (longest := model.context_length - bool(max_tokens)):
         fault = "leaves no room for an answer" if max_tokens else "does not fit"
-        about = "about " if not proto.prompt_token_ids and proto.ByteSize() > WHOLE_CHARACTERS else ""
+        about = "about " if _may_be_estimated(proto) else ""
         raise TooLong(
             f"{field} comes to {about}{count:,} tokens, which {fault} in a context of "
             f"{model.context_length:,}: send at most {longest:,}",
@@ -102,17 +105,24 @@ def _check_length(proto: pb.GenerateRequest, field: str, count: int, max_tokens:
         )
 
 
-def _raw_ids(proto: pb.GenerateRequest, ends: Ends, model: Model) -> Sequence[int]:
+def _may_be_estimated(proto: pb.GenerateRequest) -> bool:
+    is_long = not proto.prompt_token_ids and proto.ByteSize() > WHOLE_CHARACTERS
+    return is_long and not any(part.HasField("image") for each in proto.messages for part in each.parts)
+
+
+def _raw(proto: pb.GenerateRequest, ends: Ends, model: Model) -> tuple[Sequence[int], list[Placed]]:
     if proto.prompt:
         check_text_size("prompt", len(proto.prompt.encode()), model)
-        return ends.encode(model.tokenizer, proto.prompt, add_special_tokens=True)
-    return _part_ids(proto.parts, ends, model) if proto.parts else proto.prompt_token_ids
+        return ends.encode(model.tokenizer, proto.prompt, add_special_tokens=True), []
+    return _from_parts(proto.parts, ends, model) if proto.parts else (proto.prompt_token_ids, [])
 
 
-def _part_ids(parts: Sequence[pb.Part], ends: Ends, model: Model) -> list[int]:
-    check_text_size("parts", sum(part.ByteSize() for part in parts), model)
-    # Text at the very start gets the BOS that a prompt would.
-    token_ids = model.tokenizer.leading_ids if parts[0].HasField("text") else []
+def _from_parts(parts: Sequence[pb.Part], ends: Ends, model: Model) -> tuple[list[int], list[Placed]]:
+    check_text_size("parts", sum(part.ByteSize() - part.image.ByteSize() for part in parts), model)
+    check_image_count("parts", sum(part.HasField("image") for part in parts), model)
+    # All but ids at the very start get the BOS that a prompt would.
+    token_ids = [] if parts[0].HasField("token_id") else model.tokenizer.leading_ids
+    pictures = []
     for index, part in enumerate(parts):
         may_stop()
         match part.WhichOneof("kind"):
@@ -120,14 +130,21 @@ def _part_ids(parts: Sequence[pb.Part], ends: Ends, model: Model) -> list[int]:
                 token_ids += ends.encode(model.tokenizer, part.text)
             case "token_id":
                 token_ids.append(part.token_id)
+            case "image":
+                picture = read_picture(f"parts[{index}].image", part.image, model)
+                own_ids = model.tokenizer.encode(picture.text, add_special_tokens=False)
+                own_ids, (placed,) = widened(own_ids, [picture])
+                pictures.append(placed.moved(len(token_ids)))
+                token_ids += own_ids
             case _:
-                raise invalid(f"parts[{index}]", "needs text or token_id")
-    return token_ids
+                raise invalid(f"parts[{index}]", "needs text, token_id or image")
+    return token_ids, pictures
 
 
 def _truncated(
     proto: pb.GenerateRequest,
     token_ids: Sequence[int],
+    pictures: Sequence[Placed],
     conversation: Conversation | None,
     max_tokens: int,
     model: Model,
@@ -137,8 +154,9 @@ def _truncated(
     else:
         room = min(model.context_length - 1, proto.max_input_tokens or model.context_length)
         kept = min(_preamble_length(token_ids, conversation, model), room // 2)
-    prompt = overflow.truncate(token_ids, kept, _longest(proto, max_tokens, model, kept))
-    return dataclasses.replace(prompt, shift_after=kept) if proto.overflow == pb.OVERFLOW_SHIFT else prompt
+    prompt = overflow.truncate(token_ids, kept, _longest(proto, max_tokens, model, kept), pictures)
+    shifts = proto.overflow == pb.OVERFLOW_SHIFT
+    return overflow.with_shifts(prompt, kept, model.context_length) if shifts else prompt
 
 
 def _preamble_length(token_ids: Sequence[int], conversation: Conversation | None, model: Model) -> int:

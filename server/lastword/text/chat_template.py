@@ -17,14 +17,14 @@ from jinja2.parser import Parser
 from lastword.core.errors import ModelError, Refusal, first_line, invalid
 from lastword.modelfiles.templates import DEFAULT_FILE, read_template_sources
 from lastword.system.stopping import may_stop
-from lastword.text import sandbox
+from lastword.text import picture_marks, sandbox
 from lastword.text.long_texts import Ends
 from lastword.text.marks import secret_mark
 from lastword.text.stitching import all_ids
 from lastword.text.tokenizer import Tokenizer
 
 Message = Mapping[str, Any]
-"""In the shape that transformers gives to templates. Its `content` is a string."""
+"""In the shape that transformers gives to templates. Its `content` is a string, with any pictures marked."""
 
 TRIAL_TOOL = {
     "type": "function",
@@ -77,6 +77,7 @@ class ChatTemplate:
         """For the fingerprint."""
         self._defaults = {**special_tokens, "add_generation_prompt": True, "tools": None, "documents": None}
         self.tokenizer = tokenizer
+        self._shows_pictures: dict[str, bool] = {}
         self.roles_in_parts: list[str] = []
         """Those whose text the template shows only if it comes as a list of parts."""
         for role in TRIALS:
@@ -93,15 +94,7 @@ class ChatTemplate:
         return ends.encode(self.tokenizer, prompt) if ends else all_ids(self.tokenizer, prompt)
 
     def render(self, messages: Sequence[Message], variables: Mapping[str, Any]) -> str:
-        given = self._as_plain_text({**variables, "messages": [self._in_its_form(each) for each in messages]})
-        template = self._tools_template if given.get("tools") else self._template
-        try:
-            prompt = sandbox.render(template, self._defaults | given).replace(_SEAL, "")
-            return self.tokenizer.with_marks_unescaped(prompt)
-        except Exception as error:  # a template can fail in any way that Python can
-            raise invalid(
-                "messages", f"do not suit the model's chat template: {first_line(error)}"
-            ) from error
+        return self._render([*map(self._in_its_form, messages)], variables)
 
     def tail(self, variables: Mapping[str, Any]) -> list[int]:
         """The ids that follow the text of a last message: its end, and the generation prompt."""
@@ -116,13 +109,45 @@ class ChatTemplate:
         except Refusal:
             return ""
 
+    def _render(self, messages: list[Message], variables: Mapping[str, Any]) -> str:
+        given = self._as_plain_text({**variables, "messages": messages})
+        template = self._tools_template if given.get("tools") else self._template
+        try:
+            prompt = sandbox.render(template, self._defaults | given).replace(_SEAL, "")
+            return self.tokenizer.with_marks_unescaped(prompt)
+        except Exception as error:  # a template can fail in any way that Python can
+            raise invalid(
+                "messages", f"do not suit the model's chat template: {first_line(error)}"
+            ) from error
+
     def _shows(self, role: str) -> bool:
         return f"probe_{role}" in self.trial(role)
 
     def _in_its_form(self, message: Message) -> Message:
-        if message["role"] not in self.roles_in_parts:
-            return message
-        return {**message, "content": [{"type": "text", "text": message["content"]}]}
+        role, text = message["role"], message["content"]
+        if placeholder := picture_marks.placeholder_in(text):
+            if self._writes_placeholder(role, placeholder):
+                return {**message, "content": picture_marks.as_parts(text)}
+            text = picture_marks.as_text(text, _SEAL.join)  # so we write it, and its tokens stay whole
+        return {
+            **message,
+            "content": [{"type": "text", "text": text}] if role in self.roles_in_parts else text,
+        }
+
+    def _writes_placeholder(self, role: str, placeholder: str) -> bool:
+        """Most templates expect pictures only from the user."""
+        if role not in self._shows_pictures:
+            parts = picture_marks.as_parts(f"probe_{role}{picture_marks.marked(placeholder)}probe_after")
+            trial = [
+                {**each, "content": parts} if each["role"] == role else self._in_its_form(each)
+                for each in TRIALS[role]
+            ]
+            try:
+                prompt = self._render(trial, {})
+            except Refusal:
+                prompt = ""
+            self._shows_pictures[role] = placeholder in prompt and "probe_after" in prompt
+        return self._shows_pictures[role]
 
     def _as_plain_text(self, value: Any) -> Any:
         match value:

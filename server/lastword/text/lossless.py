@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from lastword.core.errors import Refusal, invalid, quoted
+from lastword.text import picture_marks
 from lastword.text.chat_template import ChatTemplate, Message
 from lastword.text.marks import secret_mark
 
@@ -77,7 +78,7 @@ def _first_lost(
     wanted: list[tuple[str, str]] = []
 
     def tagged(text: str, what: str) -> str:
-        wanted.append((what, text))
+        wanted.append((what, picture_marks.as_text(text, str)))
         return f"{text}{_TAG}{len(wanted) - 1:07}"
 
     def with_name_tagged(entry: Message, what: str) -> Message:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from lastword.core.errors import Refusal
-from lastword.text import prefill
+from lastword.text import picture_marks, prefill
 from lastword.text.calls import damaged
 from lastword.text.calls.earlier_thoughts import EarlierThoughts
 from lastword.text.calls.fallback import FALLBACK, with_instructions, without_tool_role
@@ -57,8 +57,12 @@ class ToolPrompts:
         continues: bool = False,
         ends: Ends | None = None,
         scope: str = "",
+        slots: Sequence[picture_marks.Slot] = (),
     ) -> list[int]:
-        """If it `continues`, the prompt stops in the last message. A damaged call's arguments are text."""
+        """If it `continues`, the prompt stops in the last message. A damaged call's arguments are text.
+
+        There is one of `slots` for each picture that is marked in the messages.
+        """
         if continues:
             messages, variables = prefill.marked(messages), {**variables, "add_generation_prompt": False}
         given, damaged_texts = damaged.with_stand_ins(messages)
@@ -71,7 +75,7 @@ class ToolPrompts:
             text = damaged.restored(
                 render(messages, tools), damaged_texts, self._template.tokenizer.as_plain_text
             )
-            return prefill.cut(text) if continues else text
+            return picture_marks.filled(prefill.cut(text) if continues else text, slots)
 
         return self._tool_text.encode(prompt, tools, render, (variables, may_call), ends, scope)
 

@@ -1,0 +1,1 @@
+"""From a picture's file to the tokens that stand for it and the pixels that a tower takes."""
