@@ -234,7 +234,7 @@ def test_deferred_tools_are_offered_where_only_anthropic_could_search_them(gatew
         ({"messages": []}, 400, "invalid_request_error", "messages is empty"),
         ({"messages": [user(used("a"))]}, 400, "invalid_request_error", "messages[0].content[0].type cannot"),
         (
-            {"messages": [user({"type": "image"})]},
+            {"messages": [user({"type": "video"})]},
             400,
             "invalid_request_error",
             "messages[0].content[0].type",

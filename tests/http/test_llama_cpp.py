@@ -84,7 +84,7 @@ def test_a_prompt_may_be_an_object_and_have_many_alternatives(gateway, complete)
     result = complete({"prompt_string": raw(f"Hello{EOS}"), "multimodal_data": []}, n_probs=40)
     assert (result["content"], len(result["completion_probabilities"][0]["top_logprobs"])) == ("Hello", 40)
     assert [each["content"] for each in complete([{"prompt_string": raw(f"a{EOS}")}, raw(EOS)])] == ["a", ""]
-    image = {"prompt_string": "a", "multimodal_data": ["AAAA"]}
+    image = {"prompt_string": "a<__media__>", "multimodal_data": ["AAAA"]}
     assert gateway.fetch("/completion", {"prompt": image}).complaint.startswith("prompt.multimodal_data")
 
 

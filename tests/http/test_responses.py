@@ -98,7 +98,7 @@ def test_items_may_add_tools_and_come_from_openais_own(gateway):
         *("offer get", "offer goals.get", "user Hi", "assistant "),
         *("call tool_search {}", 'call local_shell {"command": ["ls"]}', "call shell {}"),
         "tool You can now call: goals.get, get.",
-        "tool [The input_image here is left out, since you can read only text.]",
+        "tool [The input_image here is left out, since you cannot read it.]",
         'tool [{"stdout": "a"}]',
     ]
 

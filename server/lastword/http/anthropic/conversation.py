@@ -4,8 +4,9 @@ import re
 from collections.abc import Iterator
 
 from lastword.http.anthropic.tools import Toolbox
+from lastword.http.content import Piece, message_of, read_media
 from lastword.http.fields import Fields, Value
-from lastword.http.messages import in_place_of_media, joined, lines
+from lastword.http.messages import joined
 from lastword.http.sealed import unseal
 from lastword.http.tools import read_arguments
 from lastword.v1 import inference_pb2 as pb
@@ -21,11 +22,12 @@ class Conversation:
         self.effort = ""
         """The last that a system message sets."""
         self._toolbox = toolbox
-        system = lines(_BILLING.sub("", text) for text in self._texts(fields.take("system")))
-        self.messages = [pb.Message(role="system", content=system)] if system else []
-        self.messages += joined(self._read(given := fields.need("messages")), ("user", "assistant"))
-        if len(self.messages) == bool(system):
+        pieces = self._pieces(fields.take("system"))
+        system = [_BILLING.sub("", piece) if isinstance(piece, str) else piece for piece in pieces]
+        self.messages = [message_of(system, role="system")] if any(piece != "" for piece in system) else []
+        if not (turns := [*joined(self._read(given := fields.need("messages")), ("user", "assistant"))]):
             given.refuse("is empty: send at least one")
+        self.messages += turns
 
     def _read(self, given: Value) -> Iterator[pb.Message]:
         turns = [item.fields() for item in given.items()]
@@ -53,10 +55,10 @@ class Conversation:
                 call = pb.ToolCall(id=call_id, name=name, arguments=read_arguments(block.take("input")))
                 return pb.Message(role=role, tool_calls=[call])
             case "user", "tool_result":
-                text = lines(self._texts(block.take("content"), is_result=True))
-                has_failed = block.flag("is_error") or block.text("status") == "failed"
-                text = f"Error: {text}" if has_failed and not text.startswith("Error") else text
-                return pb.Message(role="tool", content=text, tool_call_id=block.text("tool_use_id"))
+                pieces = self._pieces(block.take("content"), is_result=True)
+                if block.flag("is_error") or block.text("status") == "failed":
+                    pieces = _as_error(pieces)
+                return message_of(pieces, role="tool", tool_call_id=block.text("tool_use_id"))
             case "system", "tool_addition" | "tool_removal" as change:
                 self._toolbox.change(block, adds=change == "tool_addition")
             case "assistant", name if name.endswith(_ANTHROPICS_OWN):
@@ -64,28 +66,36 @@ class Conversation:
             case _, "thinking" | "tool_use" | "tool_result" as name:
                 kind.refuse(f"cannot be {name} where the role is {role}")
             case _:
-                return pb.Message(role=role, content=self._text(block, kind, is_result=False))
+                return message_of(self._pieces_of(block, kind, is_result=False), role=role)
         return None
 
-    def _texts(self, content: Value | None, *, is_result: bool = False) -> list[str]:
+    def _pieces(self, content: Value | None, *, is_result: bool = False) -> list[Piece]:
         if content is None or isinstance(content.raw, str):
             return [content.text()] if content else []
         blocks = map(Value.fields, content.items())
-        return [self._text(block, block.need("type"), is_result=is_result) for block in blocks]
+        inner = (self._pieces_of(block, block.need("type"), is_result=is_result) for block in blocks)
+        return [piece for pieces in inner for piece in pieces]
 
-    def _text(self, block: Fields, kind: Value, *, is_result: bool) -> str:
+    def _pieces_of(self, block: Fields, kind: Value, *, is_result: bool) -> list[Piece]:
         block.skip("cache_control", "citations")
         match kind.text():
             case "text":
-                return block.need("text").text()
+                return [block.need("text").text()]
             case "compaction":
-                return block.text("content")
+                return [block.text("content")]
             case "search_result":
-                return lines([block.text("title"), block.text("source"), *self._texts(block.need("content"))])
+                return [block.text("title"), block.text("source"), *self._pieces(block.need("content"))]
             case "document" if (source := block.inner("source")).text("type") in ("text", "content"):
-                texts = self._texts(source.need("data", "content"), is_result=is_result)
-                return lines([block.text("title"), block.text("context"), *texts])
+                pieces = self._pieces(source.need("data", "content"), is_result=is_result)
+                return [block.text("title"), block.text("context"), *pieces]
             case "tool_reference":
                 self._toolbox.load(name := block.need("tool_name").text())
-                return f"You can now call {name}."
-        return in_place_of_media(kind, is_result=is_result)
+                return [f"You can now call {name}."]
+        return [read_media(block, kind, is_result=is_result)]
+
+
+def _as_error(pieces: list[Piece]) -> list[Piece]:
+    first, *rest = [piece for piece in pieces if piece != ""] or [""]
+    if isinstance(first, bytes):
+        return ["Error:", first, *rest]
+    return [first if first.startswith("Error") else f"Error: {first}", *rest]

@@ -6,6 +6,7 @@ from lastword.http import unsupported
 from lastword.http.anthropic.conversation import Conversation
 from lastword.http.anthropic.tools import Toolbox
 from lastword.http.anthropic.writer import MessageWriter
+from lastword.http.content import name_images
 from lastword.http.counting import prompt_ids
 from lastword.http.exchange import Exchange
 from lastword.http.fields import Fields
@@ -36,6 +37,7 @@ def _read(fields: Fields) -> tuple[Job, Writer]:
     toolbox = Toolbox(fields)
     conversation = Conversation(fields, toolbox)
     proto.messages.extend(conversation.messages)
+    name_images(fields, proto)
     toolbox.read_choice(proto)
     read_template_settings(fields, proto, continues=True)
 

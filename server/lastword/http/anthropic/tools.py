@@ -1,8 +1,8 @@
 """The tools of a request, as its conversation loads, adds and removes them."""
 
 from lastword.core.requests import BY_NAME
+from lastword.http.content import lines
 from lastword.http.fields import Fields, Value
-from lastword.http.messages import lines
 from lastword.http.tools import Offer, Origin, give_tools
 from lastword.v1 import inference_pb2 as pb
 

@@ -28,7 +28,7 @@ async def props(exchange: Exchange) -> web.Response:
             "model_alias": model.name,
             "model_path": model.name,
             "chat_template": model.chat_template,
-            "modalities": {"vision": False, "audio": False},
+            "modalities": {"vision": model.sees_images, "audio": False},
             "build_info": f"lastword {version('lastword')}",
         }
     )

@@ -1,20 +1,27 @@
 """/api/generate and /api/chat"""
 
+import re
+
 from aiohttp import web
 
+from lastword.core.errors import invalid
 from lastword.core.requests import Task
 from lastword.http import unsupported
 from lastword.http.constraints import ANY_OBJECT
+from lastword.http.content import message_of, name_images, read_image
 from lastword.http.exchange import Exchange
-from lastword.http.fields import Fields
+from lastword.http.fields import Fields, Value
 from lastword.http.generation import Job, generate
 from lastword.http.messages import continue_last_message, read_messages
 from lastword.http.ollama.keep_alive import KeepAlive
 from lastword.http.ollama.replies import OllamaWriter
+from lastword.http.raw_images import with_images
 from lastword.http.settings import read_logprobs, read_settings
 from lastword.http.thinking import switch_thinking
 from lastword.http.tools import read_tools
 from lastword.v1 import inference_pb2 as pb
+
+_IMAGE_MARKER = re.compile(r"\[img-\d+]")
 
 
 async def complete(exchange: Exchange) -> web.StreamResponse:
@@ -31,11 +38,11 @@ async def _answer(
     exchange: Exchange, job: Job, keep_alive: KeepAlive, *, is_chat: bool
 ) -> web.StreamResponse:
     proto, writer = job.proto, OllamaWriter(keep_alive, is_chat=is_chat)
-    if not (proto.prompt or proto.messages or proto.suffix):
+    if not (proto.prompt or proto.parts or proto.messages or proto.suffix):
         return exchange.reply(writer.without_answer(await keep_alive.load_or_unload(exchange)))
     model = await keep_alive.load(exchange)
     proto.model = keep_alive.our_name
-    if not (is_chat or model.chat_template) and proto.messages:
+    if not (is_chat or model.chat_template) and proto.messages and not proto.messages[-1].parts:
         proto.prompt = "\n\n".join(message.content for message in proto.messages)
         proto.ClearField("messages")
     if not proto.messages:
@@ -58,21 +65,34 @@ def _read_prompt(fields: Fields) -> tuple[Job, KeepAlive]:
     prompt = fields.text("prompt", becomes="messages")
     if is_raw:
         fields.forbid("system", "raw leaves out the template that would show it")
-    if is_raw or suffix:
+    if suffix:
+        fields.forbid("images", "a prompt with a suffix is all text")
+    images = list(fields.items("images"))
+    if is_raw and images:
+        fields.rename("parts", "prompt")
+        proto.parts.extend(_raw_parts(fields, prompt, images))
+    elif is_raw or suffix:
         proto.prompt = prompt
-    elif prompt:
+    elif prompt or images:
         if system := fields.text("system"):
             proto.messages.add(role="system", content=system)
-        proto.messages.add(role="user", content=prompt)
+        proto.messages.append(message_of([*map(read_image, images), prompt], role="user"))
+        name_images(fields, proto)
     if fields.flag("truncate") and not proto.overflow:
         proto.overflow = pb.OVERFLOW_TRUNCATE
     return job, keep_alive
 
 
+def _raw_parts(fields: Fields, prompt: str, images: list[Value]) -> list[pb.Part]:
+    if _IMAGE_MARKER.findall(prompt) != [f"[img-{index}]" for index in range(len(images))]:
+        raise invalid("prompt", "is raw, so it must show where each image goes: [img-0], [img-1] and so on")
+    return with_images(fields, _IMAGE_MARKER.split(prompt), images)
+
+
 def _read_chat(fields: Fields) -> tuple[Job, KeepAlive]:
     job, keep_alive = _read_common(fields)
     if messages := fields.take("messages"):
-        read_messages(messages, job.proto)
+        read_messages(fields, messages, job.proto)
         continue_last_message(job.proto)
     read_tools(fields, job.proto)
     if fields.flag("truncate", default=True) and not job.proto.overflow:

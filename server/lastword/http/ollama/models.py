@@ -103,6 +103,7 @@ def _capabilities(model: pb.Model) -> list[str]:
     able = {
         "completion": "generate" in tasks,
         "tools": bool(model.chat_template),
+        "vision": model.sees_images,
         "thinking": "enable_thinking" in model.chat_template,
         "insert": model.fills_in_middle,
         "embedding": "embed" in tasks,

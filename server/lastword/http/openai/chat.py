@@ -42,7 +42,7 @@ def read_chat(fields: Fields, *, continues: bool) -> tuple[Job, Writer]:
     proto = read_common(fields)
     if not (messages := fields.need("messages")).raw:
         messages.refuse("is empty: send at least one")
-    read_messages(messages, proto)
+    read_messages(fields, messages, proto)
     tools = read_tools(fields, proto)
     read_logprobs(fields, proto)
     read_template_settings(fields, proto, continues=continues)

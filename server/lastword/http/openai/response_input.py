@@ -5,8 +5,9 @@ from collections.abc import Container, Iterable, Iterator
 from lastword.core.errors import quoted
 from lastword.core.limits import check_bytes
 from lastword.http import unsupported
+from lastword.http.content import Piece, lines, message_of
 from lastword.http.fields import Fields, Value
-from lastword.http.messages import joined, lines, read_content, read_message
+from lastword.http.messages import joined, read_content, read_message, read_thought
 from lastword.http.openai.references import resolved
 from lastword.http.sealed import unseal
 from lastword.http.tools import SEARCH, Offer, Origin, read_arguments, read_input, read_offer
@@ -59,10 +60,9 @@ class Input:
             case "message":
                 return read_message(item)
             case "agent_message":  # from another of Codex's agents
-                text = read_content(item.take("content"))
-                return pb.Message(role="user", name=item.text("author"), content=text)
+                return message_of(read_content(item.take("content")), role="user", name=item.text("author"))
             case "reasoning":
-                shown, summary = read_content(item.take("content")), read_content(item.take("summary"))
+                shown, summary = read_thought(item.take("content")), read_thought(item.take("summary"))
                 hidden = unseal(item.text("encrypted_content"))
                 if thought := shown or hidden or summary:
                     return pb.Message(role="assistant", reasoning=thought)
@@ -75,7 +75,7 @@ class Input:
             case "shell_call_output":
                 return _result(item, item.need("output").any_json())
             case _ if name in _OUTPUTS:
-                return _result(item, read_content(item.take("output"), is_result=True))
+                return _result(item, *read_content(item.take("output"), is_result=True))
             case "tool_search_output":
                 return _result(item, f"You can now call: {self._add_tools(item) or 'no further tools'}.")
             case "additional_tools":
@@ -103,10 +103,10 @@ def _call(item: Fields, name: str, arguments: str) -> pb.Message:
     return pb.Message(role="assistant", tool_calls=[call])
 
 
-def _result(item: Fields, text: str) -> pb.Message:
+def _result(item: Fields, *pieces: Piece) -> pb.Message:
     tool = Origin("function", item.text("name"), item.text("namespace"))
     name = tool.full_name if tool.name else ""
-    return pb.Message(role="tool", content=text, tool_call_id=item.text("call_id"), name=name)
+    return message_of(pieces, role="tool", tool_call_id=item.text("call_id"), name=name)
 
 
 def _is_built_in(kind: str, tool: Container[str]) -> bool:

@@ -7,6 +7,7 @@ from aiohttp import web
 from lastword.http import unsupported
 from lastword.http.body import Json
 from lastword.http.constraints import read_constraint
+from lastword.http.content import name_images
 from lastword.http.counting import prompt_ids
 from lastword.http.exchange import Exchange
 from lastword.http.fields import Fields
@@ -51,6 +52,7 @@ def _read(fields: Fields, *, may_refer: bool = False) -> tuple[Job, Writer]:
     fields.skip("metadata", "client_metadata", "prompt_cache_key")
     given = Input(fields)
     proto = pb.GenerateRequest(model=fields.text("model"), messages=given.messages)
+    name_images(fields, proto)
     read_settings(fields, proto)
     origins = read_choice(fields, proto, given.offers)
     read_template_settings(fields, proto)
