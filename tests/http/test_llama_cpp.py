@@ -85,7 +85,9 @@ def test_a_prompt_may_be_an_object_and_have_many_alternatives(gateway, complete)
     assert (result["content"], len(result["completion_probabilities"][0]["top_logprobs"])) == ("Hello", 40)
     assert [each["content"] for each in complete([{"prompt_string": raw(f"a{EOS}")}, raw(EOS)])] == ["a", ""]
     image = {"prompt_string": "a<__media__>", "multimodal_data": ["AAAA"]}
-    assert gateway.fetch("/completion", {"prompt": image}).complaint.startswith("prompt.multimodal_data")
+    assert gateway.fetch("/completion", {"prompt": image, "model": "model"}).complaint.startswith(
+        "prompt.multimodal_data[0] is an image, but model cannot see"
+    )
 
 
 @pytest.mark.parametrize("route", ["/v1/chat/completions", "/v1/completions"])
