@@ -124,8 +124,8 @@ def test_a_template_that_repeats_a_picture_is_refused(seeing):
 
 
 def test_a_picture_in_the_middle_of_a_long_text_is_found(seeing):
-    model, words = seeing("qwen"), "word " * 15_000
-    request = ask(model, message(words, RED, words), overflow=pb.OVERFLOW_TRUNCATE, max_input_tokens=20_000)
+    model, words = seeing("qwen"), "word " * 8_000
+    request = ask(model, message(words, RED, words), overflow=pb.OVERFLOW_TRUNCATE, max_input_tokens=50_000)
     assert digests(request) == digests_of(model, RED)
     assert_tiles_are_the_image_tokens(request, model)
 
@@ -177,7 +177,7 @@ def test_pixels_are_admitted_before_they_are_decoded(seeing, decodes):
 def test_only_the_pictures_that_stay_are_decoded(seeing, decodes):
     model, old, new = seeing("qwen"), png("pink"), png("purple")
     turns = [message(old), {"role": "assistant", "content": "Pink"}, message(new)]
-    request = ask(model, *turns, overflow=pb.OVERFLOW_DROP_MESSAGES, max_input_tokens=30)
+    request = ask(model, *turns, overflow=pb.OVERFLOW_DROP_MESSAGES, max_input_tokens=50)
     assert (request.dropped_message_count, decodes) == (2, [new])
     assert_tiles_are_the_image_tokens(request, model)
 

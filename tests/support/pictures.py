@@ -8,12 +8,15 @@ import struct
 import zlib
 
 import numpy as np
+import tokenizers
 from PIL import Image, ImageDraw
+from tokenizers import decoders, models, pre_tokenizers
 
+from lastword.convert.pull import pull
 from lastword.images.processors import read_image_processor
 from lastword.text.tokenizer import Tokenizer
 from tests.support.answers import model_of
-from tests.support.smollm import smollm_file
+from tests.support.towers import PIXEL_SCALE, SEEING, write_seeing
 
 
 def drawn(colour="red", size=(64, 48), shape="ellipse"):
@@ -113,22 +116,33 @@ FAMILIES = {
 }
 
 
-def seeing_files(family, template=None, **image_settings):
-    """By name. The family's tokens take the places of SmolLM2's last, which its merges then cannot make."""
-    tokenizer, family = json.loads(smollm_file("tokenizer.json").read_text()), FAMILIES[family]
-    vocabulary, count = tokenizer["model"]["vocab"], len(family.tokens)
-    del tokenizer["model"]["merges"][-count:]
-    for token, old in zip(family.tokens, sorted(vocabulary, key=vocabulary.get)[-count:], strict=True):
-        vocabulary[token] = vocabulary.pop(old)
-        tokenizer["added_tokens"].append(
-            tokenizer["added_tokens"][0] | {"id": vocabulary[token], "content": token}
-        )
+_TOWERS = {
+    "idefics3": ("idefics3", {}, {"image_seq_len": 16}),
+    "gemma3": ("gemma3", {"size": {"width": 144, "height": 144}}, {"image_seq_length": 81}),
+    "qwen": ("qwen3_vl", {"patch_size": 4}, {}),
+}
+
+
+def seeing_files(family, **image_settings):
+    """By name. The tokenizer has a token for each byte, and the family's own."""
+    family, letters = FAMILIES[family], sorted(pre_tokenizers.ByteLevel.alphabet())
+    tokenizer = tokenizers.Tokenizer(models.BPE({letter: at for at, letter in enumerate(letters)}, []))
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = decoders.ByteLevel()
+    tokenizer.add_special_tokens(["<|im_start|>", "<|im_end|>", *family.tokens])
     return {
-        "tokenizer.json": tokenizer,
-        "tokenizer_config.json": {"eos_token": "<|im_end|>", "chat_template": template or family.template},
-        "preprocessor_config.json": family.images | image_settings,
+        "tokenizer.json": json.loads(tokenizer.to_str()),
+        "tokenizer_config.json": {"eos_token": "<|im_end|>", "chat_template": family.template},
+        "preprocessor_config.json": PIXEL_SCALE | family.images | image_settings,
         "processor_config.json": family.processor,
     }
+
+
+def pull_seeing(source, model_folder, family):
+    """A tiny model with random weights."""
+    name, images, processor = _TOWERS[family]
+    files = seeing_files(family, **images) | {"processor_config.json": processor}
+    return pull(str(write_files(write_seeing(source, SEEING[name]), files)), model_folder)
 
 
 def write_files(folder, files):
