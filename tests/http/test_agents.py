@@ -171,7 +171,7 @@ def test_an_image_that_ollamas_client_attaches_to_a_result_does_not_end_a_conver
     call = {"role": "assistant", "tool_calls": [{"function": {"name": "look"}}]}
     result = {"role": "tool", "content": "Taken", "images": ["AAAA"]}
     shown = gateway.transcript(OLLAMA, messages=[HI, call, result], tools=[tool(OLLAMA, "look", [])])
-    assert shown[-1].startswith("tool Taken\n[The image here is left out")
+    assert shown[-1].endswith("left out, since you can read only text.]\nTaken")
 
 
 def test_a_system_prompt_that_a_proxy_has_joined_loses_only_its_billing_line(gateway):

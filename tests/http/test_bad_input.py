@@ -23,7 +23,7 @@ BAD_BODIES = {
     "deep": (b'{"a":' + b"[" * 1_000_000, 400, "nested more than 64 deep"),
     "unclosed": (b'{"a":"' + b'\\"' * 200_000, 400, "is not JSON"),
     "digits": (b'{"seed":' + b"9" * 100_000 + b"}", 400, "thousands of digits"),
-    "large": (b" " * (17 << 20), 413, "at most 16,777,216 bytes"),
+    "large": (b" " * (33 << 20), 413, "at most 33,554,432 bytes"),
 }
 
 
@@ -36,7 +36,7 @@ def test_a_body_that_is_not_a_json_object_is_refused(gateway, route, case):
 
 
 def test_a_body_is_bounded_however_it_is_packed(gateway):
-    assert gateway.fetch(CHAT, iter([b" " * (1 << 20)] * 17)).status == 413  # chunked, with no length
+    assert gateway.fetch(CHAT, iter([b" " * (1 << 20)] * 33)).status == 413  # chunked, with no length
     assert gateway.fetch(CHAT, b'{"a":[' + b"[]," * 400_000 + b"[]]}").status == 413
     bomb = gateway.fetch(CHAT, gzip.compress(bytes(20 << 20), 1), {"Content-Encoding": "gzip"})
     assert (bomb.status, "send it uncompressed" in bomb.complaint) == (415, True)
@@ -49,7 +49,7 @@ def test_a_byte_order_mark_and_brackets_in_text_are_fine(gateway, encoding):
     assert gateway.ok("/detokenize", {"model": "model", "tokens": tokens})["content"] == body["content"]
 
 
-IMAGE = {"type": "image_url", "image_url": {"url": "data:,"}}
+SOUND = {"type": "input_audio", "input_audio": {"data": "AAAA"}}
 
 
 @pytest.mark.parametrize(
@@ -69,8 +69,8 @@ IMAGE = {"type": "image_url", "image_url": {"url": "data:,"}}
         (CHAT, {"messages": [{"content": "Hi"}]}, "messages[0].role is missing"),
         (
             CHAT,
-            {"messages": [{"role": "user", "content": [IMAGE]}]},
-            "messages[0].content[0].type must be text",
+            {"messages": [{"role": "user", "content": [SOUND]}]},
+            "messages[0].content[0].type must be that of a text or an image",
         ),
         (CHAT, {"tools": [{"type": "web_search"}]}, "tools[0].type must be function"),
         (CHAT, {"functions": [{"name": "f"}]}, "functions is not supported: use tools"),
@@ -86,7 +86,7 @@ IMAGE = {"type": "image_url", "image_url": {"url": "data:,"}}
         ("/completion", {"stop": [""] * 70_000}, "stop may have at most 65,536 entries"),
         ("/completion", {"n_probs": 101}, "n_probs must be from 0 to 100"),
         ("/completion", {"json_schema": {"minimum": float("inf")}}, "json_schema holds a number that is not"),
-        ("/api/generate", {"images": ["AAAA"]}, "images is not supported"),
+        ("/api/generate", {"images": ["AAAA"], "prompt": "[img-0]"}, "images[0] is an image, but"),
         ("/api/generate", {"context": [1, 2]}, "context is not supported: use /api/chat"),
         ("/api/generate", {"keep_alive": "soon"}, "keep_alive must be seconds"),
         ("/api/chat", {"options": {"repeat_penalty": 0}}, "options.repeat_penalty must be above 0"),

@@ -95,7 +95,6 @@ REFUSED = [
     ([GENERATE], "template", "{{ .Prompt }}", ""),
     ([GENERATE], "width", 512, 0),
     ([OLLAMA_CHAT], "think", "little", "", False, True, "low"),
-    ([OLLAMA_CHAT], "messages[0].images", ["AAAA"], []),
     ([*VECTORS, RERANK], "add_special_tokens", False, True),
     ([*VECTORS, RERANK], "truncation_side", "left", "right"),
     ([*VECTORS, RERANK], "padding", "max_length", "do_not_pad"),

@@ -8,7 +8,7 @@ from collections.abc import Sized
 
 from lastword.core.errors import invalid
 
-MESSAGE_BYTES = 16 << 20
+MESSAGE_BYTES = 32 << 20
 MAX_TOKENS = 65_536
 TEXTS = 16_384
 LOGPROBS = 100
@@ -28,10 +28,17 @@ GRAMMAR_BYTES = 64 << 10
 JSON_DEPTH = 64
 SHORT_TEXT_BYTES = 1024
 """For a request id, a salt, a stop string and a biased text."""
+IMAGES = 128
+IMAGE_PIXELS = 8192 * 8192
+"""Above the 50 and 64 megapixels of phones' cameras."""
+IMAGE_SIDE = 32_768
+PIXEL_BYTES_PER_REQUEST = 128 << 20
+"""For a prompt's images, as resized for the model."""
 
 # What keys share (service/budget.py). One key gets at most half of each.
 REQUEST_BYTES = 128 << 20
 UNREAD_BYTES = 192 << 20
+PIXEL_BYTES = 512 << 20
 CALLS_BEING_PREPARED = 2048
 """With those that wait for that, or for a model to load on demand."""
 CALLS_ARRIVING = 8192

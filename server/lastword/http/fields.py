@@ -113,6 +113,9 @@ class Value:
     def standing_for(self, raw: Any) -> "Value":
         return Value(raw, self.path, self._family)
 
+    def note_image(self) -> None:
+        self._family[0].image_paths.append(self.path)
+
     def expected(self, kind: str) -> NoReturn:
         self.refuse(f"must be {kind}, not {_KINDS[type(self.raw)]}")
 
@@ -139,6 +142,8 @@ class Fields:
         self._family = [] if family is None else family
         self._family.append(self)
         self._their_names: dict[str, str] = {}
+        self.image_paths: list[str] = []
+        """Of the whole family, if this is the body."""
 
     def take(self, *names: str, becomes: str | None = None) -> Value | None:
         """The first of these names that is set. `becomes` is what the service calls it."""

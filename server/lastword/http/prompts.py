@@ -1,9 +1,11 @@
 """Prompts of text and ids, in the shapes that the dialects share."""
 
-from lastword.http import unsupported
 from lastword.http.fields import Fields, Value
 from lastword.http.generation import CHOICES
+from lastword.http.raw_images import with_images
 from lastword.v1 import inference_pb2 as pb
+
+_MEDIA_MARKER = "<__media__>"
 
 
 def read_prompts(fields: Fields) -> list[pb.GenerateRequest]:
@@ -27,9 +29,8 @@ def _prompt(given: Value) -> pb.GenerateRequest:
         return pb.GenerateRequest(prompt=given.text())
     if given.is_plain_ids:
         return pb.GenerateRequest(prompt_token_ids=given.integers())
-    if isinstance(given.raw, dict):  # llama.cpp's, which has room for images
-        (fields := given.fields()).forbid("multimodal_data", unsupported.TEXT_ONLY)
-        return pb.GenerateRequest(prompt=fields.need("prompt_string").text())
+    if isinstance(given.raw, dict):
+        return _with_media(given.fields())
     if not isinstance(given.raw, list):
         given.expected("a string or a list")
     parts = (
@@ -37,3 +38,13 @@ def _prompt(given: Value) -> pb.GenerateRequest:
         for item in given.items()
     )
     return pb.GenerateRequest(parts=parts)
+
+
+def _with_media(fields: Fields) -> pb.GenerateRequest:
+    """llama.cpp's."""
+    text, images = fields.need("prompt_string"), list(fields.items("multimodal_data"))
+    if not images:
+        return pb.GenerateRequest(prompt=text.text())
+    if (count := text.text().count(_MEDIA_MARKER)) != len(images):
+        text.refuse(f"must have {_MEDIA_MARKER} once for each of the {len(images)} images, not {count} times")
+    return pb.GenerateRequest(parts=with_images(fields, text.text().split(_MEDIA_MARKER), images))

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from lastword.http.fields import OFF, Fields
 
-TEXT_ONLY = "this server takes and gives only text"
+TEXT_ONLY = "this server takes only text and images, and gives only text"
 STATELESS = "this server stores nothing, so set store to false and send the whole conversation as input"
 
 _SAMPLERS = "use temperature, top_k, top_p, min_p, typical_p and the penalties"
@@ -50,7 +50,8 @@ SETTINGS = (
     _Row("truncation_side", "a prompt loses its start", ("left",)),
     _Row("grammar_lazy", "a grammar holds from the first token"),
     _Row("guided_whitespace_pattern structural_tag", "write a grammar"),
-    _Row("image_data prompt_embeds", TEXT_ONLY),
+    _Row("image_data", "send a prompt that has prompt_string and multimodal_data"),
+    _Row("prompt_embeds", TEXT_ONLY),
     _Row("lora", "merge the adapter into a model of its own"),
     _Row("kv_transfer_params ec_transfer_params", "each replica computes its own prompts"),
 )
@@ -92,7 +93,7 @@ ANTHROPIC = (
     _Row("thread resumption compaction", "this server stores nothing, so send the whole conversation"),
 )
 MESSAGE = (
-    _Row("images audio", TEXT_ONLY),
+    _Row("audio", TEXT_ONLY),
     _Row("function_call", "use tool_calls"),
     _Row("prefix partial", "only the last message can be continued"),
     _Row("tools", "give them beside messages"),
@@ -100,7 +101,7 @@ MESSAGE = (
 )
 INFILL = (_Row("input_extra", "put its text at the start of input_prefix"),)
 OLLAMA = (
-    _Row("images width height steps", TEXT_ONLY),
+    _Row("width height steps", TEXT_ONLY),
     _Row("context", "use /api/chat to carry a conversation on"),
     _Row("template", "fill it in yourself, and set raw"),
     _Row("_debug_render_only", _LEAVE_OUT),

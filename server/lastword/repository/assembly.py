@@ -19,6 +19,7 @@ from lastword.engine.generate.drafts import MAX_DRAFT_TOKENS
 from lastword.engine.generate.engine import Engine
 from lastword.engine.generate.scheduler import Limits
 from lastword.hosting.worker import AnyEngine
+from lastword.images.processors import read_image_processor
 from lastword.kernels import Kernels
 from lastword.kernels.sampling import CompiledSampling
 from lastword.modelfiles.digests import Digests, HeadStart
@@ -222,6 +223,7 @@ class _VersionAssembler:
             suppressed_first_ids=known(generation.suppressed_first_ids),
             cache_bytes_per_token=loaded.signature.cache_bytes_per_token,
             cache_token_capacity=loaded.decoder.cache.token_capacity,
+            image_processor=read_image_processor(self._folder, tokenizer) if loaded.tower else None,
         )
         return self._fingerprinter.identified(model, short_length=loaded.short_length)
 

@@ -71,10 +71,12 @@ def _deviations(model: Model) -> dict[str, object]:
     tokenizer = model.tokenizer
     if not isinstance(model, Generator):
         return tokenizer.edits | {"no_type_ids": model.task is not Task.EMBED and tokenizer.drops_type_ids}
+    images = model.image_processor
     return {
         **tokenizer.edits,
         **(model.chat_template.deviations if model.chat_template else {}),
         "respelt_ids": tokenizer.respelt_ids,
+        "images": images and [images.image_token, images.resample, *images.settings],
         "min_tokens": model.default_min_tokens,
         "stop": model.default_stop,
         "suppressed_ids": sorted(model.suppressed_ids),

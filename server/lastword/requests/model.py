@@ -9,6 +9,7 @@ from typing import Any
 from lastword.core.lru import Lru
 from lastword.core.requests import Sampling, Task
 from lastword.engine.embed.encoder import Floats
+from lastword.images.processor import ImageProcessor
 from lastword.text.calls.fallback import FALLBACK
 from lastword.text.calls.format import Tools
 from lastword.text.calls.prompts import ToolPrompts
@@ -75,6 +76,8 @@ class Generator(Model):
     """Never drawn as an answer's first token."""
     cache_bytes_per_token: int
     cache_token_capacity: int
+    image_processor: ImageProcessor | None = None
+    """None for a model that cannot see."""
 
     @functools.cached_property
     def infill(self) -> Infill | None:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from lastword.core.errors import Reason, Refusal, invalid
+from lastword.requests.contents import text_of
 from lastword.requests.model import Generator, Model
 from lastword.requests.template_variables import ChatProto
 from lastword.requests.tools import ToolChoice
@@ -33,18 +34,19 @@ def prompt_ending(prompt: Sequence[int], model: Model, before: str = "") -> str:
 def thinking_after(proto: pb.GenerateRequest, prompt: Sequence[int], model: Generator) -> Thinking:
     assert model.tool_prompts is not None
     thought, last = model.tool_prompts.thought, proto.messages[-1]
-    if proto.continue_final_message and last.reasoning and not last.content:
+    text = text_of(last)
+    if proto.continue_final_message and last.reasoning and not text:
         if thought is None:
             message = f"{_FIELD} cannot go on from a thought of {model.name}'s: give the message some content"
             raise Refusal(Reason.UNSUPPORTED_BY_MODEL, message, field=_FIELD)
         return Thinking.OPEN
     if thought is None:
         return Thinking.NEVER
-    if not (proto.continue_final_message and last.content.strip()):
+    if not (proto.continue_final_message and text.strip()):
         return thought.after(prompt_ending(prompt, model))
-    turn = prompt_ending(prompt, model, before=last.content)
-    is_opened = turn.endswith(thought.opening) or last.content.lstrip().startswith(thought.opening)
-    return Thinking.OPEN if is_opened and thought.closing not in last.content else Thinking.NEVER
+    turn = prompt_ending(prompt, model, before=text)
+    is_opened = turn.endswith(thought.opening) or text.lstrip().startswith(thought.opening)
+    return Thinking.OPEN if is_opened and thought.closing not in text else Thinking.NEVER
 
 
 def check_answer(proto: pb.GenerateRequest, thinking: Thinking, choice: ToolChoice, model: Generator) -> None:
@@ -53,7 +55,7 @@ def check_answer(proto: pb.GenerateRequest, thinking: Thinking, choice: ToolChoi
     if not proto.continue_final_message:
         return
     thought, call_format = model.tool_prompts.thought, model.tool_prompts.format
-    text = proto.messages[-1].content
+    text = text_of(proto.messages[-1])
     if thinking is Thinking.OPEN:
         if proto.reasoning_effort == "none":
             raise invalid("reasoning_effort", "cannot be none where the message to continue is in a thought")

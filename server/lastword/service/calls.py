@@ -17,6 +17,7 @@ from lastword.repository.catalog import Catalog
 from lastword.service.budget import Budget
 from lastword.service.keys import Key, Keys
 from lastword.service.memory import RequestBytes, UnreadBytes
+from lastword.service.pixels import PixelBytes
 from lastword.service.preparation import Preparation
 from lastword.service.tasks import this_task
 
@@ -56,7 +57,7 @@ class CallTracker:
         self.keys = keys
         self.replies = PendingReplies(self._record)
         self.preparing = Budget(limits.CALLS_BEING_PREPARED, "calls waiting to be read")
-        self.requests, self.unread = RequestBytes(), UnreadBytes()
+        self.requests, self.unread, self.pixels = RequestBytes(), UnreadBytes(), PixelBytes()
         self.preparation = Preparation()
         self._catalog = catalog
         self._counters = counters

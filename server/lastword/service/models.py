@@ -147,6 +147,7 @@ def _describe(entry: Entry, tag: int | str | None = None) -> pb.Model:
         described.cache_token_capacity = model.cache_token_capacity
         described.chat_template = model.chat_template.source if model.chat_template else ""
         described.fills_in_middle = model.infill is not None
+        described.sees_images = model.image_processor is not None
     if (runner := version.runners.get(Task.EMBED)) and isinstance(runner.model, Embedder):
         described.embedding_dimensions = runner.model.dimensions
         described.sparse, described.pooling = runner.model.is_sparse, runner.model.pooling
