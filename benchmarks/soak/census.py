@@ -16,6 +16,8 @@ from tests.support.server import wait_for
 
 COMMAND = (sys.executable, "-m", "benchmarks.soak.census")
 PATH_VARIABLE = "SOAK_CENSUS"
+VARIABLES = {"GLIBC_TUNABLES": "glibc.malloc.tcache_count=0"}
+"""malloc counts the freed chunks in each thread's cache as in use, and those fill over many rounds."""
 _SIGNAL = signal.SIGUSR1
 
 

@@ -99,7 +99,7 @@ def soaking(folder: Path, command: Sequence[str] = census.COMMAND) -> Iterator[S
     (folder / "admin").write_text(_ADMIN)
     flags = ["--device=cpu", "--threads=1", "--model-control-mode=explicit", "--load-model=*"]
     flags += ["--api-key-file", folder / "keys", "--admin-key-file", folder / "admin"]
-    variables = {census.PATH_VARIABLE: str(folder / "census")}
+    variables = census.VARIABLES | {census.PATH_VARIABLE: str(folder / "census")}
     server = Gateway(folder / "models", *flags, command=command, env=variables)
     try:
         with (
