@@ -77,6 +77,13 @@ func (c *Client) Rerank(
 	return unary(ctx, c, inference.Rerank, request)
 }
 
+// Classify gives each text's labels, or the spans in it that have one.
+func (c *Client) Classify(
+	ctx context.Context, request *lastwordv1.ClassifyRequest,
+) (*lastwordv1.ClassifyResponse, error) {
+	return unary(ctx, c, inference.Classify, request)
+}
+
 // Tokenize gives the ids that Generate would run for a text or for messages.
 func (c *Client) Tokenize(
 	ctx context.Context, request *lastwordv1.TokenizeRequest,

@@ -96,6 +96,9 @@ def call(client: Client, scenario: Scenario) -> None:
         emit_reply(collect(client.generate(ParseDict(scenario["collect"], pb.GenerateRequest()), **options)))
     elif "embed" in scenario:
         emit_embeddings(client.embed(ParseDict(scenario["embed"], pb.EmbedRequest()), **options))
+    elif "classify" in scenario:
+        texts = ParseDict(scenario["classify"], pb.ClassifyRequest())
+        emit(MessageToDict(client.classify(texts, **options)))
     else:
         emit(MessageToDict(client.rerank(ParseDict(scenario["rerank"], pb.RerankRequest()), **options)))
 
@@ -113,6 +116,9 @@ async def call_async(client: AsyncClient, scenario: Scenario) -> None:
         emit_reply(collect([each async for each in client.generate(request, **options)]))
     elif "embed" in scenario:
         emit_embeddings(await client.embed(ParseDict(scenario["embed"], pb.EmbedRequest()), **options))
+    elif "classify" in scenario:
+        texts = ParseDict(scenario["classify"], pb.ClassifyRequest())
+        emit(MessageToDict(await client.classify(texts, **options)))
     else:
         emit(MessageToDict(await client.rerank(ParseDict(scenario["rerank"], pb.RerankRequest()), **options)))
 

@@ -41,6 +41,8 @@ _BODIES = [
     {"content": "Hi", "tokens": [7], "input_prefix": "a", "input_suffix": "b"},
     {"model": "embedder", "input": ["a"], "inputs": ["a"], "prompt": "a", "content": "a"},
     {"model": "reranker", "query": "a", "documents": ["a", {"text": "b"}]},
+    {"model": "reranker", "query": "a", "texts": ["a"], "inputs": [["a", "b"]], "parameters": {"top_k": 1}},
+    {"model": "embedder", "inputs": {"source_sentence": "a", "sentences": ["b"]}},
 ]
 
 

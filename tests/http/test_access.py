@@ -121,6 +121,7 @@ def test_keys_and_mutual_tls_are_grpcs_and_follow_their_files(tmp_path):
         assert [gateway.connects(old, issuer) for issuer in (None, new, old)] == [False, False, True]
 
         posts = (*ROUTES, "/infill", "/tokenize", "/v1/embeddings", "/v1/rerank", "/api/embed", "/api/show")
+        posts += ("/", "/embed", "/predict", "/models/model", "/models/model/rerank", "/v2/rerank")
         gets = ("/v1/models", "/v1/models/model", "/props", "/slots", "/api/tags", "/api/ps", "/api/version")
         refused = [*(gateway.fetch(path, b"not read") for path in posts), *map(gateway.fetch, gets)]
         assert {(reply.status, reply.headers["WWW-Authenticate"]) for reply in refused} == {(401, "Bearer")}

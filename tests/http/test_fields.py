@@ -107,7 +107,6 @@ REFUSED = [
     (VECTORS, "encoding_format", "bytes", "float"),
     (VECTORS, "messages", [{"role": "user", "content": "a"}]),
     ([RERANK], "instruction", "Find rivers", ""),
-    ([RERANK], "max_tokens_per_doc", 2, 0),
     ([RERANK], "max_tokens_per_query", 2, 0),
     ([RERANK], "rank_fields", ["title"], ["text"]),
     ([RERANK], "top_n", -1, 0),

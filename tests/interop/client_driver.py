@@ -1,7 +1,7 @@
 """Talks to a client's scenario driver: a process that reads one scenario from each line of JSON.
 
-A scenario has `addresses` and one of `generate`, `collect`, `embed` and `rerank`, a request in protobuf JSON.
-It may have:
+A scenario has `addresses` and one of `generate`, `collect`, `embed`, `classify` and `rerank`, a request in
+protobuf JSON. It may have:
 
 - `api_key`, `tls` (the paths `ca`, `cert` and `key`), `max_resumes`, `timeout_seconds`, `metadata` (a map);
 - `intercept`, for an interceptor that adds the header `x-intercepted: yes`;
@@ -10,8 +10,8 @@ It may have:
 - `keep_client`, so that the next scenario goes on with this client.
 
 The driver prints a line of JSON for each GenerateResponse, for a collected Reply, for Embed's `embeddings`
-with its `done`, for a RerankResponse, for an `error` (`code`, `message`, `reason`, `text`, `token_ids`), or
-for the message of a `misuse`. Its last line is {"end": true}. On SIGQUIT it prints its stacks.
+with its `done`, for a unary call's reply, for an `error` (`code`, `message`, `reason`, `text`, `token_ids`),
+or for the message of a `misuse`. Its last line is {"end": true}. On SIGQUIT it prints its stacks.
 """
 
 import json
@@ -31,6 +31,7 @@ _REQUESTS = {
     "generate": pb.GenerateRequest,
     "collect": pb.GenerateRequest,
     "embed": pb.EmbedRequest,
+    "classify": pb.ClassifyRequest,
     "rerank": pb.RerankRequest,
 }
 

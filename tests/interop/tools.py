@@ -98,6 +98,14 @@ def http_clients_python():
     return venv("http-clients", *clients) / "bin/python"
 
 
+def retrieval_clients_python():
+    llama_index = (
+        "llama-index-embeddings-text-embeddings-inference~=0.6.0",
+        "llama-index-postprocessor-tei-rerank~=0.6.0",
+    )
+    return venv("retrieval-clients", "--no-compile", *llama_index, "cohere~=7.4.0") / "bin/python"
+
+
 def agents_python():
     sdks = ("openai~=3.77.0", "anthropic~=2.25.0")
     frameworks = ("openai-agents~=0.30.0", "pydantic-ai-slim[openai]~=2.85.0", "litellm~=1.115.1")

@@ -913,7 +913,9 @@ type Message struct {
 	// next call to the tool of this name.
 	Name string `protobuf:"bytes,5,opt,name=name,proto3" json:"name,omitempty"`
 	// What an "assistant" message thought first. The template decides whether to write it back.
-	Reasoning     string `protobuf:"bytes,6,opt,name=reasoning,proto3" json:"reasoning,omitempty"`
+	Reasoning string `protobuf:"bytes,6,opt,name=reasoning,proto3" json:"reasoning,omitempty"`
+	// Text and images in order, in place of `content`.
+	Parts         []*MessagePart `protobuf:"bytes,7,rep,name=parts,proto3" json:"parts,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -990,6 +992,146 @@ func (x *Message) GetReasoning() string {
 	return ""
 }
 
+func (x *Message) GetParts() []*MessagePart {
+	if x != nil {
+		return x.Parts
+	}
+	return nil
+}
+
+// A piece of a message.
+type MessagePart struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// What the piece is.
+	//
+	// Types that are valid to be assigned to Kind:
+	//
+	//	*MessagePart_Text
+	//	*MessagePart_Image
+	Kind          isMessagePart_Kind `protobuf_oneof:"kind"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *MessagePart) Reset() {
+	*x = MessagePart{}
+	mi := &file_lastword_v1_inference_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *MessagePart) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*MessagePart) ProtoMessage() {}
+
+func (x *MessagePart) ProtoReflect() protoreflect.Message {
+	mi := &file_lastword_v1_inference_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use MessagePart.ProtoReflect.Descriptor instead.
+func (*MessagePart) Descriptor() ([]byte, []int) {
+	return file_lastword_v1_inference_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *MessagePart) GetKind() isMessagePart_Kind {
+	if x != nil {
+		return x.Kind
+	}
+	return nil
+}
+
+func (x *MessagePart) GetText() string {
+	if x != nil {
+		if x, ok := x.Kind.(*MessagePart_Text); ok {
+			return x.Text
+		}
+	}
+	return ""
+}
+
+func (x *MessagePart) GetImage() *Image {
+	if x != nil {
+		if x, ok := x.Kind.(*MessagePart_Image); ok {
+			return x.Image
+		}
+	}
+	return nil
+}
+
+type isMessagePart_Kind interface {
+	isMessagePart_Kind()
+}
+
+type MessagePart_Text struct {
+	// Always text, as `content` is.
+	Text string `protobuf:"bytes,1,opt,name=text,proto3,oneof"`
+}
+
+type MessagePart_Image struct {
+	// A picture, for a model that can see.
+	Image *Image `protobuf:"bytes,2,opt,name=image,proto3,oneof"`
+}
+
+func (*MessagePart_Text) isMessagePart_Kind() {}
+
+func (*MessagePart_Image) isMessagePart_Kind() {}
+
+// A picture.
+type Image struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The bytes of a PNG, JPEG, WebP or GIF file. The server never fetches a URL.
+	Data          []byte `protobuf:"bytes,1,opt,name=data,proto3" json:"data,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Image) Reset() {
+	*x = Image{}
+	mi := &file_lastword_v1_inference_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Image) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Image) ProtoMessage() {}
+
+func (x *Image) ProtoReflect() protoreflect.Message {
+	mi := &file_lastword_v1_inference_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Image.ProtoReflect.Descriptor instead.
+func (*Image) Descriptor() ([]byte, []int) {
+	return file_lastword_v1_inference_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *Image) GetData() []byte {
+	if x != nil {
+		return x.Data
+	}
+	return nil
+}
+
 // A piece of a raw prompt.
 type Part struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -999,6 +1141,7 @@ type Part struct {
 	//
 	//	*Part_Text
 	//	*Part_TokenId
+	//	*Part_Image
 	Kind          isPart_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1006,7 +1149,7 @@ type Part struct {
 
 func (x *Part) Reset() {
 	*x = Part{}
-	mi := &file_lastword_v1_inference_proto_msgTypes[6]
+	mi := &file_lastword_v1_inference_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1018,7 +1161,7 @@ func (x *Part) String() string {
 func (*Part) ProtoMessage() {}
 
 func (x *Part) ProtoReflect() protoreflect.Message {
-	mi := &file_lastword_v1_inference_proto_msgTypes[6]
+	mi := &file_lastword_v1_inference_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1031,7 +1174,7 @@ func (x *Part) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Part.ProtoReflect.Descriptor instead.
 func (*Part) Descriptor() ([]byte, []int) {
-	return file_lastword_v1_inference_proto_rawDescGZIP(), []int{6}
+	return file_lastword_v1_inference_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Part) GetKind() isPart_Kind {
@@ -1059,6 +1202,15 @@ func (x *Part) GetTokenId() int32 {
 	return 0
 }
 
+func (x *Part) GetImage() *Image {
+	if x != nil {
+		if x, ok := x.Kind.(*Part_Image); ok {
+			return x.Image
+		}
+	}
+	return nil
+}
+
 type isPart_Kind interface {
 	isPart_Kind()
 }
@@ -1073,9 +1225,16 @@ type Part_TokenId struct {
 	TokenId int32 `protobuf:"varint,2,opt,name=token_id,json=tokenId,proto3,oneof"`
 }
 
+type Part_Image struct {
+	// A picture, for a model that can see.
+	Image *Image `protobuf:"bytes,3,opt,name=image,proto3,oneof"`
+}
+
 func (*Part_Text) isPart_Kind() {}
 
 func (*Part_TokenId) isPart_Kind() {}
+
+func (*Part_Image) isPart_Kind() {}
 
 // How a token is chosen from the model's logits.
 //
@@ -1111,7 +1270,7 @@ type Sampling struct {
 
 func (x *Sampling) Reset() {
 	*x = Sampling{}
-	mi := &file_lastword_v1_inference_proto_msgTypes[7]
+	mi := &file_lastword_v1_inference_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1123,7 +1282,7 @@ func (x *Sampling) String() string {
 func (*Sampling) ProtoMessage() {}
 
 func (x *Sampling) ProtoReflect() protoreflect.Message {
-	mi := &file_lastword_v1_inference_proto_msgTypes[7]
+	mi := &file_lastword_v1_inference_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1136,7 +1295,7 @@ func (x *Sampling) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Sampling.ProtoReflect.Descriptor instead.
 func (*Sampling) Descriptor() ([]byte, []int) {
-	return file_lastword_v1_inference_proto_rawDescGZIP(), []int{7}
+	return file_lastword_v1_inference_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Sampling) GetTemperature() float64 {
@@ -1234,7 +1393,7 @@ type LogitBias struct {
 
 func (x *LogitBias) Reset() {
 	*x = LogitBias{}
-	mi := &file_lastword_v1_inference_proto_msgTypes[8]
+	mi := &file_lastword_v1_inference_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1246,7 +1405,7 @@ func (x *LogitBias) String() string {
 func (*LogitBias) ProtoMessage() {}
 
 func (x *LogitBias) ProtoReflect() protoreflect.Message {
-	mi := &file_lastword_v1_inference_proto_msgTypes[8]
+	mi := &file_lastword_v1_inference_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1259,7 +1418,7 @@ func (x *LogitBias) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogitBias.ProtoReflect.Descriptor instead.
 func (*LogitBias) Descriptor() ([]byte, []int) {
-	return file_lastword_v1_inference_proto_rawDescGZIP(), []int{8}
+	return file_lastword_v1_inference_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *LogitBias) GetTarget() isLogitBias_Target {
@@ -1329,7 +1488,7 @@ type GenerateResponse struct {
 
 func (x *GenerateResponse) Reset() {
 	*x = GenerateResponse{}
-	mi := &file_lastword_v1_inference_proto_msgTypes[9]
+	mi := &file_lastword_v1_inference_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1341,7 +1500,7 @@ func (x *GenerateResponse) String() string {
 func (*GenerateResponse) ProtoMessage() {}
 
 func (x *GenerateResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lastword_v1_inference_proto_msgTypes[9]
+	mi := &file_lastword_v1_inference_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1354,7 +1513,7 @@ func (x *GenerateResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GenerateResponse.ProtoReflect.Descriptor instead.
 func (*GenerateResponse) Descriptor() ([]byte, []int) {
-	return file_lastword_v1_inference_proto_rawDescGZIP(), []int{9}
+	return file_lastword_v1_inference_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *GenerateResponse) GetEvent() isGenerateResponse_Event {
@@ -1444,7 +1603,7 @@ type Started struct {
 
 func (x *Started) Reset() {
 	*x = Started{}
-	mi := &file_lastword_v1_inference_proto_msgTypes[10]
+	mi := &file_lastword_v1_inference_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1456,7 +1615,7 @@ func (x *Started) String() string {
 func (*Started) ProtoMessage() {}
 
 func (x *Started) ProtoReflect() protoreflect.Message {
-	mi := &file_lastword_v1_inference_proto_msgTypes[10]
+	mi := &file_lastword_v1_inference_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1469,7 +1628,7 @@ func (x *Started) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Started.ProtoReflect.Descriptor instead.
 func (*Started) Descriptor() ([]byte, []int) {
-	return file_lastword_v1_inference_proto_rawDescGZIP(), []int{10}
+	return file_lastword_v1_inference_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Started) GetRequestId() string {
@@ -1548,7 +1707,7 @@ type UnscoredToken struct {
 
 func (x *UnscoredToken) Reset() {
 	*x = UnscoredToken{}
-	mi := &file_lastword_v1_inference_proto_msgTypes[11]
+	mi := &file_lastword_v1_inference_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1560,7 +1719,7 @@ func (x *UnscoredToken) String() string {
 func (*UnscoredToken) ProtoMessage() {}
 
 func (x *UnscoredToken) ProtoReflect() protoreflect.Message {
-	mi := &file_lastword_v1_inference_proto_msgTypes[11]
+	mi := &file_lastword_v1_inference_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1573,7 +1732,7 @@ func (x *UnscoredToken) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UnscoredToken.ProtoReflect.Descriptor instead.
 func (*UnscoredToken) Descriptor() ([]byte, []int) {
-	return file_lastword_v1_inference_proto_rawDescGZIP(), []int{11}
+	return file_lastword_v1_inference_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *UnscoredToken) GetTokenId() int32 {
@@ -1613,7 +1772,7 @@ type Delta struct {
 
 func (x *Delta) Reset() {
 	*x = Delta{}
-	mi := &file_lastword_v1_inference_proto_msgTypes[12]
+	mi := &file_lastword_v1_inference_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1625,7 +1784,7 @@ func (x *Delta) String() string {
 func (*Delta) ProtoMessage() {}
 
 func (x *Delta) ProtoReflect() protoreflect.Message {
-	mi := &file_lastword_v1_inference_proto_msgTypes[12]
+	mi := &file_lastword_v1_inference_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1638,7 +1797,7 @@ func (x *Delta) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Delta.ProtoReflect.Descriptor instead.
 func (*Delta) Descriptor() ([]byte, []int) {
-	return file_lastword_v1_inference_proto_rawDescGZIP(), []int{12}
+	return file_lastword_v1_inference_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Delta) GetText() string {
@@ -1700,7 +1859,7 @@ type ToolCallDelta struct {
 
 func (x *ToolCallDelta) Reset() {
 	*x = ToolCallDelta{}
-	mi := &file_lastword_v1_inference_proto_msgTypes[13]
+	mi := &file_lastword_v1_inference_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1712,7 +1871,7 @@ func (x *ToolCallDelta) String() string {
 func (*ToolCallDelta) ProtoMessage() {}
 
 func (x *ToolCallDelta) ProtoReflect() protoreflect.Message {
-	mi := &file_lastword_v1_inference_proto_msgTypes[13]
+	mi := &file_lastword_v1_inference_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1725,7 +1884,7 @@ func (x *ToolCallDelta) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolCallDelta.ProtoReflect.Descriptor instead.
 func (*ToolCallDelta) Descriptor() ([]byte, []int) {
-	return file_lastword_v1_inference_proto_rawDescGZIP(), []int{13}
+	return file_lastword_v1_inference_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *ToolCallDelta) GetIndex() int32 {
@@ -1776,7 +1935,7 @@ type TokenLogprob struct {
 
 func (x *TokenLogprob) Reset() {
 	*x = TokenLogprob{}
-	mi := &file_lastword_v1_inference_proto_msgTypes[14]
+	mi := &file_lastword_v1_inference_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1788,7 +1947,7 @@ func (x *TokenLogprob) String() string {
 func (*TokenLogprob) ProtoMessage() {}
 
 func (x *TokenLogprob) ProtoReflect() protoreflect.Message {
-	mi := &file_lastword_v1_inference_proto_msgTypes[14]
+	mi := &file_lastword_v1_inference_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1801,7 +1960,7 @@ func (x *TokenLogprob) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TokenLogprob.ProtoReflect.Descriptor instead.
 func (*TokenLogprob) Descriptor() ([]byte, []int) {
-	return file_lastword_v1_inference_proto_rawDescGZIP(), []int{14}
+	return file_lastword_v1_inference_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *TokenLogprob) GetTokenId() int32 {
@@ -1854,7 +2013,7 @@ type TopLogprob struct {
 
 func (x *TopLogprob) Reset() {
 	*x = TopLogprob{}
-	mi := &file_lastword_v1_inference_proto_msgTypes[15]
+	mi := &file_lastword_v1_inference_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1866,7 +2025,7 @@ func (x *TopLogprob) String() string {
 func (*TopLogprob) ProtoMessage() {}
 
 func (x *TopLogprob) ProtoReflect() protoreflect.Message {
-	mi := &file_lastword_v1_inference_proto_msgTypes[15]
+	mi := &file_lastword_v1_inference_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1879,7 +2038,7 @@ func (x *TopLogprob) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TopLogprob.ProtoReflect.Descriptor instead.
 func (*TopLogprob) Descriptor() ([]byte, []int) {
-	return file_lastword_v1_inference_proto_rawDescGZIP(), []int{15}
+	return file_lastword_v1_inference_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *TopLogprob) GetTokenId() int32 {
@@ -1941,7 +2100,7 @@ type Done struct {
 
 func (x *Done) Reset() {
 	*x = Done{}
-	mi := &file_lastword_v1_inference_proto_msgTypes[16]
+	mi := &file_lastword_v1_inference_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1953,7 +2112,7 @@ func (x *Done) String() string {
 func (*Done) ProtoMessage() {}
 
 func (x *Done) ProtoReflect() protoreflect.Message {
-	mi := &file_lastword_v1_inference_proto_msgTypes[16]
+	mi := &file_lastword_v1_inference_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1966,7 +2125,7 @@ func (x *Done) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Done.ProtoReflect.Descriptor instead.
 func (*Done) Descriptor() ([]byte, []int) {
-	return file_lastword_v1_inference_proto_rawDescGZIP(), []int{16}
+	return file_lastword_v1_inference_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Done) GetStopReason() StopReason {
@@ -2111,7 +2270,7 @@ type Usage struct {
 
 func (x *Usage) Reset() {
 	*x = Usage{}
-	mi := &file_lastword_v1_inference_proto_msgTypes[17]
+	mi := &file_lastword_v1_inference_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2123,7 +2282,7 @@ func (x *Usage) String() string {
 func (*Usage) ProtoMessage() {}
 
 func (x *Usage) ProtoReflect() protoreflect.Message {
-	mi := &file_lastword_v1_inference_proto_msgTypes[17]
+	mi := &file_lastword_v1_inference_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2136,7 +2295,7 @@ func (x *Usage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Usage.ProtoReflect.Descriptor instead.
 func (*Usage) Descriptor() ([]byte, []int) {
-	return file_lastword_v1_inference_proto_rawDescGZIP(), []int{17}
+	return file_lastword_v1_inference_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Usage) GetPromptTokenCount() int32 {
@@ -2198,7 +2357,7 @@ type Timings struct {
 
 func (x *Timings) Reset() {
 	*x = Timings{}
-	mi := &file_lastword_v1_inference_proto_msgTypes[18]
+	mi := &file_lastword_v1_inference_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2210,7 +2369,7 @@ func (x *Timings) String() string {
 func (*Timings) ProtoMessage() {}
 
 func (x *Timings) ProtoReflect() protoreflect.Message {
-	mi := &file_lastword_v1_inference_proto_msgTypes[18]
+	mi := &file_lastword_v1_inference_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2223,7 +2382,7 @@ func (x *Timings) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Timings.ProtoReflect.Descriptor instead.
 func (*Timings) Descriptor() ([]byte, []int) {
-	return file_lastword_v1_inference_proto_rawDescGZIP(), []int{18}
+	return file_lastword_v1_inference_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Timings) GetQueue() *durationpb.Duration {
@@ -2279,13 +2438,15 @@ type EmbedRequest struct {
 	Fingerprint string `protobuf:"bytes,10,opt,name=fingerprint,proto3" json:"fingerprint,omitempty"`
 	// A text of more tokens than this is too long, even if the model could read it.
 	MaxInputTokens *int32 `protobuf:"varint,11,opt,name=max_input_tokens,json=maxInputTokens,proto3,oneof" json:"max_input_tokens,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// Asks for sparse vectors, of a model that gives them.
+	Sparse        bool `protobuf:"varint,12,opt,name=sparse,proto3" json:"sparse,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *EmbedRequest) Reset() {
 	*x = EmbedRequest{}
-	mi := &file_lastword_v1_inference_proto_msgTypes[19]
+	mi := &file_lastword_v1_inference_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2297,7 +2458,7 @@ func (x *EmbedRequest) String() string {
 func (*EmbedRequest) ProtoMessage() {}
 
 func (x *EmbedRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lastword_v1_inference_proto_msgTypes[19]
+	mi := &file_lastword_v1_inference_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2310,7 +2471,7 @@ func (x *EmbedRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EmbedRequest.ProtoReflect.Descriptor instead.
 func (*EmbedRequest) Descriptor() ([]byte, []int) {
-	return file_lastword_v1_inference_proto_rawDescGZIP(), []int{19}
+	return file_lastword_v1_inference_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *EmbedRequest) GetModel() string {
@@ -2390,6 +2551,13 @@ func (x *EmbedRequest) GetMaxInputTokens() int32 {
 	return 0
 }
 
+func (x *EmbedRequest) GetSparse() bool {
+	if x != nil {
+		return x.Sparse
+	}
+	return false
+}
+
 // One event of an Embed call.
 type EmbedResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -2406,7 +2574,7 @@ type EmbedResponse struct {
 
 func (x *EmbedResponse) Reset() {
 	*x = EmbedResponse{}
-	mi := &file_lastword_v1_inference_proto_msgTypes[20]
+	mi := &file_lastword_v1_inference_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2418,7 +2586,7 @@ func (x *EmbedResponse) String() string {
 func (*EmbedResponse) ProtoMessage() {}
 
 func (x *EmbedResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lastword_v1_inference_proto_msgTypes[20]
+	mi := &file_lastword_v1_inference_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2431,7 +2599,7 @@ func (x *EmbedResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EmbedResponse.ProtoReflect.Descriptor instead.
 func (*EmbedResponse) Descriptor() ([]byte, []int) {
-	return file_lastword_v1_inference_proto_rawDescGZIP(), []int{20}
+	return file_lastword_v1_inference_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *EmbedResponse) GetEvent() isEmbedResponse_Event {
@@ -2494,7 +2662,7 @@ type EmbeddingBatch struct {
 
 func (x *EmbeddingBatch) Reset() {
 	*x = EmbeddingBatch{}
-	mi := &file_lastword_v1_inference_proto_msgTypes[21]
+	mi := &file_lastword_v1_inference_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2506,7 +2674,7 @@ func (x *EmbeddingBatch) String() string {
 func (*EmbeddingBatch) ProtoMessage() {}
 
 func (x *EmbeddingBatch) ProtoReflect() protoreflect.Message {
-	mi := &file_lastword_v1_inference_proto_msgTypes[21]
+	mi := &file_lastword_v1_inference_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2519,7 +2687,7 @@ func (x *EmbeddingBatch) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EmbeddingBatch.ProtoReflect.Descriptor instead.
 func (*EmbeddingBatch) Descriptor() ([]byte, []int) {
-	return file_lastword_v1_inference_proto_rawDescGZIP(), []int{21}
+	return file_lastword_v1_inference_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *EmbeddingBatch) GetEmbeddings() []*Embedding {
@@ -2555,7 +2723,7 @@ type Embedding struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The text's place in the request.
 	Index int32 `protobuf:"varint,1,opt,name=index,proto3" json:"index,omitempty"`
-	// The vector.
+	// The vector. Of a sparse one, the entries that are not zero.
 	Values []float32 `protobuf:"fixed32,2,rep,packed,name=values,proto3" json:"values,omitempty"`
 	// The tokens that the model read, with its prompt and special tokens.
 	TokenCount int32 `protobuf:"varint,3,opt,name=token_count,json=tokenCount,proto3" json:"token_count,omitempty"`
@@ -2563,13 +2731,15 @@ type Embedding struct {
 	Truncated bool `protobuf:"varint,4,opt,name=truncated,proto3" json:"truncated,omitempty"`
 	// The tokens that were cut from it.
 	TruncatedTokenCount int32 `protobuf:"varint,5,opt,name=truncated_token_count,json=truncatedTokenCount,proto3" json:"truncated_token_count,omitempty"`
-	unknownFields       protoimpl.UnknownFields
-	sizeCache           protoimpl.SizeCache
+	// For a sparse vector, the id that each of `values` belongs to, in rising order.
+	TokenIds      []int32 `protobuf:"varint,6,rep,packed,name=token_ids,json=tokenIds,proto3" json:"token_ids,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Embedding) Reset() {
 	*x = Embedding{}
-	mi := &file_lastword_v1_inference_proto_msgTypes[22]
+	mi := &file_lastword_v1_inference_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2581,7 +2751,7 @@ func (x *Embedding) String() string {
 func (*Embedding) ProtoMessage() {}
 
 func (x *Embedding) ProtoReflect() protoreflect.Message {
-	mi := &file_lastword_v1_inference_proto_msgTypes[22]
+	mi := &file_lastword_v1_inference_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2594,7 +2764,7 @@ func (x *Embedding) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Embedding.ProtoReflect.Descriptor instead.
 func (*Embedding) Descriptor() ([]byte, []int) {
-	return file_lastword_v1_inference_proto_rawDescGZIP(), []int{22}
+	return file_lastword_v1_inference_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Embedding) GetIndex() int32 {
@@ -2632,6 +2802,13 @@ func (x *Embedding) GetTruncatedTokenCount() int32 {
 	return 0
 }
 
+func (x *Embedding) GetTokenIds() []int32 {
+	if x != nil {
+		return x.TokenIds
+	}
+	return nil
+}
+
 // How an Embed call ended. The vectors that came before it are good, whatever it says.
 type EmbedDone struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -2655,7 +2832,7 @@ type EmbedDone struct {
 
 func (x *EmbedDone) Reset() {
 	*x = EmbedDone{}
-	mi := &file_lastword_v1_inference_proto_msgTypes[23]
+	mi := &file_lastword_v1_inference_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2667,7 +2844,7 @@ func (x *EmbedDone) String() string {
 func (*EmbedDone) ProtoMessage() {}
 
 func (x *EmbedDone) ProtoReflect() protoreflect.Message {
-	mi := &file_lastword_v1_inference_proto_msgTypes[23]
+	mi := &file_lastword_v1_inference_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2680,7 +2857,7 @@ func (x *EmbedDone) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EmbedDone.ProtoReflect.Descriptor instead.
 func (*EmbedDone) Descriptor() ([]byte, []int) {
-	return file_lastword_v1_inference_proto_rawDescGZIP(), []int{23}
+	return file_lastword_v1_inference_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *EmbedDone) GetStopReason() StopReason {
@@ -2754,14 +2931,16 @@ type RerankRequest struct {
 	// A pair of more tokens than this is too long, even if the model could read it.
 	MaxInputTokens *int32 `protobuf:"varint,9,opt,name=max_input_tokens,json=maxInputTokens,proto3,oneof" json:"max_input_tokens,omitempty"`
 	// Gives the model's logits, without its activation.
-	RawScores     bool `protobuf:"varint,10,opt,name=raw_scores,json=rawScores,proto3" json:"raw_scores,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	RawScores bool `protobuf:"varint,10,opt,name=raw_scores,json=rawScores,proto3" json:"raw_scores,omitempty"`
+	// Cuts each document to this many tokens first, whatever `truncate` says.
+	MaxDocumentTokens *int32 `protobuf:"varint,11,opt,name=max_document_tokens,json=maxDocumentTokens,proto3,oneof" json:"max_document_tokens,omitempty"`
+	unknownFields     protoimpl.UnknownFields
+	sizeCache         protoimpl.SizeCache
 }
 
 func (x *RerankRequest) Reset() {
 	*x = RerankRequest{}
-	mi := &file_lastword_v1_inference_proto_msgTypes[24]
+	mi := &file_lastword_v1_inference_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2773,7 +2952,7 @@ func (x *RerankRequest) String() string {
 func (*RerankRequest) ProtoMessage() {}
 
 func (x *RerankRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lastword_v1_inference_proto_msgTypes[24]
+	mi := &file_lastword_v1_inference_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2786,7 +2965,7 @@ func (x *RerankRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RerankRequest.ProtoReflect.Descriptor instead.
 func (*RerankRequest) Descriptor() ([]byte, []int) {
-	return file_lastword_v1_inference_proto_rawDescGZIP(), []int{24}
+	return file_lastword_v1_inference_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *RerankRequest) GetModel() string {
@@ -2859,6 +3038,13 @@ func (x *RerankRequest) GetRawScores() bool {
 	return false
 }
 
+func (x *RerankRequest) GetMaxDocumentTokens() int32 {
+	if x != nil && x.MaxDocumentTokens != nil {
+		return *x.MaxDocumentTokens
+	}
+	return 0
+}
+
 // The documents' scores.
 type RerankResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -2876,7 +3062,7 @@ type RerankResponse struct {
 
 func (x *RerankResponse) Reset() {
 	*x = RerankResponse{}
-	mi := &file_lastword_v1_inference_proto_msgTypes[25]
+	mi := &file_lastword_v1_inference_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2888,7 +3074,7 @@ func (x *RerankResponse) String() string {
 func (*RerankResponse) ProtoMessage() {}
 
 func (x *RerankResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lastword_v1_inference_proto_msgTypes[25]
+	mi := &file_lastword_v1_inference_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2901,7 +3087,7 @@ func (x *RerankResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RerankResponse.ProtoReflect.Descriptor instead.
 func (*RerankResponse) Descriptor() ([]byte, []int) {
-	return file_lastword_v1_inference_proto_rawDescGZIP(), []int{25}
+	return file_lastword_v1_inference_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *RerankResponse) GetResults() []*RerankResult {
@@ -2945,7 +3131,7 @@ type RerankResult struct {
 
 func (x *RerankResult) Reset() {
 	*x = RerankResult{}
-	mi := &file_lastword_v1_inference_proto_msgTypes[26]
+	mi := &file_lastword_v1_inference_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2957,7 +3143,7 @@ func (x *RerankResult) String() string {
 func (*RerankResult) ProtoMessage() {}
 
 func (x *RerankResult) ProtoReflect() protoreflect.Message {
-	mi := &file_lastword_v1_inference_proto_msgTypes[26]
+	mi := &file_lastword_v1_inference_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2970,7 +3156,7 @@ func (x *RerankResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RerankResult.ProtoReflect.Descriptor instead.
 func (*RerankResult) Descriptor() ([]byte, []int) {
-	return file_lastword_v1_inference_proto_rawDescGZIP(), []int{26}
+	return file_lastword_v1_inference_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *RerankResult) GetIndex() int32 {
@@ -2983,6 +3169,416 @@ func (x *RerankResult) GetIndex() int32 {
 func (x *RerankResult) GetScore() float32 {
 	if x != nil {
 		return x.Score
+	}
+	return 0
+}
+
+// Asks what a classifier makes of each text.
+type ClassifyRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A name, an alias, `name:VERSION` or `name:latest`. Empty means the only model that classifies.
+	Model string `protobuf:"bytes,1,opt,name=model,proto3" json:"model,omitempty"`
+	// Unset means the model's default version, else its newest ready one.
+	ModelVersion *int64 `protobuf:"varint,2,opt,name=model_version,json=modelVersion,proto3,oneof" json:"model_version,omitempty"`
+	// Names the request in the log.
+	RequestId string `protobuf:"bytes,3,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	// Higher runs first. Among equals, the request with the least work left does.
+	Priority int32 `protobuf:"varint,4,opt,name=priority,proto3" json:"priority,omitempty"`
+	// What to classify, 1 to 16,384 texts.
+	Texts []string `protobuf:"bytes,5,rep,name=texts,proto3" json:"texts,omitempty"`
+	// None, or a second text for each of `texts`, such as the hypothesis for a premise. An empty one is none.
+	TextPairs []string `protobuf:"bytes,6,rep,name=text_pairs,json=textPairs,proto3" json:"text_pairs,omitempty"`
+	// How many of each text's best labels to return. Unset means all.
+	TopN *int32 `protobuf:"varint,7,opt,name=top_n,json=topN,proto3,oneof" json:"top_n,omitempty"`
+	// Cuts a text that is too long for the model. Without it the call is refused, naming the index.
+	Truncate bool `protobuf:"varint,8,opt,name=truncate,proto3" json:"truncate,omitempty"`
+	// A text of more tokens than this is too long, even if the model could read it.
+	MaxInputTokens *int32 `protobuf:"varint,9,opt,name=max_input_tokens,json=maxInputTokens,proto3,oneof" json:"max_input_tokens,omitempty"`
+	// Gives the model's logits, without its activation.
+	RawScores     bool `protobuf:"varint,10,opt,name=raw_scores,json=rawScores,proto3" json:"raw_scores,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ClassifyRequest) Reset() {
+	*x = ClassifyRequest{}
+	mi := &file_lastword_v1_inference_proto_msgTypes[29]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ClassifyRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ClassifyRequest) ProtoMessage() {}
+
+func (x *ClassifyRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_lastword_v1_inference_proto_msgTypes[29]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ClassifyRequest.ProtoReflect.Descriptor instead.
+func (*ClassifyRequest) Descriptor() ([]byte, []int) {
+	return file_lastword_v1_inference_proto_rawDescGZIP(), []int{29}
+}
+
+func (x *ClassifyRequest) GetModel() string {
+	if x != nil {
+		return x.Model
+	}
+	return ""
+}
+
+func (x *ClassifyRequest) GetModelVersion() int64 {
+	if x != nil && x.ModelVersion != nil {
+		return *x.ModelVersion
+	}
+	return 0
+}
+
+func (x *ClassifyRequest) GetRequestId() string {
+	if x != nil {
+		return x.RequestId
+	}
+	return ""
+}
+
+func (x *ClassifyRequest) GetPriority() int32 {
+	if x != nil {
+		return x.Priority
+	}
+	return 0
+}
+
+func (x *ClassifyRequest) GetTexts() []string {
+	if x != nil {
+		return x.Texts
+	}
+	return nil
+}
+
+func (x *ClassifyRequest) GetTextPairs() []string {
+	if x != nil {
+		return x.TextPairs
+	}
+	return nil
+}
+
+func (x *ClassifyRequest) GetTopN() int32 {
+	if x != nil && x.TopN != nil {
+		return *x.TopN
+	}
+	return 0
+}
+
+func (x *ClassifyRequest) GetTruncate() bool {
+	if x != nil {
+		return x.Truncate
+	}
+	return false
+}
+
+func (x *ClassifyRequest) GetMaxInputTokens() int32 {
+	if x != nil && x.MaxInputTokens != nil {
+		return *x.MaxInputTokens
+	}
+	return 0
+}
+
+func (x *ClassifyRequest) GetRawScores() bool {
+	if x != nil {
+		return x.RawScores
+	}
+	return false
+}
+
+// The texts' labels or spans.
+type ClassifyResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// One for each text, in order.
+	Results []*Classification `protobuf:"bytes,1,rep,name=results,proto3" json:"results,omitempty"`
+	// Token counts, over all texts.
+	Usage *Usage `protobuf:"bytes,2,opt,name=usage,proto3" json:"usage,omitempty"`
+	// The name of the model that answered.
+	Model string `protobuf:"bytes,3,opt,name=model,proto3" json:"model,omitempty"`
+	// Its version.
+	ModelVersion  int64 `protobuf:"varint,4,opt,name=model_version,json=modelVersion,proto3" json:"model_version,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ClassifyResponse) Reset() {
+	*x = ClassifyResponse{}
+	mi := &file_lastword_v1_inference_proto_msgTypes[30]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ClassifyResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ClassifyResponse) ProtoMessage() {}
+
+func (x *ClassifyResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_lastword_v1_inference_proto_msgTypes[30]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ClassifyResponse.ProtoReflect.Descriptor instead.
+func (*ClassifyResponse) Descriptor() ([]byte, []int) {
+	return file_lastword_v1_inference_proto_rawDescGZIP(), []int{30}
+}
+
+func (x *ClassifyResponse) GetResults() []*Classification {
+	if x != nil {
+		return x.Results
+	}
+	return nil
+}
+
+func (x *ClassifyResponse) GetUsage() *Usage {
+	if x != nil {
+		return x.Usage
+	}
+	return nil
+}
+
+func (x *ClassifyResponse) GetModel() string {
+	if x != nil {
+		return x.Model
+	}
+	return ""
+}
+
+func (x *ClassifyResponse) GetModelVersion() int64 {
+	if x != nil {
+		return x.ModelVersion
+	}
+	return 0
+}
+
+// What a classifier makes of one text.
+type Classification struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// From a classifier of whole texts. Best first, by logit.
+	Labels []*Label `protobuf:"bytes,1,rep,name=labels,proto3" json:"labels,omitempty"`
+	// From a classifier of tokens, in the text's order.
+	Spans []*Span `protobuf:"bytes,2,rep,name=spans,proto3" json:"spans,omitempty"`
+	// The tokens that the model read, with its special tokens.
+	TokenCount int32 `protobuf:"varint,3,opt,name=token_count,json=tokenCount,proto3" json:"token_count,omitempty"`
+	// Whether the text was cut.
+	Truncated bool `protobuf:"varint,4,opt,name=truncated,proto3" json:"truncated,omitempty"`
+	// The tokens that were cut from it.
+	TruncatedTokenCount int32 `protobuf:"varint,5,opt,name=truncated_token_count,json=truncatedTokenCount,proto3" json:"truncated_token_count,omitempty"`
+	unknownFields       protoimpl.UnknownFields
+	sizeCache           protoimpl.SizeCache
+}
+
+func (x *Classification) Reset() {
+	*x = Classification{}
+	mi := &file_lastword_v1_inference_proto_msgTypes[31]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Classification) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Classification) ProtoMessage() {}
+
+func (x *Classification) ProtoReflect() protoreflect.Message {
+	mi := &file_lastword_v1_inference_proto_msgTypes[31]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Classification.ProtoReflect.Descriptor instead.
+func (*Classification) Descriptor() ([]byte, []int) {
+	return file_lastword_v1_inference_proto_rawDescGZIP(), []int{31}
+}
+
+func (x *Classification) GetLabels() []*Label {
+	if x != nil {
+		return x.Labels
+	}
+	return nil
+}
+
+func (x *Classification) GetSpans() []*Span {
+	if x != nil {
+		return x.Spans
+	}
+	return nil
+}
+
+func (x *Classification) GetTokenCount() int32 {
+	if x != nil {
+		return x.TokenCount
+	}
+	return 0
+}
+
+func (x *Classification) GetTruncated() bool {
+	if x != nil {
+		return x.Truncated
+	}
+	return false
+}
+
+func (x *Classification) GetTruncatedTokenCount() int32 {
+	if x != nil {
+		return x.TruncatedTokenCount
+	}
+	return 0
+}
+
+// One of a model's labels.
+type Label struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Its name in the model's config.json.
+	Label string `protobuf:"bytes,1,opt,name=label,proto3" json:"label,omitempty"`
+	// A probability, or the value itself from a regression model.
+	Score         float32 `protobuf:"fixed32,2,opt,name=score,proto3" json:"score,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Label) Reset() {
+	*x = Label{}
+	mi := &file_lastword_v1_inference_proto_msgTypes[32]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Label) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Label) ProtoMessage() {}
+
+func (x *Label) ProtoReflect() protoreflect.Message {
+	mi := &file_lastword_v1_inference_proto_msgTypes[32]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Label.ProtoReflect.Descriptor instead.
+func (*Label) Descriptor() ([]byte, []int) {
+	return file_lastword_v1_inference_proto_rawDescGZIP(), []int{32}
+}
+
+func (x *Label) GetLabel() string {
+	if x != nil {
+		return x.Label
+	}
+	return ""
+}
+
+func (x *Label) GetScore() float32 {
+	if x != nil {
+		return x.Score
+	}
+	return 0
+}
+
+// Consecutive whole words that have one label.
+type Span struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The label, without its `B-` or `I-`.
+	Label string `protobuf:"bytes,1,opt,name=label,proto3" json:"label,omitempty"`
+	// The mean of its words' scores.
+	Score float32 `protobuf:"fixed32,2,opt,name=score,proto3" json:"score,omitempty"`
+	// Its first byte in the text's UTF-8.
+	Start int32 `protobuf:"varint,3,opt,name=start,proto3" json:"start,omitempty"`
+	// One past its last byte.
+	End           int32 `protobuf:"varint,4,opt,name=end,proto3" json:"end,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Span) Reset() {
+	*x = Span{}
+	mi := &file_lastword_v1_inference_proto_msgTypes[33]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Span) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Span) ProtoMessage() {}
+
+func (x *Span) ProtoReflect() protoreflect.Message {
+	mi := &file_lastword_v1_inference_proto_msgTypes[33]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Span.ProtoReflect.Descriptor instead.
+func (*Span) Descriptor() ([]byte, []int) {
+	return file_lastword_v1_inference_proto_rawDescGZIP(), []int{33}
+}
+
+func (x *Span) GetLabel() string {
+	if x != nil {
+		return x.Label
+	}
+	return ""
+}
+
+func (x *Span) GetScore() float32 {
+	if x != nil {
+		return x.Score
+	}
+	return 0
+}
+
+func (x *Span) GetStart() int32 {
+	if x != nil {
+		return x.Start
+	}
+	return 0
+}
+
+func (x *Span) GetEnd() int32 {
+	if x != nil {
+		return x.End
 	}
 	return 0
 }
@@ -3018,7 +3614,7 @@ type TokenizeRequest struct {
 
 func (x *TokenizeRequest) Reset() {
 	*x = TokenizeRequest{}
-	mi := &file_lastword_v1_inference_proto_msgTypes[27]
+	mi := &file_lastword_v1_inference_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3030,7 +3626,7 @@ func (x *TokenizeRequest) String() string {
 func (*TokenizeRequest) ProtoMessage() {}
 
 func (x *TokenizeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lastword_v1_inference_proto_msgTypes[27]
+	mi := &file_lastword_v1_inference_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3043,7 +3639,7 @@ func (x *TokenizeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TokenizeRequest.ProtoReflect.Descriptor instead.
 func (*TokenizeRequest) Descriptor() ([]byte, []int) {
-	return file_lastword_v1_inference_proto_rawDescGZIP(), []int{27}
+	return file_lastword_v1_inference_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *TokenizeRequest) GetModel() string {
@@ -3136,7 +3732,7 @@ type TokenizeResponse struct {
 
 func (x *TokenizeResponse) Reset() {
 	*x = TokenizeResponse{}
-	mi := &file_lastword_v1_inference_proto_msgTypes[28]
+	mi := &file_lastword_v1_inference_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3148,7 +3744,7 @@ func (x *TokenizeResponse) String() string {
 func (*TokenizeResponse) ProtoMessage() {}
 
 func (x *TokenizeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lastword_v1_inference_proto_msgTypes[28]
+	mi := &file_lastword_v1_inference_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3161,7 +3757,7 @@ func (x *TokenizeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TokenizeResponse.ProtoReflect.Descriptor instead.
 func (*TokenizeResponse) Descriptor() ([]byte, []int) {
-	return file_lastword_v1_inference_proto_rawDescGZIP(), []int{28}
+	return file_lastword_v1_inference_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *TokenizeResponse) GetTokenIds() []int32 {
@@ -3191,7 +3787,7 @@ type ByteRange struct {
 
 func (x *ByteRange) Reset() {
 	*x = ByteRange{}
-	mi := &file_lastword_v1_inference_proto_msgTypes[29]
+	mi := &file_lastword_v1_inference_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3203,7 +3799,7 @@ func (x *ByteRange) String() string {
 func (*ByteRange) ProtoMessage() {}
 
 func (x *ByteRange) ProtoReflect() protoreflect.Message {
-	mi := &file_lastword_v1_inference_proto_msgTypes[29]
+	mi := &file_lastword_v1_inference_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3216,7 +3812,7 @@ func (x *ByteRange) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ByteRange.ProtoReflect.Descriptor instead.
 func (*ByteRange) Descriptor() ([]byte, []int) {
-	return file_lastword_v1_inference_proto_rawDescGZIP(), []int{29}
+	return file_lastword_v1_inference_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *ByteRange) GetStart() int32 {
@@ -3250,7 +3846,7 @@ type DetokenizeRequest struct {
 
 func (x *DetokenizeRequest) Reset() {
 	*x = DetokenizeRequest{}
-	mi := &file_lastword_v1_inference_proto_msgTypes[30]
+	mi := &file_lastword_v1_inference_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3262,7 +3858,7 @@ func (x *DetokenizeRequest) String() string {
 func (*DetokenizeRequest) ProtoMessage() {}
 
 func (x *DetokenizeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lastword_v1_inference_proto_msgTypes[30]
+	mi := &file_lastword_v1_inference_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3275,7 +3871,7 @@ func (x *DetokenizeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DetokenizeRequest.ProtoReflect.Descriptor instead.
 func (*DetokenizeRequest) Descriptor() ([]byte, []int) {
-	return file_lastword_v1_inference_proto_rawDescGZIP(), []int{30}
+	return file_lastword_v1_inference_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *DetokenizeRequest) GetModel() string {
@@ -3317,7 +3913,7 @@ type DetokenizeResponse struct {
 
 func (x *DetokenizeResponse) Reset() {
 	*x = DetokenizeResponse{}
-	mi := &file_lastword_v1_inference_proto_msgTypes[31]
+	mi := &file_lastword_v1_inference_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3329,7 +3925,7 @@ func (x *DetokenizeResponse) String() string {
 func (*DetokenizeResponse) ProtoMessage() {}
 
 func (x *DetokenizeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lastword_v1_inference_proto_msgTypes[31]
+	mi := &file_lastword_v1_inference_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3342,7 +3938,7 @@ func (x *DetokenizeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DetokenizeResponse.ProtoReflect.Descriptor instead.
 func (*DetokenizeResponse) Descriptor() ([]byte, []int) {
-	return file_lastword_v1_inference_proto_rawDescGZIP(), []int{31}
+	return file_lastword_v1_inference_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *DetokenizeResponse) GetText() string {
@@ -3434,7 +4030,7 @@ const file_lastword_v1_inference_proto_rawDesc = "" +
 	"\ttoken_ids\x18\x01 \x03(\x05R\btokenIds\x12&\n" +
 	"\x0ftext_byte_count\x18\x02 \x01(\x05R\rtextByteCount\x12 \n" +
 	"\vfingerprint\x18\x03 \x01(\tR\vfingerprint\x120\n" +
-	"\x14prompt_logprob_count\x18\x04 \x01(\x05R\x12promptLogprobCount\"\xc1\x01\n" +
+	"\x14prompt_logprob_count\x18\x04 \x01(\x05R\x12promptLogprobCount\"\xf1\x01\n" +
 	"\aMessage\x12\x12\n" +
 	"\x04role\x18\x01 \x01(\tR\x04role\x12\x18\n" +
 	"\acontent\x18\x02 \x01(\tR\acontent\x124\n" +
@@ -3443,10 +4039,18 @@ const file_lastword_v1_inference_proto_rawDesc = "" +
 	"\ftool_call_id\x18\x04 \x01(\tR\n" +
 	"toolCallId\x12\x12\n" +
 	"\x04name\x18\x05 \x01(\tR\x04name\x12\x1c\n" +
-	"\treasoning\x18\x06 \x01(\tR\treasoning\"A\n" +
+	"\treasoning\x18\x06 \x01(\tR\treasoning\x12.\n" +
+	"\x05parts\x18\a \x03(\v2\x18.lastword.v1.MessagePartR\x05parts\"W\n" +
+	"\vMessagePart\x12\x14\n" +
+	"\x04text\x18\x01 \x01(\tH\x00R\x04text\x12*\n" +
+	"\x05image\x18\x02 \x01(\v2\x12.lastword.v1.ImageH\x00R\x05imageB\x06\n" +
+	"\x04kind\"\x1b\n" +
+	"\x05Image\x12\x12\n" +
+	"\x04data\x18\x01 \x01(\fR\x04data\"m\n" +
 	"\x04Part\x12\x14\n" +
 	"\x04text\x18\x01 \x01(\tH\x00R\x04text\x12\x1b\n" +
-	"\btoken_id\x18\x02 \x01(\x05H\x00R\atokenIdB\x06\n" +
+	"\btoken_id\x18\x02 \x01(\x05H\x00R\atokenId\x12*\n" +
+	"\x05image\x18\x03 \x01(\v2\x12.lastword.v1.ImageH\x00R\x05imageB\x06\n" +
 	"\x04kind\"\xd6\x04\n" +
 	"\bSampling\x12%\n" +
 	"\vtemperature\x18\x01 \x01(\x01H\x00R\vtemperature\x88\x01\x01\x12\x18\n" +
@@ -3553,7 +4157,7 @@ const file_lastword_v1_inference_proto_rawDesc = "" +
 	"\x05queue\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\x05queue\x123\n" +
 	"\aprefill\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\aprefill\x121\n" +
 	"\x06decode\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\x06decode\x12/\n" +
-	"\x05total\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\x05total\"\xb9\x03\n" +
+	"\x05total\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\x05total\"\xd1\x03\n" +
 	"\fEmbedRequest\x12\x14\n" +
 	"\x05model\x18\x01 \x01(\tR\x05model\x12(\n" +
 	"\rmodel_version\x18\x02 \x01(\x03H\x00R\fmodelVersion\x88\x01\x01\x12\x1d\n" +
@@ -3570,7 +4174,8 @@ const file_lastword_v1_inference_proto_rawDesc = "" +
 	"promptName\x12 \n" +
 	"\vfingerprint\x18\n" +
 	" \x01(\tR\vfingerprint\x12-\n" +
-	"\x10max_input_tokens\x18\v \x01(\x05H\x03R\x0emaxInputTokens\x88\x01\x01B\x10\n" +
+	"\x10max_input_tokens\x18\v \x01(\x05H\x03R\x0emaxInputTokens\x88\x01\x01\x12\x16\n" +
+	"\x06sparse\x18\f \x01(\bR\x06sparseB\x10\n" +
 	"\x0e_model_versionB\f\n" +
 	"\n" +
 	"_normalizeB\r\n" +
@@ -3586,14 +4191,15 @@ const file_lastword_v1_inference_proto_rawDesc = "" +
 	"embeddings\x12\x14\n" +
 	"\x05model\x18\x02 \x01(\tR\x05model\x12#\n" +
 	"\rmodel_version\x18\x03 \x01(\x03R\fmodelVersion\x12 \n" +
-	"\vfingerprint\x18\x04 \x01(\tR\vfingerprint\"\xac\x01\n" +
+	"\vfingerprint\x18\x04 \x01(\tR\vfingerprint\"\xc9\x01\n" +
 	"\tEmbedding\x12\x14\n" +
 	"\x05index\x18\x01 \x01(\x05R\x05index\x12\x16\n" +
 	"\x06values\x18\x02 \x03(\x02R\x06values\x12\x1f\n" +
 	"\vtoken_count\x18\x03 \x01(\x05R\n" +
 	"tokenCount\x12\x1c\n" +
 	"\ttruncated\x18\x04 \x01(\bR\ttruncated\x122\n" +
-	"\x15truncated_token_count\x18\x05 \x01(\x05R\x13truncatedTokenCount\"\x92\x02\n" +
+	"\x15truncated_token_count\x18\x05 \x01(\x05R\x13truncatedTokenCount\x12\x1b\n" +
+	"\ttoken_ids\x18\x06 \x03(\x05R\btokenIds\"\x92\x02\n" +
 	"\tEmbedDone\x128\n" +
 	"\vstop_reason\x18\x01 \x01(\x0e2\x17.lastword.v1.StopReasonR\n" +
 	"stopReason\x12\x14\n" +
@@ -3602,7 +4208,7 @@ const file_lastword_v1_inference_proto_rawDesc = "" +
 	"\atimings\x18\x04 \x01(\v2\x14.lastword.v1.TimingsR\atimings\x12\x14\n" +
 	"\x05model\x18\x05 \x01(\tR\x05model\x12#\n" +
 	"\rmodel_version\x18\x06 \x01(\x03R\fmodelVersion\x12 \n" +
-	"\vfingerprint\x18\a \x01(\tR\vfingerprint\"\xf3\x02\n" +
+	"\vfingerprint\x18\a \x01(\tR\vfingerprint\"\xc0\x03\n" +
 	"\rRerankRequest\x12\x14\n" +
 	"\x05model\x18\x01 \x01(\tR\x05model\x12(\n" +
 	"\rmodel_version\x18\x02 \x01(\x03H\x00R\fmodelVersion\x88\x01\x01\x12\x1d\n" +
@@ -3616,10 +4222,12 @@ const file_lastword_v1_inference_proto_rawDesc = "" +
 	"\x10max_input_tokens\x18\t \x01(\x05H\x02R\x0emaxInputTokens\x88\x01\x01\x12\x1d\n" +
 	"\n" +
 	"raw_scores\x18\n" +
-	" \x01(\bR\trawScoresB\x10\n" +
+	" \x01(\bR\trawScores\x123\n" +
+	"\x13max_document_tokens\x18\v \x01(\x05H\x03R\x11maxDocumentTokens\x88\x01\x01B\x10\n" +
 	"\x0e_model_versionB\b\n" +
 	"\x06_top_nB\x13\n" +
-	"\x11_max_input_tokens\"\xaa\x01\n" +
+	"\x11_max_input_tokensB\x16\n" +
+	"\x14_max_document_tokens\"\xaa\x01\n" +
 	"\x0eRerankResponse\x123\n" +
 	"\aresults\x18\x01 \x03(\v2\x19.lastword.v1.RerankResultR\aresults\x12(\n" +
 	"\x05usage\x18\x02 \x01(\v2\x12.lastword.v1.UsageR\x05usage\x12\x14\n" +
@@ -3627,7 +4235,45 @@ const file_lastword_v1_inference_proto_rawDesc = "" +
 	"\rmodel_version\x18\x04 \x01(\x03R\fmodelVersion\":\n" +
 	"\fRerankResult\x12\x14\n" +
 	"\x05index\x18\x01 \x01(\x05R\x05index\x12\x14\n" +
-	"\x05score\x18\x02 \x01(\x02R\x05score\"\xab\x04\n" +
+	"\x05score\x18\x02 \x01(\x02R\x05score\"\xf6\x02\n" +
+	"\x0fClassifyRequest\x12\x14\n" +
+	"\x05model\x18\x01 \x01(\tR\x05model\x12(\n" +
+	"\rmodel_version\x18\x02 \x01(\x03H\x00R\fmodelVersion\x88\x01\x01\x12\x1d\n" +
+	"\n" +
+	"request_id\x18\x03 \x01(\tR\trequestId\x12\x1a\n" +
+	"\bpriority\x18\x04 \x01(\x05R\bpriority\x12\x14\n" +
+	"\x05texts\x18\x05 \x03(\tR\x05texts\x12\x1d\n" +
+	"\n" +
+	"text_pairs\x18\x06 \x03(\tR\ttextPairs\x12\x18\n" +
+	"\x05top_n\x18\a \x01(\x05H\x01R\x04topN\x88\x01\x01\x12\x1a\n" +
+	"\btruncate\x18\b \x01(\bR\btruncate\x12-\n" +
+	"\x10max_input_tokens\x18\t \x01(\x05H\x02R\x0emaxInputTokens\x88\x01\x01\x12\x1d\n" +
+	"\n" +
+	"raw_scores\x18\n" +
+	" \x01(\bR\trawScoresB\x10\n" +
+	"\x0e_model_versionB\b\n" +
+	"\x06_top_nB\x13\n" +
+	"\x11_max_input_tokens\"\xae\x01\n" +
+	"\x10ClassifyResponse\x125\n" +
+	"\aresults\x18\x01 \x03(\v2\x1b.lastword.v1.ClassificationR\aresults\x12(\n" +
+	"\x05usage\x18\x02 \x01(\v2\x12.lastword.v1.UsageR\x05usage\x12\x14\n" +
+	"\x05model\x18\x03 \x01(\tR\x05model\x12#\n" +
+	"\rmodel_version\x18\x04 \x01(\x03R\fmodelVersion\"\xd8\x01\n" +
+	"\x0eClassification\x12*\n" +
+	"\x06labels\x18\x01 \x03(\v2\x12.lastword.v1.LabelR\x06labels\x12'\n" +
+	"\x05spans\x18\x02 \x03(\v2\x11.lastword.v1.SpanR\x05spans\x12\x1f\n" +
+	"\vtoken_count\x18\x03 \x01(\x05R\n" +
+	"tokenCount\x12\x1c\n" +
+	"\ttruncated\x18\x04 \x01(\bR\ttruncated\x122\n" +
+	"\x15truncated_token_count\x18\x05 \x01(\x05R\x13truncatedTokenCount\"3\n" +
+	"\x05Label\x12\x14\n" +
+	"\x05label\x18\x01 \x01(\tR\x05label\x12\x14\n" +
+	"\x05score\x18\x02 \x01(\x02R\x05score\"Z\n" +
+	"\x04Span\x12\x14\n" +
+	"\x05label\x18\x01 \x01(\tR\x05label\x12\x14\n" +
+	"\x05score\x18\x02 \x01(\x02R\x05score\x12\x14\n" +
+	"\x05start\x18\x03 \x01(\x05R\x05start\x12\x10\n" +
+	"\x03end\x18\x04 \x01(\x05R\x03end\"\xab\x04\n" +
 	"\x0fTokenizeRequest\x12\x14\n" +
 	"\x05model\x18\x01 \x01(\tR\x05model\x12(\n" +
 	"\rmodel_version\x18\x02 \x01(\x03H\x00R\fmodelVersion\x88\x01\x01\x12\x1d\n" +
@@ -3684,11 +4330,12 @@ const file_lastword_v1_inference_proto_rawDesc = "" +
 	"\x14STOP_REASON_COMPLETE\x10\t\x12#\n" +
 	"\x1fSTOP_REASON_CONSTRAINT_COMPLETE\x10\n" +
 	"\x12\x1a\n" +
-	"\x16STOP_REASON_TOOL_CALLS\x10\v2\xfa\x02\n" +
+	"\x16STOP_REASON_TOOL_CALLS\x10\v2\xc3\x03\n" +
 	"\x10InferenceService\x12I\n" +
 	"\bGenerate\x12\x1c.lastword.v1.GenerateRequest\x1a\x1d.lastword.v1.GenerateResponse0\x01\x12@\n" +
 	"\x05Embed\x12\x19.lastword.v1.EmbedRequest\x1a\x1a.lastword.v1.EmbedResponse0\x01\x12A\n" +
 	"\x06Rerank\x12\x1a.lastword.v1.RerankRequest\x1a\x1b.lastword.v1.RerankResponse\x12G\n" +
+	"\bClassify\x12\x1c.lastword.v1.ClassifyRequest\x1a\x1d.lastword.v1.ClassifyResponse\x12G\n" +
 	"\bTokenize\x12\x1c.lastword.v1.TokenizeRequest\x1a\x1d.lastword.v1.TokenizeResponse\x12M\n" +
 	"\n" +
 	"Detokenize\x12\x1e.lastword.v1.DetokenizeRequest\x1a\x1f.lastword.v1.DetokenizeResponseBS\n" +
@@ -3707,7 +4354,7 @@ func file_lastword_v1_inference_proto_rawDescGZIP() []byte {
 }
 
 var file_lastword_v1_inference_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_lastword_v1_inference_proto_msgTypes = make([]protoimpl.MessageInfo, 32)
+var file_lastword_v1_inference_proto_msgTypes = make([]protoimpl.MessageInfo, 39)
 var file_lastword_v1_inference_proto_goTypes = []any{
 	(Overflow)(0),               // 0: lastword.v1.Overflow
 	(TextKind)(0),               // 1: lastword.v1.TextKind
@@ -3718,92 +4365,108 @@ var file_lastword_v1_inference_proto_goTypes = []any{
 	(*ToolCall)(nil),            // 6: lastword.v1.ToolCall
 	(*Resume)(nil),              // 7: lastword.v1.Resume
 	(*Message)(nil),             // 8: lastword.v1.Message
-	(*Part)(nil),                // 9: lastword.v1.Part
-	(*Sampling)(nil),            // 10: lastword.v1.Sampling
-	(*LogitBias)(nil),           // 11: lastword.v1.LogitBias
-	(*GenerateResponse)(nil),    // 12: lastword.v1.GenerateResponse
-	(*Started)(nil),             // 13: lastword.v1.Started
-	(*UnscoredToken)(nil),       // 14: lastword.v1.UnscoredToken
-	(*Delta)(nil),               // 15: lastword.v1.Delta
-	(*ToolCallDelta)(nil),       // 16: lastword.v1.ToolCallDelta
-	(*TokenLogprob)(nil),        // 17: lastword.v1.TokenLogprob
-	(*TopLogprob)(nil),          // 18: lastword.v1.TopLogprob
-	(*Done)(nil),                // 19: lastword.v1.Done
-	(*Usage)(nil),               // 20: lastword.v1.Usage
-	(*Timings)(nil),             // 21: lastword.v1.Timings
-	(*EmbedRequest)(nil),        // 22: lastword.v1.EmbedRequest
-	(*EmbedResponse)(nil),       // 23: lastword.v1.EmbedResponse
-	(*EmbeddingBatch)(nil),      // 24: lastword.v1.EmbeddingBatch
-	(*Embedding)(nil),           // 25: lastword.v1.Embedding
-	(*EmbedDone)(nil),           // 26: lastword.v1.EmbedDone
-	(*RerankRequest)(nil),       // 27: lastword.v1.RerankRequest
-	(*RerankResponse)(nil),      // 28: lastword.v1.RerankResponse
-	(*RerankResult)(nil),        // 29: lastword.v1.RerankResult
-	(*TokenizeRequest)(nil),     // 30: lastword.v1.TokenizeRequest
-	(*TokenizeResponse)(nil),    // 31: lastword.v1.TokenizeResponse
-	(*ByteRange)(nil),           // 32: lastword.v1.ByteRange
-	(*DetokenizeRequest)(nil),   // 33: lastword.v1.DetokenizeRequest
-	(*DetokenizeResponse)(nil),  // 34: lastword.v1.DetokenizeResponse
-	(*structpb.Struct)(nil),     // 35: google.protobuf.Struct
-	(*durationpb.Duration)(nil), // 36: google.protobuf.Duration
+	(*MessagePart)(nil),         // 9: lastword.v1.MessagePart
+	(*Image)(nil),               // 10: lastword.v1.Image
+	(*Part)(nil),                // 11: lastword.v1.Part
+	(*Sampling)(nil),            // 12: lastword.v1.Sampling
+	(*LogitBias)(nil),           // 13: lastword.v1.LogitBias
+	(*GenerateResponse)(nil),    // 14: lastword.v1.GenerateResponse
+	(*Started)(nil),             // 15: lastword.v1.Started
+	(*UnscoredToken)(nil),       // 16: lastword.v1.UnscoredToken
+	(*Delta)(nil),               // 17: lastword.v1.Delta
+	(*ToolCallDelta)(nil),       // 18: lastword.v1.ToolCallDelta
+	(*TokenLogprob)(nil),        // 19: lastword.v1.TokenLogprob
+	(*TopLogprob)(nil),          // 20: lastword.v1.TopLogprob
+	(*Done)(nil),                // 21: lastword.v1.Done
+	(*Usage)(nil),               // 22: lastword.v1.Usage
+	(*Timings)(nil),             // 23: lastword.v1.Timings
+	(*EmbedRequest)(nil),        // 24: lastword.v1.EmbedRequest
+	(*EmbedResponse)(nil),       // 25: lastword.v1.EmbedResponse
+	(*EmbeddingBatch)(nil),      // 26: lastword.v1.EmbeddingBatch
+	(*Embedding)(nil),           // 27: lastword.v1.Embedding
+	(*EmbedDone)(nil),           // 28: lastword.v1.EmbedDone
+	(*RerankRequest)(nil),       // 29: lastword.v1.RerankRequest
+	(*RerankResponse)(nil),      // 30: lastword.v1.RerankResponse
+	(*RerankResult)(nil),        // 31: lastword.v1.RerankResult
+	(*ClassifyRequest)(nil),     // 32: lastword.v1.ClassifyRequest
+	(*ClassifyResponse)(nil),    // 33: lastword.v1.ClassifyResponse
+	(*Classification)(nil),      // 34: lastword.v1.Classification
+	(*Label)(nil),               // 35: lastword.v1.Label
+	(*Span)(nil),                // 36: lastword.v1.Span
+	(*TokenizeRequest)(nil),     // 37: lastword.v1.TokenizeRequest
+	(*TokenizeResponse)(nil),    // 38: lastword.v1.TokenizeResponse
+	(*ByteRange)(nil),           // 39: lastword.v1.ByteRange
+	(*DetokenizeRequest)(nil),   // 40: lastword.v1.DetokenizeRequest
+	(*DetokenizeResponse)(nil),  // 41: lastword.v1.DetokenizeResponse
+	(*structpb.Struct)(nil),     // 42: google.protobuf.Struct
+	(*durationpb.Duration)(nil), // 43: google.protobuf.Duration
 }
 var file_lastword_v1_inference_proto_depIdxs = []int32{
 	8,  // 0: lastword.v1.GenerateRequest.messages:type_name -> lastword.v1.Message
-	9,  // 1: lastword.v1.GenerateRequest.parts:type_name -> lastword.v1.Part
-	35, // 2: lastword.v1.GenerateRequest.chat_template_kwargs:type_name -> google.protobuf.Struct
-	36, // 3: lastword.v1.GenerateRequest.time_limit:type_name -> google.protobuf.Duration
-	10, // 4: lastword.v1.GenerateRequest.sampling:type_name -> lastword.v1.Sampling
+	11, // 1: lastword.v1.GenerateRequest.parts:type_name -> lastword.v1.Part
+	42, // 2: lastword.v1.GenerateRequest.chat_template_kwargs:type_name -> google.protobuf.Struct
+	43, // 3: lastword.v1.GenerateRequest.time_limit:type_name -> google.protobuf.Duration
+	12, // 4: lastword.v1.GenerateRequest.sampling:type_name -> lastword.v1.Sampling
 	7,  // 5: lastword.v1.GenerateRequest.resume:type_name -> lastword.v1.Resume
 	4,  // 6: lastword.v1.GenerateRequest.choices:type_name -> lastword.v1.Choices
 	5,  // 7: lastword.v1.GenerateRequest.tools:type_name -> lastword.v1.Tool
 	0,  // 8: lastword.v1.GenerateRequest.overflow:type_name -> lastword.v1.Overflow
 	6,  // 9: lastword.v1.Message.tool_calls:type_name -> lastword.v1.ToolCall
-	11, // 10: lastword.v1.Sampling.logit_bias:type_name -> lastword.v1.LogitBias
-	13, // 11: lastword.v1.GenerateResponse.started:type_name -> lastword.v1.Started
-	15, // 12: lastword.v1.GenerateResponse.delta:type_name -> lastword.v1.Delta
-	19, // 13: lastword.v1.GenerateResponse.done:type_name -> lastword.v1.Done
-	14, // 14: lastword.v1.Started.first_prompt_token:type_name -> lastword.v1.UnscoredToken
-	17, // 15: lastword.v1.Delta.logprobs:type_name -> lastword.v1.TokenLogprob
-	1,  // 16: lastword.v1.Delta.kind:type_name -> lastword.v1.TextKind
-	17, // 17: lastword.v1.Delta.prompt_logprobs:type_name -> lastword.v1.TokenLogprob
-	16, // 18: lastword.v1.Delta.tool_call:type_name -> lastword.v1.ToolCallDelta
-	18, // 19: lastword.v1.TokenLogprob.top:type_name -> lastword.v1.TopLogprob
-	2,  // 20: lastword.v1.Done.stop_reason:type_name -> lastword.v1.StopReason
-	20, // 21: lastword.v1.Done.usage:type_name -> lastword.v1.Usage
-	21, // 22: lastword.v1.Done.timings:type_name -> lastword.v1.Timings
-	6,  // 23: lastword.v1.Done.tool_calls:type_name -> lastword.v1.ToolCall
-	17, // 24: lastword.v1.Done.stop_token_logprob:type_name -> lastword.v1.TokenLogprob
-	36, // 25: lastword.v1.Timings.queue:type_name -> google.protobuf.Duration
-	36, // 26: lastword.v1.Timings.prefill:type_name -> google.protobuf.Duration
-	36, // 27: lastword.v1.Timings.decode:type_name -> google.protobuf.Duration
-	36, // 28: lastword.v1.Timings.total:type_name -> google.protobuf.Duration
-	24, // 29: lastword.v1.EmbedResponse.batch:type_name -> lastword.v1.EmbeddingBatch
-	26, // 30: lastword.v1.EmbedResponse.done:type_name -> lastword.v1.EmbedDone
-	25, // 31: lastword.v1.EmbeddingBatch.embeddings:type_name -> lastword.v1.Embedding
-	2,  // 32: lastword.v1.EmbedDone.stop_reason:type_name -> lastword.v1.StopReason
-	20, // 33: lastword.v1.EmbedDone.usage:type_name -> lastword.v1.Usage
-	21, // 34: lastword.v1.EmbedDone.timings:type_name -> lastword.v1.Timings
-	29, // 35: lastword.v1.RerankResponse.results:type_name -> lastword.v1.RerankResult
-	20, // 36: lastword.v1.RerankResponse.usage:type_name -> lastword.v1.Usage
-	8,  // 37: lastword.v1.TokenizeRequest.messages:type_name -> lastword.v1.Message
-	35, // 38: lastword.v1.TokenizeRequest.chat_template_kwargs:type_name -> google.protobuf.Struct
-	5,  // 39: lastword.v1.TokenizeRequest.tools:type_name -> lastword.v1.Tool
-	32, // 40: lastword.v1.TokenizeResponse.offsets:type_name -> lastword.v1.ByteRange
-	3,  // 41: lastword.v1.InferenceService.Generate:input_type -> lastword.v1.GenerateRequest
-	22, // 42: lastword.v1.InferenceService.Embed:input_type -> lastword.v1.EmbedRequest
-	27, // 43: lastword.v1.InferenceService.Rerank:input_type -> lastword.v1.RerankRequest
-	30, // 44: lastword.v1.InferenceService.Tokenize:input_type -> lastword.v1.TokenizeRequest
-	33, // 45: lastword.v1.InferenceService.Detokenize:input_type -> lastword.v1.DetokenizeRequest
-	12, // 46: lastword.v1.InferenceService.Generate:output_type -> lastword.v1.GenerateResponse
-	23, // 47: lastword.v1.InferenceService.Embed:output_type -> lastword.v1.EmbedResponse
-	28, // 48: lastword.v1.InferenceService.Rerank:output_type -> lastword.v1.RerankResponse
-	31, // 49: lastword.v1.InferenceService.Tokenize:output_type -> lastword.v1.TokenizeResponse
-	34, // 50: lastword.v1.InferenceService.Detokenize:output_type -> lastword.v1.DetokenizeResponse
-	46, // [46:51] is the sub-list for method output_type
-	41, // [41:46] is the sub-list for method input_type
-	41, // [41:41] is the sub-list for extension type_name
-	41, // [41:41] is the sub-list for extension extendee
-	0,  // [0:41] is the sub-list for field type_name
+	9,  // 10: lastword.v1.Message.parts:type_name -> lastword.v1.MessagePart
+	10, // 11: lastword.v1.MessagePart.image:type_name -> lastword.v1.Image
+	10, // 12: lastword.v1.Part.image:type_name -> lastword.v1.Image
+	13, // 13: lastword.v1.Sampling.logit_bias:type_name -> lastword.v1.LogitBias
+	15, // 14: lastword.v1.GenerateResponse.started:type_name -> lastword.v1.Started
+	17, // 15: lastword.v1.GenerateResponse.delta:type_name -> lastword.v1.Delta
+	21, // 16: lastword.v1.GenerateResponse.done:type_name -> lastword.v1.Done
+	16, // 17: lastword.v1.Started.first_prompt_token:type_name -> lastword.v1.UnscoredToken
+	19, // 18: lastword.v1.Delta.logprobs:type_name -> lastword.v1.TokenLogprob
+	1,  // 19: lastword.v1.Delta.kind:type_name -> lastword.v1.TextKind
+	19, // 20: lastword.v1.Delta.prompt_logprobs:type_name -> lastword.v1.TokenLogprob
+	18, // 21: lastword.v1.Delta.tool_call:type_name -> lastword.v1.ToolCallDelta
+	20, // 22: lastword.v1.TokenLogprob.top:type_name -> lastword.v1.TopLogprob
+	2,  // 23: lastword.v1.Done.stop_reason:type_name -> lastword.v1.StopReason
+	22, // 24: lastword.v1.Done.usage:type_name -> lastword.v1.Usage
+	23, // 25: lastword.v1.Done.timings:type_name -> lastword.v1.Timings
+	6,  // 26: lastword.v1.Done.tool_calls:type_name -> lastword.v1.ToolCall
+	19, // 27: lastword.v1.Done.stop_token_logprob:type_name -> lastword.v1.TokenLogprob
+	43, // 28: lastword.v1.Timings.queue:type_name -> google.protobuf.Duration
+	43, // 29: lastword.v1.Timings.prefill:type_name -> google.protobuf.Duration
+	43, // 30: lastword.v1.Timings.decode:type_name -> google.protobuf.Duration
+	43, // 31: lastword.v1.Timings.total:type_name -> google.protobuf.Duration
+	26, // 32: lastword.v1.EmbedResponse.batch:type_name -> lastword.v1.EmbeddingBatch
+	28, // 33: lastword.v1.EmbedResponse.done:type_name -> lastword.v1.EmbedDone
+	27, // 34: lastword.v1.EmbeddingBatch.embeddings:type_name -> lastword.v1.Embedding
+	2,  // 35: lastword.v1.EmbedDone.stop_reason:type_name -> lastword.v1.StopReason
+	22, // 36: lastword.v1.EmbedDone.usage:type_name -> lastword.v1.Usage
+	23, // 37: lastword.v1.EmbedDone.timings:type_name -> lastword.v1.Timings
+	31, // 38: lastword.v1.RerankResponse.results:type_name -> lastword.v1.RerankResult
+	22, // 39: lastword.v1.RerankResponse.usage:type_name -> lastword.v1.Usage
+	34, // 40: lastword.v1.ClassifyResponse.results:type_name -> lastword.v1.Classification
+	22, // 41: lastword.v1.ClassifyResponse.usage:type_name -> lastword.v1.Usage
+	35, // 42: lastword.v1.Classification.labels:type_name -> lastword.v1.Label
+	36, // 43: lastword.v1.Classification.spans:type_name -> lastword.v1.Span
+	8,  // 44: lastword.v1.TokenizeRequest.messages:type_name -> lastword.v1.Message
+	42, // 45: lastword.v1.TokenizeRequest.chat_template_kwargs:type_name -> google.protobuf.Struct
+	5,  // 46: lastword.v1.TokenizeRequest.tools:type_name -> lastword.v1.Tool
+	39, // 47: lastword.v1.TokenizeResponse.offsets:type_name -> lastword.v1.ByteRange
+	3,  // 48: lastword.v1.InferenceService.Generate:input_type -> lastword.v1.GenerateRequest
+	24, // 49: lastword.v1.InferenceService.Embed:input_type -> lastword.v1.EmbedRequest
+	29, // 50: lastword.v1.InferenceService.Rerank:input_type -> lastword.v1.RerankRequest
+	32, // 51: lastword.v1.InferenceService.Classify:input_type -> lastword.v1.ClassifyRequest
+	37, // 52: lastword.v1.InferenceService.Tokenize:input_type -> lastword.v1.TokenizeRequest
+	40, // 53: lastword.v1.InferenceService.Detokenize:input_type -> lastword.v1.DetokenizeRequest
+	14, // 54: lastword.v1.InferenceService.Generate:output_type -> lastword.v1.GenerateResponse
+	25, // 55: lastword.v1.InferenceService.Embed:output_type -> lastword.v1.EmbedResponse
+	30, // 56: lastword.v1.InferenceService.Rerank:output_type -> lastword.v1.RerankResponse
+	33, // 57: lastword.v1.InferenceService.Classify:output_type -> lastword.v1.ClassifyResponse
+	38, // 58: lastword.v1.InferenceService.Tokenize:output_type -> lastword.v1.TokenizeResponse
+	41, // 59: lastword.v1.InferenceService.Detokenize:output_type -> lastword.v1.DetokenizeResponse
+	54, // [54:60] is the sub-list for method output_type
+	48, // [48:54] is the sub-list for method input_type
+	48, // [48:48] is the sub-list for extension type_name
+	48, // [48:48] is the sub-list for extension extendee
+	0,  // [0:48] is the sub-list for field type_name
 }
 
 func init() { file_lastword_v1_inference_proto_init() }
@@ -3813,38 +4476,44 @@ func file_lastword_v1_inference_proto_init() {
 	}
 	file_lastword_v1_inference_proto_msgTypes[0].OneofWrappers = []any{}
 	file_lastword_v1_inference_proto_msgTypes[6].OneofWrappers = []any{
+		(*MessagePart_Text)(nil),
+		(*MessagePart_Image)(nil),
+	}
+	file_lastword_v1_inference_proto_msgTypes[8].OneofWrappers = []any{
 		(*Part_Text)(nil),
 		(*Part_TokenId)(nil),
+		(*Part_Image)(nil),
 	}
-	file_lastword_v1_inference_proto_msgTypes[7].OneofWrappers = []any{}
-	file_lastword_v1_inference_proto_msgTypes[8].OneofWrappers = []any{
+	file_lastword_v1_inference_proto_msgTypes[9].OneofWrappers = []any{}
+	file_lastword_v1_inference_proto_msgTypes[10].OneofWrappers = []any{
 		(*LogitBias_TokenId)(nil),
 		(*LogitBias_Text)(nil),
 	}
-	file_lastword_v1_inference_proto_msgTypes[9].OneofWrappers = []any{
+	file_lastword_v1_inference_proto_msgTypes[11].OneofWrappers = []any{
 		(*GenerateResponse_Started)(nil),
 		(*GenerateResponse_Delta)(nil),
 		(*GenerateResponse_Done)(nil),
 	}
-	file_lastword_v1_inference_proto_msgTypes[16].OneofWrappers = []any{
+	file_lastword_v1_inference_proto_msgTypes[18].OneofWrappers = []any{
 		(*Done_StopString)(nil),
 		(*Done_StopTokenId)(nil),
 	}
-	file_lastword_v1_inference_proto_msgTypes[19].OneofWrappers = []any{}
-	file_lastword_v1_inference_proto_msgTypes[20].OneofWrappers = []any{
+	file_lastword_v1_inference_proto_msgTypes[21].OneofWrappers = []any{}
+	file_lastword_v1_inference_proto_msgTypes[22].OneofWrappers = []any{
 		(*EmbedResponse_Batch)(nil),
 		(*EmbedResponse_Done)(nil),
 	}
-	file_lastword_v1_inference_proto_msgTypes[24].OneofWrappers = []any{}
-	file_lastword_v1_inference_proto_msgTypes[27].OneofWrappers = []any{}
-	file_lastword_v1_inference_proto_msgTypes[30].OneofWrappers = []any{}
+	file_lastword_v1_inference_proto_msgTypes[26].OneofWrappers = []any{}
+	file_lastword_v1_inference_proto_msgTypes[29].OneofWrappers = []any{}
+	file_lastword_v1_inference_proto_msgTypes[34].OneofWrappers = []any{}
+	file_lastword_v1_inference_proto_msgTypes[37].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_lastword_v1_inference_proto_rawDesc), len(file_lastword_v1_inference_proto_rawDesc)),
 			NumEnums:      3,
-			NumMessages:   32,
+			NumMessages:   39,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -22,6 +22,7 @@ const (
 	InferenceService_Generate_FullMethodName   = "/lastword.v1.InferenceService/Generate"
 	InferenceService_Embed_FullMethodName      = "/lastword.v1.InferenceService/Embed"
 	InferenceService_Rerank_FullMethodName     = "/lastword.v1.InferenceService/Rerank"
+	InferenceService_Classify_FullMethodName   = "/lastword.v1.InferenceService/Classify"
 	InferenceService_Tokenize_FullMethodName   = "/lastword.v1.InferenceService/Tokenize"
 	InferenceService_Detokenize_FullMethodName = "/lastword.v1.InferenceService/Detokenize"
 )
@@ -44,6 +45,8 @@ type InferenceServiceClient interface {
 	Embed(ctx context.Context, in *EmbedRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[EmbedResponse], error)
 	// Scores documents against a query with a cross-encoder.
 	Rerank(ctx context.Context, in *RerankRequest, opts ...grpc.CallOption) (*RerankResponse, error)
+	// Gives each text's labels, or the spans in it that have one, with a classifier.
+	Classify(ctx context.Context, in *ClassifyRequest, opts ...grpc.CallOption) (*ClassifyResponse, error)
 	// Gives the ids that Generate would run for a prompt or for messages.
 	Tokenize(ctx context.Context, in *TokenizeRequest, opts ...grpc.CallOption) (*TokenizeResponse, error)
 	// Gives the text of token ids.
@@ -106,6 +109,16 @@ func (c *inferenceServiceClient) Rerank(ctx context.Context, in *RerankRequest, 
 	return out, nil
 }
 
+func (c *inferenceServiceClient) Classify(ctx context.Context, in *ClassifyRequest, opts ...grpc.CallOption) (*ClassifyResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ClassifyResponse)
+	err := c.cc.Invoke(ctx, InferenceService_Classify_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *inferenceServiceClient) Tokenize(ctx context.Context, in *TokenizeRequest, opts ...grpc.CallOption) (*TokenizeResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(TokenizeResponse)
@@ -144,6 +157,8 @@ type InferenceServiceServer interface {
 	Embed(*EmbedRequest, grpc.ServerStreamingServer[EmbedResponse]) error
 	// Scores documents against a query with a cross-encoder.
 	Rerank(context.Context, *RerankRequest) (*RerankResponse, error)
+	// Gives each text's labels, or the spans in it that have one, with a classifier.
+	Classify(context.Context, *ClassifyRequest) (*ClassifyResponse, error)
 	// Gives the ids that Generate would run for a prompt or for messages.
 	Tokenize(context.Context, *TokenizeRequest) (*TokenizeResponse, error)
 	// Gives the text of token ids.
@@ -166,6 +181,9 @@ func (UnimplementedInferenceServiceServer) Embed(*EmbedRequest, grpc.ServerStrea
 }
 func (UnimplementedInferenceServiceServer) Rerank(context.Context, *RerankRequest) (*RerankResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Rerank not implemented")
+}
+func (UnimplementedInferenceServiceServer) Classify(context.Context, *ClassifyRequest) (*ClassifyResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Classify not implemented")
 }
 func (UnimplementedInferenceServiceServer) Tokenize(context.Context, *TokenizeRequest) (*TokenizeResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Tokenize not implemented")
@@ -234,6 +252,24 @@ func _InferenceService_Rerank_Handler(srv interface{}, ctx context.Context, dec 
 	return interceptor(ctx, in, info, handler)
 }
 
+func _InferenceService_Classify_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ClassifyRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(InferenceServiceServer).Classify(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: InferenceService_Classify_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(InferenceServiceServer).Classify(ctx, req.(*ClassifyRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _InferenceService_Tokenize_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(TokenizeRequest)
 	if err := dec(in); err != nil {
@@ -280,6 +316,10 @@ var InferenceService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Rerank",
 			Handler:    _InferenceService_Rerank_Handler,
+		},
+		{
+			MethodName: "Classify",
+			Handler:    _InferenceService_Classify_Handler,
 		},
 		{
 			MethodName: "Tokenize",

@@ -96,6 +96,8 @@ const (
 	Task_TASK_EMBED Task = 2
 	// Rerank.
 	Task_TASK_RERANK Task = 3
+	// Classify.
+	Task_TASK_CLASSIFY Task = 4
 )
 
 // Enum value maps for Task.
@@ -105,12 +107,14 @@ var (
 		1: "TASK_GENERATE",
 		2: "TASK_EMBED",
 		3: "TASK_RERANK",
+		4: "TASK_CLASSIFY",
 	}
 	Task_value = map[string]int32{
 		"TASK_UNSPECIFIED": 0,
 		"TASK_GENERATE":    1,
 		"TASK_EMBED":       2,
 		"TASK_RERANK":      3,
+		"TASK_CLASSIFY":    4,
 	}
 )
 
@@ -773,6 +777,14 @@ type Model struct {
 	ChatTemplate string `protobuf:"bytes,24,opt,name=chat_template,json=chatTemplate,proto3" json:"chat_template,omitempty"`
 	// Whether it takes a `suffix`.
 	FillsInMiddle bool `protobuf:"varint,25,opt,name=fills_in_middle,json=fillsInMiddle,proto3" json:"fills_in_middle,omitempty"`
+	// Whether its messages may hold images.
+	SeesImages bool `protobuf:"varint,26,opt,name=sees_images,json=seesImages,proto3" json:"sees_images,omitempty"`
+	// A classifier's labels, in the order of its logits.
+	Labels []string `protobuf:"bytes,27,rep,name=labels,proto3" json:"labels,omitempty"`
+	// Whether its vectors are sparse.
+	Sparse bool `protobuf:"varint,28,opt,name=sparse,proto3" json:"sparse,omitempty"`
+	// How its tokens become one vector, if it embeds: "mean", "cls", "last" and so on.
+	Pooling       string `protobuf:"bytes,29,opt,name=pooling,proto3" json:"pooling,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -982,6 +994,34 @@ func (x *Model) GetFillsInMiddle() bool {
 	return false
 }
 
+func (x *Model) GetSeesImages() bool {
+	if x != nil {
+		return x.SeesImages
+	}
+	return false
+}
+
+func (x *Model) GetLabels() []string {
+	if x != nil {
+		return x.Labels
+	}
+	return nil
+}
+
+func (x *Model) GetSparse() bool {
+	if x != nil {
+		return x.Sparse
+	}
+	return false
+}
+
+func (x *Model) GetPooling() string {
+	if x != nil {
+		return x.Pooling
+	}
+	return ""
+}
+
 var File_lastword_v1_models_proto protoreflect.FileDescriptor
 
 const file_lastword_v1_models_proto_rawDesc = "" +
@@ -1019,7 +1059,7 @@ const file_lastword_v1_models_proto_rawDesc = "" +
 	"\x05model\x18\x02 \x01(\tR\x05model\x12#\n" +
 	"\rmodel_version\x18\x03 \x01(\x03R\fmodelVersion\x12(\n" +
 	"\x05usage\x18\x04 \x01(\v2\x12.lastword.v1.UsageR\x05usage\x12+\n" +
-	"\x03age\x18\x05 \x01(\v2\x19.google.protobuf.DurationR\x03age\"\x86\b\n" +
+	"\x03age\x18\x05 \x01(\v2\x19.google.protobuf.DurationR\x03age\"\xf1\b\n" +
 	"\x05Model\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12-\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x17.lastword.v1.ModelStateR\x05state\x12!\n" +
@@ -1047,20 +1087,26 @@ const file_lastword_v1_models_proto_rawDesc = "" +
 	"\x14embedding_dimensions\x18\x12 \x01(\x05R\x13embeddingDimensions\x12$\n" +
 	"\x0emax_batch_size\x18\x17 \x01(\x05R\fmaxBatchSize\x12#\n" +
 	"\rchat_template\x18\x18 \x01(\tR\fchatTemplate\x12&\n" +
-	"\x0ffills_in_middle\x18\x19 \x01(\bR\rfillsInMiddle*\x8b\x01\n" +
+	"\x0ffills_in_middle\x18\x19 \x01(\bR\rfillsInMiddle\x12\x1f\n" +
+	"\vsees_images\x18\x1a \x01(\bR\n" +
+	"seesImages\x12\x16\n" +
+	"\x06labels\x18\x1b \x03(\tR\x06labels\x12\x16\n" +
+	"\x06sparse\x18\x1c \x01(\bR\x06sparse\x12\x18\n" +
+	"\apooling\x18\x1d \x01(\tR\apooling*\x8b\x01\n" +
 	"\n" +
 	"ModelState\x12\x1b\n" +
 	"\x17MODEL_STATE_UNSPECIFIED\x10\x00\x12\x17\n" +
 	"\x13MODEL_STATE_LOADING\x10\x01\x12\x15\n" +
 	"\x11MODEL_STATE_READY\x10\x02\x12\x16\n" +
 	"\x12MODEL_STATE_FAILED\x10\x03\x12\x18\n" +
-	"\x14MODEL_STATE_UNLOADED\x10\x04*P\n" +
+	"\x14MODEL_STATE_UNLOADED\x10\x04*c\n" +
 	"\x04Task\x12\x14\n" +
 	"\x10TASK_UNSPECIFIED\x10\x00\x12\x11\n" +
 	"\rTASK_GENERATE\x10\x01\x12\x0e\n" +
 	"\n" +
 	"TASK_EMBED\x10\x02\x12\x0f\n" +
-	"\vTASK_RERANK\x10\x032\x8a\x03\n" +
+	"\vTASK_RERANK\x10\x03\x12\x11\n" +
+	"\rTASK_CLASSIFY\x10\x042\x8a\x03\n" +
 	"\fModelService\x12M\n" +
 	"\n" +
 	"ListModels\x12\x1e.lastword.v1.ListModelsRequest\x1a\x1f.lastword.v1.ListModelsResponse\x12G\n" +

@@ -90,6 +90,14 @@ export class Client {
     return this.#unary(METHODS.rerank, request, options);
   }
 
+  /** Gives each text's labels, or the spans in it that have one. */
+  classify(
+    request: MessageInitShape<typeof pb.ClassifyRequestSchema>,
+    options: CallOptions = {},
+  ): Promise<pb.ClassifyResponse> {
+    return this.#unary(METHODS.classify, request, options);
+  }
+
   /** Gives the ids that `generate` would run for a text or for messages. */
   tokenize(
     request: MessageInitShape<typeof pb.TokenizeRequestSchema>,

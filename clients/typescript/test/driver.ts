@@ -21,6 +21,7 @@ interface Scenario {
   generate?: JsonValue;
   collect?: JsonValue;
   embed?: JsonValue;
+  classify?: JsonValue;
   rerank?: JsonValue;
 }
 
@@ -75,6 +76,9 @@ async function call(client: lastword.Client, scenario: Scenario): Promise<void> 
       embeddings: result.embeddings.map((embedding) => toJson(lastword.EmbeddingSchema, embedding)),
       done: toJson(lastword.EmbedDoneSchema, result.done),
     });
+  } else if (scenario.classify) {
+    const request = fromJson(lastword.ClassifyRequestSchema, scenario.classify);
+    print(toJson(lastword.ClassifyResponseSchema, await client.classify(request, options)));
   } else if (scenario.rerank) {
     const response = await client.rerank(fromJson(lastword.RerankRequestSchema, scenario.rerank), options);
     print(toJson(lastword.RerankResponseSchema, response));

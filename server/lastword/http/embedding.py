@@ -1,4 +1,4 @@
-"""Embed as all three dialects use it: every vector, or an error."""
+"""Embed as every dialect uses it: every vector, or an error."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -32,13 +32,17 @@ class Embedded:
 
 
 def read_embed(fields: Fields, *input_names: str) -> pb.EmbedRequest:
+    return read_settings(fields, read_texts(fields.need(*input_names, becomes="texts")))
+
+
+def read_settings(fields: Fields, texts: list[str]) -> pb.EmbedRequest:
     """OpenAI's request, with what others have added to it."""
     unsupported.refuse(fields, unsupported.EMBEDDING)
     dimensions = fields.take("dimensions", "output_dimension", becomes="dimensions")
     truncates, limit = read_input_limit(fields)
     return pb.EmbedRequest(
         model=fields.text("model"),
-        texts=read_texts(fields.need(*input_names, becomes="texts")),
+        texts=texts,
         dimensions=dimensions.integer() if dimensions else None,
         normalize=_read_normalize(fields),
         truncate=fields.flag("truncate") or truncates,
@@ -76,5 +80,6 @@ async def embed(
         async for event in events:
             embeddings += event.batch.embeddings
     check_whole(event.done)
+    exchange.note_usage(event.done.usage)
     embedded = Embedded(embeddings, event.done)
     return await exchange.build_reply(lambda: write(embedded), is_large=len(embeddings) > _BULK_VECTORS)

@@ -21,6 +21,7 @@ from lastword.service import Call, Catalog
 from lastword.service.calls import CallTracker, trace_headers
 from lastword.service.inference import Inference
 from lastword.service.models import Models
+from lastword.v1 import inference_pb2 as pb
 
 log = logging.getLogger(__name__)
 
@@ -57,7 +58,7 @@ class Dialect:
     """An unknown path that starts with this gets its error in this dialect."""
     routes: Sequence[Route]
     error: Callable[[Refusal], body.Json]
-    stream_type: str
+    stream_type: str = ""
     own_statuses: Mapping[HTTPStatus, int] = field(default_factory=dict)
     repeats_request_id: bool = False
     """In each error, and in the header `Request-Id`."""
@@ -85,6 +86,7 @@ class Exchange:
         self._dialect = dialect
         self._route = route
         self._fields = Fields({})
+        self._usage: dict[str, str] = {}
         self._call = Call(route.method, self.request_id, traced)
 
     @property
@@ -127,6 +129,13 @@ class Exchange:
         self.services.ignored_fields.note(self._route.path, ignored_names)
         return result
 
+    def note_usage(self, usage: pb.Usage) -> None:
+        """In headers, since some replies are bare lists. The first is TEI's."""
+        self._usage = {
+            "X-Compute-Tokens": str(usage.prompt_token_count),
+            "Lastword-Truncated-Tokens": str(usage.truncated_token_count),
+        }
+
     def reply(self, value: object, status: int = HTTPStatus.OK) -> web.Response:
         return self._respond(body.encode(value), status)
 
@@ -167,7 +176,7 @@ class Exchange:
         return response
 
     def _label(self, response: web.StreamResponse) -> None:
-        response.headers.update({"X-Request-Id": self.request_id, "Cache-Control": "no-store"})
+        response.headers.update({"X-Request-Id": self.request_id, "Cache-Control": "no-store"} | self._usage)
         if self._dialect.repeats_request_id:
             response.headers["Request-Id"] = self.request_id
         if self.services.catalog.is_draining:

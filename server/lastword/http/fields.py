@@ -155,6 +155,10 @@ class Fields:
             self.rename(becomes, value.path)
         return value
 
+    def peek(self, name: str) -> object:
+        """For a field whose type decides how the request is read."""
+        return self._unread.get(name)
+
     def rename(self, ours: str, theirs: str) -> None:
         self._family[0]._their_names[ours] = theirs
 

@@ -16,6 +16,7 @@ from lastword.core.endings import ending_for
 from lastword.core.errors import Reason, Refusal, forget_frames, quoted
 from lastword.http import playground
 from lastword.http.anthropic import ANTHROPIC
+from lastword.http.cohere import COHERE
 from lastword.http.connections import Connections
 from lastword.http.exchange import Dialect, Exchange, Route, Services
 from lastword.http.llama_cpp import LLAMA_CPP
@@ -23,6 +24,7 @@ from lastword.http.ollama import OLLAMA
 from lastword.http.openai import OPENAI
 from lastword.http.origins import Origins
 from lastword.http.status import HttpRefusal
+from lastword.http.tei import TEI
 from lastword.service import Catalog
 from lastword.service.calls import CallTracker
 from lastword.service.inference import Inference
@@ -36,7 +38,7 @@ _NOT_OUR_FAULTS = (HttpProcessingError, ConnectionError)
 log.addFilter(lambda record: not (record.exc_info and isinstance(record.exc_info[1], _NOT_OUR_FAULTS)))
 
 # The last takes every path that the others leave.
-_DIALECTS = (playground.PLAYGROUND, ANTHROPIC, OPENAI, OLLAMA, LLAMA_CPP)
+_DIALECTS = (playground.PLAYGROUND, ANTHROPIC, OPENAI, OLLAMA, TEI, COHERE, LLAMA_CPP)
 _BACKLOG = 4096
 _LINGER_SECONDS = 120  # many clients read a refusal only once they have sent their whole body
 _PIECE_BYTES = 64 << 10

@@ -120,9 +120,16 @@ EMBEDDING = (
     _Row("endianness", "vectors are little-endian", ("native", "little")),
     _Row("late_chunking", "each text is embedded alone"),
 )
+CLASSIFY = _POOLING
+PIPELINE = (
+    _Row("aggregation_strategy", "a word has the label of its first token", ("first",)),
+    _Row("ignore_labels", "only words outside any entity are left out", (["O"],)),
+    _Row("stride", "cut the text yourself"),
+    _Row("candidate_labels hypothesis_template", "send each text with its hypothesis, as a pair"),
+)
 RERANK = (
     *_POOLING,
-    _Row("max_tokens_per_query max_tokens_per_doc max_chunks_per_doc", "use truncate_prompt_tokens"),
+    _Row("max_tokens_per_query max_chunks_per_doc", "use max_tokens_per_doc or truncate_prompt_tokens"),
     _Row("rank_fields", "put what should be ranked in each document's text", ([], ["text"])),
 )
 

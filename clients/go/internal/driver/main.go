@@ -34,7 +34,7 @@ type scenario struct {
 	KeepClient      bool `json:"keep_client"`
 	LeaveAfter      int  `json:"leave_after"`
 
-	Generate, Collect, Embed, Rerank json.RawMessage
+	Generate, Collect, Embed, Classify, Rerank json.RawMessage
 }
 
 type object = map[string]any
@@ -121,8 +121,10 @@ func (s scenario) call(client *lastword.Client) error {
 		return s.collect(ctx, client)
 	case s.Embed != nil:
 		return s.embed(ctx, client)
+	case s.Classify != nil:
+		return emitReply(client.Classify(ctx, parse(s.Classify, &lastwordv1.ClassifyRequest{})))
 	default:
-		return s.rerank(ctx, client)
+		return emitReply(client.Rerank(ctx, parse(s.Rerank, &lastwordv1.RerankRequest{})))
 	}
 }
 
@@ -177,8 +179,7 @@ func (s scenario) embed(ctx context.Context, client *lastword.Client) error {
 	return nil
 }
 
-func (s scenario) rerank(ctx context.Context, client *lastword.Client) error {
-	response, err := client.Rerank(ctx, parse(s.Rerank, &lastwordv1.RerankRequest{}))
+func emitReply(response proto.Message, err error) error {
 	if err != nil {
 		return err
 	}

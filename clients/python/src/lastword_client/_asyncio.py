@@ -75,6 +75,12 @@ class AsyncClient:
         """Scores documents against a query."""
         return (await self._finish(Unary("Rerank", pb.RerankResponse, request), timeout, metadata))[0]
 
+    async def classify(
+        self, request: pb.ClassifyRequest, *, timeout: float | None = None, metadata: Pairs | None = None
+    ) -> pb.ClassifyResponse:
+        """Gives each text's labels, or the spans in it that have one."""
+        return (await self._finish(Unary("Classify", pb.ClassifyResponse, request), timeout, metadata))[0]
+
     async def tokenize(
         self, request: pb.TokenizeRequest, *, timeout: float | None = None, metadata: Pairs | None = None
     ) -> pb.TokenizeResponse:

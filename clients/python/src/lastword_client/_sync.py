@@ -79,6 +79,12 @@ class Client:
         """Scores documents against a query."""
         return self._finish(Unary("Rerank", pb.RerankResponse, request), timeout, metadata)[0]
 
+    def classify(
+        self, request: pb.ClassifyRequest, *, timeout: float | None = None, metadata: Pairs | None = None
+    ) -> pb.ClassifyResponse:
+        """Gives each text's labels, or the spans in it that have one."""
+        return self._finish(Unary("Classify", pb.ClassifyResponse, request), timeout, metadata)[0]
+
     def tokenize(
         self, request: pb.TokenizeRequest, *, timeout: float | None = None, metadata: Pairs | None = None
     ) -> pb.TokenizeResponse:

@@ -1,20 +1,19 @@
 """/v1/embeddings, and /v1/rerank in the shape that Jina and Cohere made common."""
 
 import base64
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 from aiohttp import web
 
-from lastword.http import unsupported
+from lastword.http import reranking
 from lastword.http.body import Json
 from lastword.http.embedding import Embedded, embed, read_embed
 from lastword.http.exchange import Exchange
-from lastword.http.fields import Fields, Value
-from lastword.http.settings import read_input_limit
+from lastword.http.fields import Fields
+from lastword.http.tei.ranks import Ranks
 from lastword.v1 import inference_pb2 as pb
-
-_BULK_RESULTS = 256
 
 
 async def create(exchange: Exchange) -> web.Response:
@@ -23,22 +22,8 @@ async def create(exchange: Exchange) -> web.Response:
 
 
 async def rerank(exchange: Exchange) -> web.Response:
-    proto, returns_documents = await exchange.read(_read_rerank)
-    proto.request_id = exchange.request_id
-    ranked = await exchange.services.inference.rerank(proto, exchange.headers)
-
-    def write() -> Json:
-        results = [
-            {"index": result.index, "relevance_score": result.score}
-            | ({"document": {"text": proto.documents[result.index]}} if returns_documents else {})
-            for result in ranked.results
-        ]
-        cut = {"truncated_token_count": ranked.usage.truncated_token_count}
-        return _listing(ranked.model, ranked.usage) | {"results": results, "lastword": cut}
-
-    return await exchange.build_reply(
-        write, is_large=returns_documents or len(ranked.results) > _BULK_RESULTS
-    )
+    job = await exchange.read(_read_rerank)
+    return await reranking.rerank(exchange, job.proto, job.write, repeats_documents=job.repeats_documents)
 
 
 def _read_embed(fields: Fields) -> tuple[pb.EmbedRequest, str]:
@@ -62,28 +47,28 @@ def _packed(row: pb.Embedding) -> str:
     return base64.b64encode(np.array(row.values, "<f4").tobytes()).decode()
 
 
-def _read_rerank(fields: Fields) -> tuple[pb.RerankRequest, bool]:
-    unsupported.refuse(fields, unsupported.RERANK)
-    top_n, (truncates, limit) = fields.take("top_n", "top_k", becomes="top_n"), read_input_limit(fields)
-    activation = fields.take("use_activation", "activation")
-    proto = pb.RerankRequest(
-        model=fields.text("model"),
-        query=fields.need("query").text(),
-        documents=[_document(item) for item in fields.need("documents").items()],
-        top_n=(top_n.integer() or None) if top_n else None,
-        truncate=fields.flag("truncate") or truncates,
-        max_input_tokens=limit,
-        raw_scores=fields.flag("raw_scores") or bool(activation and not activation.flag()),
-    )
-    return proto, any([fields.flag("return_documents"), fields.flag("return_text")])
+@dataclass(frozen=True)
+class _Results:
+    proto: pb.RerankRequest
+    repeats_documents: bool
+
+    def write(self, ranked: pb.RerankResponse) -> Json:
+        results = [
+            {"index": result.index, "relevance_score": result.score}
+            | ({"document": {"text": self.proto.documents[result.index]}} if self.repeats_documents else {})
+            for result in ranked.results
+        ]
+        cut = {"truncated_token_count": ranked.usage.truncated_token_count}
+        return _listing(ranked.model, ranked.usage) | {"results": results, "lastword": cut}
 
 
-def _document(given: Value) -> str:
-    if not isinstance(given.raw, dict):
-        return given.text()
-    document = given.fields()
-    document.forbid("image", unsupported.TEXT_ONLY)
-    return document.need("text").text()
+def _read_rerank(fields: Fields) -> _Results | Ranks:
+    """TEI has the same path, and calls its documents `texts`."""
+    documents = fields.need("documents", "texts", becomes="documents")
+    if documents.path == "texts":
+        return Ranks.read(fields, documents)
+    proto = reranking.read_rerank(fields, documents)
+    return _Results(proto, any([fields.flag("return_documents"), fields.flag("return_text")]))
 
 
 def _listing(model: str, usage: pb.Usage) -> Json:

@@ -12,7 +12,7 @@ import type { JsonObject, Message as Message$1 } from "@bufbuild/protobuf";
  * Describes the file lastword/v1/inference.proto.
  */
 export const file_lastword_v1_inference: GenFile = /*@__PURE__*/
-  fileDesc("ChtsYXN0d29yZC92MS9pbmZlcmVuY2UucHJvdG8SC2xhc3R3b3JkLnYxIpcKCg9HZW5lcmF0ZVJlcXVlc3QSDQoFbW9kZWwYASABKAkSGgoNbW9kZWxfdmVyc2lvbhgCIAEoA0gAiAEBEhIKCnJlcXVlc3RfaWQYAyABKAkSEAoIcHJpb3JpdHkYBCABKAUSDgoGcHJvbXB0GAUgASgJEhgKEHByb21wdF90b2tlbl9pZHMYBiADKAUSJgoIbWVzc2FnZXMYByADKAsyFC5sYXN0d29yZC52MS5NZXNzYWdlEiAKBXBhcnRzGAggAygLMhEubGFzdHdvcmQudjEuUGFydBI1ChRjaGF0X3RlbXBsYXRlX2t3YXJncxgJIAEoCzIXLmdvb2dsZS5wcm90b2J1Zi5TdHJ1Y3QSFwoKbWF4X3Rva2VucxgKIAEoBUgBiAEBEhIKCm1pbl90b2tlbnMYCyABKAUSDAoEc3RvcBgMIAMoCRIWCg5zdG9wX3Rva2VuX2lkcxgNIAMoBRISCgppZ25vcmVfZW9zGA4gASgIEi0KCnRpbWVfbGltaXQYDyABKAsyGS5nb29nbGUucHJvdG9idWYuRHVyYXRpb24SJwoIc2FtcGxpbmcYECABKAsyFS5sYXN0d29yZC52MS5TYW1wbGluZxIVCghsb2dwcm9icxgRIAEoBUgCiAEBEhIKCmNhY2hlX3NhbHQYEiABKAkSIwoGcmVzdW1lGBMgASgLMhMubGFzdHdvcmQudjEuUmVzdW1lEhMKC2pzb25fc2NoZW1hGBQgASgJEg0KBXJlZ2V4GBUgASgJEg8KB2dyYW1tYXIYFiABKAkSJQoHY2hvaWNlcxgXIAEoCzIULmxhc3R3b3JkLnYxLkNob2ljZXMSIAoFdG9vbHMYGCADKAsyES5sYXN0d29yZC52MS5Ub29sEhMKC3Rvb2xfY2hvaWNlGBkgASgJEiAKE3BhcmFsbGVsX3Rvb2xfY2FsbHMYGiABKAhIA4gBARInCghvdmVyZmxvdxgbIAEoDjIVLmxhc3R3b3JkLnYxLk92ZXJmbG93EhgKC2tlZXBfdG9rZW5zGBwgASgFSASIAQESEwoGc3VmZml4GB0gASgJSAWIAQESHQoQbWF4X2lucHV0X3Rva2VucxgeIAEoBUgGiAEBEiEKGWNoYXRfdGVtcGxhdGVfa3dhcmdzX2pzb24YHyABKAkSGAoQcmVhc29uaW5nX2VmZm9ydBggIAEoCRIUCgxzdXBwcmVzc19lb3MYISABKAgSGwoTc2tpcF9zcGVjaWFsX3Rva2VucxgiIAEoCBIcCg9wcm9tcHRfbG9ncHJvYnMYIyABKAVIB4gBARIeChZjb250aW51ZV9maW5hbF9tZXNzYWdlGCQgASgIEiIKFWFkZF9nZW5lcmF0aW9uX3Byb21wdBglIAEoCEgIiAEBEiEKFG1heF9yZWFzb25pbmdfdG9rZW5zGCYgASgFSAmIAQESGwoTbGVuaWVudF9qc29uX3NjaGVtYRgnIAEoCEIQCg5fbW9kZWxfdmVyc2lvbkINCgtfbWF4X3Rva2Vuc0ILCglfbG9ncHJvYnNCFgoUX3BhcmFsbGVsX3Rvb2xfY2FsbHNCDgoMX2tlZXBfdG9rZW5zQgkKB19zdWZmaXhCEwoRX21heF9pbnB1dF90b2tlbnNCEgoQX3Byb21wdF9sb2dwcm9ic0IYChZfYWRkX2dlbmVyYXRpb25fcHJvbXB0QhcKFV9tYXhfcmVhc29uaW5nX3Rva2VucyIZCgdDaG9pY2VzEg4KBnZhbHVlcxgBIAMoCSJNCgRUb29sEgwKBG5hbWUYASABKAkSEwoLZGVzY3JpcHRpb24YAiABKAkSEgoKcGFyYW1ldGVycxgDIAEoCRIOCgZzdHJpY3QYBCABKAgiNwoIVG9vbENhbGwSCgoCaWQYASABKAkSDAoEbmFtZRgCIAEoCRIRCglhcmd1bWVudHMYAyABKAkiZwoGUmVzdW1lEhEKCXRva2VuX2lkcxgBIAMoBRIXCg90ZXh0X2J5dGVfY291bnQYAiABKAUSEwoLZmluZ2VycHJpbnQYAyABKAkSHAoUcHJvbXB0X2xvZ3Byb2JfY291bnQYBCABKAUiigEKB01lc3NhZ2USDAoEcm9sZRgBIAEoCRIPCgdjb250ZW50GAIgASgJEikKCnRvb2xfY2FsbHMYAyADKAsyFS5sYXN0d29yZC52MS5Ub29sQ2FsbBIUCgx0b29sX2NhbGxfaWQYBCABKAkSDAoEbmFtZRgFIAEoCRIRCglyZWFzb25pbmcYBiABKAkiMgoEUGFydBIOCgR0ZXh0GAEgASgJSAASEgoIdG9rZW5faWQYAiABKAVIAEIGCgRraW5kItQDCghTYW1wbGluZxIYCgt0ZW1wZXJhdHVyZRgBIAEoAUgAiAEBEhIKBXRvcF9rGAIgASgFSAGIAQESEgoFdG9wX3AYAyABKAFIAogBARISCgVtaW5fcBgEIAEoAUgDiAEBEhYKCXR5cGljYWxfcBgFIAEoAUgEiAEBEh8KEnJlcGV0aXRpb25fcGVuYWx0eRgGIAEoAUgFiAEBEh4KEXJlcGV0aXRpb25fd2luZG93GAcgASgFSAaIAQESHQoQcHJlc2VuY2VfcGVuYWx0eRgIIAEoAUgHiAEBEh4KEWZyZXF1ZW5jeV9wZW5hbHR5GAkgASgBSAiIAQESEQoEc2VlZBgKIAEoBEgJiAEBEioKCmxvZ2l0X2JpYXMYCyADKAsyFi5sYXN0d29yZC52MS5Mb2dpdEJpYXNCDgoMX3RlbXBlcmF0dXJlQggKBl90b3Bfa0IICgZfdG9wX3BCCAoGX21pbl9wQgwKCl90eXBpY2FsX3BCFQoTX3JlcGV0aXRpb25fcGVuYWx0eUIUChJfcmVwZXRpdGlvbl93aW5kb3dCEwoRX3ByZXNlbmNlX3BlbmFsdHlCFAoSX2ZyZXF1ZW5jeV9wZW5hbHR5QgcKBV9zZWVkIkcKCUxvZ2l0QmlhcxISCgh0b2tlbl9pZBgBIAEoBUgAEg4KBHRleHQYAiABKAlIABIMCgRiaWFzGAMgASgBQggKBnRhcmdldCKMAQoQR2VuZXJhdGVSZXNwb25zZRInCgdzdGFydGVkGAEgASgLMhQubGFzdHdvcmQudjEuU3RhcnRlZEgAEiMKBWRlbHRhGAIgASgLMhIubGFzdHdvcmQudjEuRGVsdGFIABIhCgRkb25lGAMgASgLMhEubGFzdHdvcmQudjEuRG9uZUgAQgcKBWV2ZW50IuwBCgdTdGFydGVkEhIKCnJlcXVlc3RfaWQYASABKAkSDQoFbW9kZWwYAiABKAkSFQoNbW9kZWxfdmVyc2lvbhgDIAEoAxIMCgRzZWVkGAQgASgEEhQKDHJlcHJvZHVjaWJsZRgFIAEoCBITCgtmaW5nZXJwcmludBgGIAEoCRI2ChJmaXJzdF9wcm9tcHRfdG9rZW4YByABKAsyGi5sYXN0d29yZC52MS5VbnNjb3JlZFRva2VuEhoKEnByb21wdF90b2tlbl9jb3VudBgIIAEoBRIaChJjYWNoZWRfdG9rZW5fY291bnQYCSABKAUiNgoNVW5zY29yZWRUb2tlbhIQCgh0b2tlbl9pZBgBIAEoBRITCgt0b2tlbl9ieXRlcxgCIAEoDCLdAQoFRGVsdGESDAoEdGV4dBgBIAEoCRIRCgl0b2tlbl9pZHMYAiADKAUSKwoIbG9ncHJvYnMYAyADKAsyGS5sYXN0d29yZC52MS5Ub2tlbkxvZ3Byb2ISIwoEa2luZBgEIAEoDjIVLmxhc3R3b3JkLnYxLlRleHRLaW5kEjIKD3Byb21wdF9sb2dwcm9icxgFIAMoCzIZLmxhc3R3b3JkLnYxLlRva2VuTG9ncHJvYhItCgl0b29sX2NhbGwYBiABKAsyGi5sYXN0d29yZC52MS5Ub29sQ2FsbERlbHRhIksKDVRvb2xDYWxsRGVsdGESDQoFaW5kZXgYASABKAUSCgoCaWQYAiABKAkSDAoEbmFtZRgDIAEoCRIRCglhcmd1bWVudHMYBCABKAkiegoMVG9rZW5Mb2dwcm9iEhAKCHRva2VuX2lkGAEgASgFEhMKC3Rva2VuX2J5dGVzGAIgASgMEg8KB2xvZ3Byb2IYAyABKAISJAoDdG9wGAQgAygLMhcubGFzdHdvcmQudjEuVG9wTG9ncHJvYhIMCgRyYW5rGAUgASgFIkQKClRvcExvZ3Byb2ISEAoIdG9rZW5faWQYASABKAUSEwoLdG9rZW5fYnl0ZXMYAiABKAwSDwoHbG9ncHJvYhgDIAEoAiL8AgoERG9uZRIsCgtzdG9wX3JlYXNvbhgBIAEoDjIXLmxhc3R3b3JkLnYxLlN0b3BSZWFzb24SFQoLc3RvcF9zdHJpbmcYAiABKAlIABIXCg1zdG9wX3Rva2VuX2lkGAMgASgFSAASDAoEdGV4dBgEIAEoCRIRCgl0b2tlbl9pZHMYBSADKAUSIQoFdXNhZ2UYBiABKAsyEi5sYXN0d29yZC52MS5Vc2FnZRIlCgd0aW1pbmdzGAcgASgLMhQubGFzdHdvcmQudjEuVGltaW5ncxIMCgRzZWVkGAggASgEEg0KBW1vZGVsGAkgASgJEhUKDW1vZGVsX3ZlcnNpb24YCiABKAMSDQoFZXJyb3IYCyABKAkSKQoKdG9vbF9jYWxscxgMIAMoCzIVLmxhc3R3b3JkLnYxLlRvb2xDYWxsEjUKEnN0b3BfdG9rZW5fbG9ncHJvYhgNIAEoCzIZLmxhc3R3b3JkLnYxLlRva2VuTG9ncHJvYkIGCgRzdG9wIrwBCgVVc2FnZRIaChJwcm9tcHRfdG9rZW5fY291bnQYASABKAUSGgoSY2FjaGVkX3Rva2VuX2NvdW50GAIgASgFEh4KFmNvbXBsZXRpb25fdG9rZW5fY291bnQYAyABKAUSHQoVdHJ1bmNhdGVkX3Rva2VuX2NvdW50GAQgASgFEh0KFWRyb3BwZWRfbWVzc2FnZV9jb3VudBgFIAEoBRIdChVyZWFzb25pbmdfdG9rZW5fY291bnQYBiABKAUitAEKB1RpbWluZ3MSKAoFcXVldWUYASABKAsyGS5nb29nbGUucHJvdG9idWYuRHVyYXRpb24SKgoHcHJlZmlsbBgCIAEoCzIZLmdvb2dsZS5wcm90b2J1Zi5EdXJhdGlvbhIpCgZkZWNvZGUYAyABKAsyGS5nb29nbGUucHJvdG9idWYuRHVyYXRpb24SKAoFdG90YWwYBCABKAsyGS5nb29nbGUucHJvdG9idWYuRHVyYXRpb24ivgIKDEVtYmVkUmVxdWVzdBINCgVtb2RlbBgBIAEoCRIaCg1tb2RlbF92ZXJzaW9uGAIgASgDSACIAQESEgoKcmVxdWVzdF9pZBgDIAEoCRIQCghwcmlvcml0eRgEIAEoBRINCgV0ZXh0cxgFIAMoCRIWCglub3JtYWxpemUYBiABKAhIAYgBARIXCgpkaW1lbnNpb25zGAcgASgFSAKIAQESEAoIdHJ1bmNhdGUYCCABKAgSEwoLcHJvbXB0X25hbWUYCSABKAkSEwoLZmluZ2VycHJpbnQYCiABKAkSHQoQbWF4X2lucHV0X3Rva2VucxgLIAEoBUgDiAEBQhAKDl9tb2RlbF92ZXJzaW9uQgwKCl9ub3JtYWxpemVCDQoLX2RpbWVuc2lvbnNCEwoRX21heF9pbnB1dF90b2tlbnMibgoNRW1iZWRSZXNwb25zZRIsCgViYXRjaBgBIAEoCzIbLmxhc3R3b3JkLnYxLkVtYmVkZGluZ0JhdGNoSAASJgoEZG9uZRgCIAEoCzIWLmxhc3R3b3JkLnYxLkVtYmVkRG9uZUgAQgcKBWV2ZW50IncKDkVtYmVkZGluZ0JhdGNoEioKCmVtYmVkZGluZ3MYASADKAsyFi5sYXN0d29yZC52MS5FbWJlZGRpbmcSDQoFbW9kZWwYAiABKAkSFQoNbW9kZWxfdmVyc2lvbhgDIAEoAxITCgtmaW5nZXJwcmludBgEIAEoCSJxCglFbWJlZGRpbmcSDQoFaW5kZXgYASABKAUSDgoGdmFsdWVzGAIgAygCEhMKC3Rva2VuX2NvdW50GAMgASgFEhEKCXRydW5jYXRlZBgEIAEoCBIdChV0cnVuY2F0ZWRfdG9rZW5fY291bnQYBSABKAUizQEKCUVtYmVkRG9uZRIsCgtzdG9wX3JlYXNvbhgBIAEoDjIXLmxhc3R3b3JkLnYxLlN0b3BSZWFzb24SDQoFZXJyb3IYAiABKAkSIQoFdXNhZ2UYAyABKAsyEi5sYXN0d29yZC52MS5Vc2FnZRIlCgd0aW1pbmdzGAQgASgLMhQubGFzdHdvcmQudjEuVGltaW5ncxINCgVtb2RlbBgFIAEoCRIVCg1tb2RlbF92ZXJzaW9uGAYgASgDEhMKC2ZpbmdlcnByaW50GAcgASgJIowCCg1SZXJhbmtSZXF1ZXN0Eg0KBW1vZGVsGAEgASgJEhoKDW1vZGVsX3ZlcnNpb24YAiABKANIAIgBARISCgpyZXF1ZXN0X2lkGAMgASgJEhAKCHByaW9yaXR5GAQgASgFEg0KBXF1ZXJ5GAUgASgJEhEKCWRvY3VtZW50cxgGIAMoCRISCgV0b3BfbhgHIAEoBUgBiAEBEhAKCHRydW5jYXRlGAggASgIEh0KEG1heF9pbnB1dF90b2tlbnMYCSABKAVIAogBARISCgpyYXdfc2NvcmVzGAogASgIQhAKDl9tb2RlbF92ZXJzaW9uQggKBl90b3BfbkITChFfbWF4X2lucHV0X3Rva2VucyKFAQoOUmVyYW5rUmVzcG9uc2USKgoHcmVzdWx0cxgBIAMoCzIZLmxhc3R3b3JkLnYxLlJlcmFua1Jlc3VsdBIhCgV1c2FnZRgCIAEoCzISLmxhc3R3b3JkLnYxLlVzYWdlEg0KBW1vZGVsGAMgASgJEhUKDW1vZGVsX3ZlcnNpb24YBCABKAMiLAoMUmVyYW5rUmVzdWx0Eg0KBWluZGV4GAEgASgFEg0KBXNjb3JlGAIgASgCIowDCg9Ub2tlbml6ZVJlcXVlc3QSDQoFbW9kZWwYASABKAkSGgoNbW9kZWxfdmVyc2lvbhgCIAEoA0gAiAEBEhIKCnJlcXVlc3RfaWQYAyABKAkSDAoEdGV4dBgEIAEoCRImCghtZXNzYWdlcxgFIAMoCzIULmxhc3R3b3JkLnYxLk1lc3NhZ2USNQoUY2hhdF90ZW1wbGF0ZV9rd2FyZ3MYBiABKAsyFy5nb29nbGUucHJvdG9idWYuU3RydWN0EiAKBXRvb2xzGAcgAygLMhEubGFzdHdvcmQudjEuVG9vbBIhChljaGF0X3RlbXBsYXRlX2t3YXJnc19qc29uGAggASgJEhgKEHJlYXNvbmluZ19lZmZvcnQYCSABKAkSHgoWY29udGludWVfZmluYWxfbWVzc2FnZRgKIAEoCBIiChVhZGRfZ2VuZXJhdGlvbl9wcm9tcHQYCyABKAhIAYgBAUIQCg5fbW9kZWxfdmVyc2lvbkIYChZfYWRkX2dlbmVyYXRpb25fcHJvbXB0Ik4KEFRva2VuaXplUmVzcG9uc2USEQoJdG9rZW5faWRzGAEgAygFEicKB29mZnNldHMYAiADKAsyFi5sYXN0d29yZC52MS5CeXRlUmFuZ2UiJwoJQnl0ZVJhbmdlEg0KBXN0YXJ0GAEgASgFEgsKA2VuZBgCIAEoBSJ3ChFEZXRva2VuaXplUmVxdWVzdBINCgVtb2RlbBgBIAEoCRIaCg1tb2RlbF92ZXJzaW9uGAIgASgDSACIAQESEgoKcmVxdWVzdF9pZBgDIAEoCRIRCgl0b2tlbl9pZHMYBCADKAVCEAoOX21vZGVsX3ZlcnNpb24iIgoSRGV0b2tlbml6ZVJlc3BvbnNlEgwKBHRleHQYASABKAkqawoIT3ZlcmZsb3cSGAoUT1ZFUkZMT1dfVU5TUEVDSUZJRUQQABIaChZPVkVSRkxPV19EUk9QX01FU1NBR0VTEAESFQoRT1ZFUkZMT1dfVFJVTkNBVEUQAhISCg5PVkVSRkxPV19TSElGVBADKoIBCghUZXh0S2luZBIZChVURVhUX0tJTkRfVU5TUEVDSUZJRUQQABITCg9URVhUX0tJTkRfUFJPU0UQARIXChNURVhUX0tJTkRfUkVBU09OSU5HEAISFwoTVEVYVF9LSU5EX1RPT0xfQ0FMTBADEhQKEFRFWFRfS0lORF9NQVJLVVAQBCrZAgoKU3RvcFJlYXNvbhIbChdTVE9QX1JFQVNPTl9VTlNQRUNJRklFRBAAEhMKD1NUT1BfUkVBU09OX0VPUxABEhsKF1NUT1BfUkVBU09OX1NUT1BfU1RSSU5HEAISGgoWU1RPUF9SRUFTT05fU1RPUF9UT0tFThADEhoKFlNUT1BfUkVBU09OX01BWF9UT0tFTlMQBBIcChhTVE9QX1JFQVNPTl9DT05URVhUX0ZVTEwQBRIaChZTVE9QX1JFQVNPTl9USU1FX0xJTUlUEAYSGAoUU1RPUF9SRUFTT05fU0hVVERPV04QBxIVChFTVE9QX1JFQVNPTl9FUlJPUhAIEhgKFFNUT1BfUkVBU09OX0NPTVBMRVRFEAkSIwofU1RPUF9SRUFTT05fQ09OU1RSQUlOVF9DT01QTEVURRAKEhoKFlNUT1BfUkVBU09OX1RPT0xfQ0FMTFMQCzL6AgoQSW5mZXJlbmNlU2VydmljZRJJCghHZW5lcmF0ZRIcLmxhc3R3b3JkLnYxLkdlbmVyYXRlUmVxdWVzdBodLmxhc3R3b3JkLnYxLkdlbmVyYXRlUmVzcG9uc2UwARJACgVFbWJlZBIZLmxhc3R3b3JkLnYxLkVtYmVkUmVxdWVzdBoaLmxhc3R3b3JkLnYxLkVtYmVkUmVzcG9uc2UwARJBCgZSZXJhbmsSGi5sYXN0d29yZC52MS5SZXJhbmtSZXF1ZXN0GhsubGFzdHdvcmQudjEuUmVyYW5rUmVzcG9uc2USRwoIVG9rZW5pemUSHC5sYXN0d29yZC52MS5Ub2tlbml6ZVJlcXVlc3QaHS5sYXN0d29yZC52MS5Ub2tlbml6ZVJlc3BvbnNlEk0KCkRldG9rZW5pemUSHi5sYXN0d29yZC52MS5EZXRva2VuaXplUmVxdWVzdBofLmxhc3R3b3JkLnYxLkRldG9rZW5pemVSZXNwb25zZUJTCgtsYXN0d29yZC52MUIOSW5mZXJlbmNlUHJvdG9QAVokbGFzdHdvcmQuaW52YWxpZC9sYXN0d29yZC9sYXN0d29yZHYxqgILTGFzdHdvcmQuVjFiBnByb3RvMw", [file_google_protobuf_duration, file_google_protobuf_struct]);
+  fileDesc("ChtsYXN0d29yZC92MS9pbmZlcmVuY2UucHJvdG8SC2xhc3R3b3JkLnYxIpcKCg9HZW5lcmF0ZVJlcXVlc3QSDQoFbW9kZWwYASABKAkSGgoNbW9kZWxfdmVyc2lvbhgCIAEoA0gAiAEBEhIKCnJlcXVlc3RfaWQYAyABKAkSEAoIcHJpb3JpdHkYBCABKAUSDgoGcHJvbXB0GAUgASgJEhgKEHByb21wdF90b2tlbl9pZHMYBiADKAUSJgoIbWVzc2FnZXMYByADKAsyFC5sYXN0d29yZC52MS5NZXNzYWdlEiAKBXBhcnRzGAggAygLMhEubGFzdHdvcmQudjEuUGFydBI1ChRjaGF0X3RlbXBsYXRlX2t3YXJncxgJIAEoCzIXLmdvb2dsZS5wcm90b2J1Zi5TdHJ1Y3QSFwoKbWF4X3Rva2VucxgKIAEoBUgBiAEBEhIKCm1pbl90b2tlbnMYCyABKAUSDAoEc3RvcBgMIAMoCRIWCg5zdG9wX3Rva2VuX2lkcxgNIAMoBRISCgppZ25vcmVfZW9zGA4gASgIEi0KCnRpbWVfbGltaXQYDyABKAsyGS5nb29nbGUucHJvdG9idWYuRHVyYXRpb24SJwoIc2FtcGxpbmcYECABKAsyFS5sYXN0d29yZC52MS5TYW1wbGluZxIVCghsb2dwcm9icxgRIAEoBUgCiAEBEhIKCmNhY2hlX3NhbHQYEiABKAkSIwoGcmVzdW1lGBMgASgLMhMubGFzdHdvcmQudjEuUmVzdW1lEhMKC2pzb25fc2NoZW1hGBQgASgJEg0KBXJlZ2V4GBUgASgJEg8KB2dyYW1tYXIYFiABKAkSJQoHY2hvaWNlcxgXIAEoCzIULmxhc3R3b3JkLnYxLkNob2ljZXMSIAoFdG9vbHMYGCADKAsyES5sYXN0d29yZC52MS5Ub29sEhMKC3Rvb2xfY2hvaWNlGBkgASgJEiAKE3BhcmFsbGVsX3Rvb2xfY2FsbHMYGiABKAhIA4gBARInCghvdmVyZmxvdxgbIAEoDjIVLmxhc3R3b3JkLnYxLk92ZXJmbG93EhgKC2tlZXBfdG9rZW5zGBwgASgFSASIAQESEwoGc3VmZml4GB0gASgJSAWIAQESHQoQbWF4X2lucHV0X3Rva2VucxgeIAEoBUgGiAEBEiEKGWNoYXRfdGVtcGxhdGVfa3dhcmdzX2pzb24YHyABKAkSGAoQcmVhc29uaW5nX2VmZm9ydBggIAEoCRIUCgxzdXBwcmVzc19lb3MYISABKAgSGwoTc2tpcF9zcGVjaWFsX3Rva2VucxgiIAEoCBIcCg9wcm9tcHRfbG9ncHJvYnMYIyABKAVIB4gBARIeChZjb250aW51ZV9maW5hbF9tZXNzYWdlGCQgASgIEiIKFWFkZF9nZW5lcmF0aW9uX3Byb21wdBglIAEoCEgIiAEBEiEKFG1heF9yZWFzb25pbmdfdG9rZW5zGCYgASgFSAmIAQESGwoTbGVuaWVudF9qc29uX3NjaGVtYRgnIAEoCEIQCg5fbW9kZWxfdmVyc2lvbkINCgtfbWF4X3Rva2Vuc0ILCglfbG9ncHJvYnNCFgoUX3BhcmFsbGVsX3Rvb2xfY2FsbHNCDgoMX2tlZXBfdG9rZW5zQgkKB19zdWZmaXhCEwoRX21heF9pbnB1dF90b2tlbnNCEgoQX3Byb21wdF9sb2dwcm9ic0IYChZfYWRkX2dlbmVyYXRpb25fcHJvbXB0QhcKFV9tYXhfcmVhc29uaW5nX3Rva2VucyIZCgdDaG9pY2VzEg4KBnZhbHVlcxgBIAMoCSJNCgRUb29sEgwKBG5hbWUYASABKAkSEwoLZGVzY3JpcHRpb24YAiABKAkSEgoKcGFyYW1ldGVycxgDIAEoCRIOCgZzdHJpY3QYBCABKAgiNwoIVG9vbENhbGwSCgoCaWQYASABKAkSDAoEbmFtZRgCIAEoCRIRCglhcmd1bWVudHMYAyABKAkiZwoGUmVzdW1lEhEKCXRva2VuX2lkcxgBIAMoBRIXCg90ZXh0X2J5dGVfY291bnQYAiABKAUSEwoLZmluZ2VycHJpbnQYAyABKAkSHAoUcHJvbXB0X2xvZ3Byb2JfY291bnQYBCABKAUiswEKB01lc3NhZ2USDAoEcm9sZRgBIAEoCRIPCgdjb250ZW50GAIgASgJEikKCnRvb2xfY2FsbHMYAyADKAsyFS5sYXN0d29yZC52MS5Ub29sQ2FsbBIUCgx0b29sX2NhbGxfaWQYBCABKAkSDAoEbmFtZRgFIAEoCRIRCglyZWFzb25pbmcYBiABKAkSJwoFcGFydHMYByADKAsyGC5sYXN0d29yZC52MS5NZXNzYWdlUGFydCJKCgtNZXNzYWdlUGFydBIOCgR0ZXh0GAEgASgJSAASIwoFaW1hZ2UYAiABKAsyEi5sYXN0d29yZC52MS5JbWFnZUgAQgYKBGtpbmQiFQoFSW1hZ2USDAoEZGF0YRgBIAEoDCJXCgRQYXJ0Eg4KBHRleHQYASABKAlIABISCgh0b2tlbl9pZBgCIAEoBUgAEiMKBWltYWdlGAMgASgLMhIubGFzdHdvcmQudjEuSW1hZ2VIAEIGCgRraW5kItQDCghTYW1wbGluZxIYCgt0ZW1wZXJhdHVyZRgBIAEoAUgAiAEBEhIKBXRvcF9rGAIgASgFSAGIAQESEgoFdG9wX3AYAyABKAFIAogBARISCgVtaW5fcBgEIAEoAUgDiAEBEhYKCXR5cGljYWxfcBgFIAEoAUgEiAEBEh8KEnJlcGV0aXRpb25fcGVuYWx0eRgGIAEoAUgFiAEBEh4KEXJlcGV0aXRpb25fd2luZG93GAcgASgFSAaIAQESHQoQcHJlc2VuY2VfcGVuYWx0eRgIIAEoAUgHiAEBEh4KEWZyZXF1ZW5jeV9wZW5hbHR5GAkgASgBSAiIAQESEQoEc2VlZBgKIAEoBEgJiAEBEioKCmxvZ2l0X2JpYXMYCyADKAsyFi5sYXN0d29yZC52MS5Mb2dpdEJpYXNCDgoMX3RlbXBlcmF0dXJlQggKBl90b3Bfa0IICgZfdG9wX3BCCAoGX21pbl9wQgwKCl90eXBpY2FsX3BCFQoTX3JlcGV0aXRpb25fcGVuYWx0eUIUChJfcmVwZXRpdGlvbl93aW5kb3dCEwoRX3ByZXNlbmNlX3BlbmFsdHlCFAoSX2ZyZXF1ZW5jeV9wZW5hbHR5QgcKBV9zZWVkIkcKCUxvZ2l0QmlhcxISCgh0b2tlbl9pZBgBIAEoBUgAEg4KBHRleHQYAiABKAlIABIMCgRiaWFzGAMgASgBQggKBnRhcmdldCKMAQoQR2VuZXJhdGVSZXNwb25zZRInCgdzdGFydGVkGAEgASgLMhQubGFzdHdvcmQudjEuU3RhcnRlZEgAEiMKBWRlbHRhGAIgASgLMhIubGFzdHdvcmQudjEuRGVsdGFIABIhCgRkb25lGAMgASgLMhEubGFzdHdvcmQudjEuRG9uZUgAQgcKBWV2ZW50IuwBCgdTdGFydGVkEhIKCnJlcXVlc3RfaWQYASABKAkSDQoFbW9kZWwYAiABKAkSFQoNbW9kZWxfdmVyc2lvbhgDIAEoAxIMCgRzZWVkGAQgASgEEhQKDHJlcHJvZHVjaWJsZRgFIAEoCBITCgtmaW5nZXJwcmludBgGIAEoCRI2ChJmaXJzdF9wcm9tcHRfdG9rZW4YByABKAsyGi5sYXN0d29yZC52MS5VbnNjb3JlZFRva2VuEhoKEnByb21wdF90b2tlbl9jb3VudBgIIAEoBRIaChJjYWNoZWRfdG9rZW5fY291bnQYCSABKAUiNgoNVW5zY29yZWRUb2tlbhIQCgh0b2tlbl9pZBgBIAEoBRITCgt0b2tlbl9ieXRlcxgCIAEoDCLdAQoFRGVsdGESDAoEdGV4dBgBIAEoCRIRCgl0b2tlbl9pZHMYAiADKAUSKwoIbG9ncHJvYnMYAyADKAsyGS5sYXN0d29yZC52MS5Ub2tlbkxvZ3Byb2ISIwoEa2luZBgEIAEoDjIVLmxhc3R3b3JkLnYxLlRleHRLaW5kEjIKD3Byb21wdF9sb2dwcm9icxgFIAMoCzIZLmxhc3R3b3JkLnYxLlRva2VuTG9ncHJvYhItCgl0b29sX2NhbGwYBiABKAsyGi5sYXN0d29yZC52MS5Ub29sQ2FsbERlbHRhIksKDVRvb2xDYWxsRGVsdGESDQoFaW5kZXgYASABKAUSCgoCaWQYAiABKAkSDAoEbmFtZRgDIAEoCRIRCglhcmd1bWVudHMYBCABKAkiegoMVG9rZW5Mb2dwcm9iEhAKCHRva2VuX2lkGAEgASgFEhMKC3Rva2VuX2J5dGVzGAIgASgMEg8KB2xvZ3Byb2IYAyABKAISJAoDdG9wGAQgAygLMhcubGFzdHdvcmQudjEuVG9wTG9ncHJvYhIMCgRyYW5rGAUgASgFIkQKClRvcExvZ3Byb2ISEAoIdG9rZW5faWQYASABKAUSEwoLdG9rZW5fYnl0ZXMYAiABKAwSDwoHbG9ncHJvYhgDIAEoAiL8AgoERG9uZRIsCgtzdG9wX3JlYXNvbhgBIAEoDjIXLmxhc3R3b3JkLnYxLlN0b3BSZWFzb24SFQoLc3RvcF9zdHJpbmcYAiABKAlIABIXCg1zdG9wX3Rva2VuX2lkGAMgASgFSAASDAoEdGV4dBgEIAEoCRIRCgl0b2tlbl9pZHMYBSADKAUSIQoFdXNhZ2UYBiABKAsyEi5sYXN0d29yZC52MS5Vc2FnZRIlCgd0aW1pbmdzGAcgASgLMhQubGFzdHdvcmQudjEuVGltaW5ncxIMCgRzZWVkGAggASgEEg0KBW1vZGVsGAkgASgJEhUKDW1vZGVsX3ZlcnNpb24YCiABKAMSDQoFZXJyb3IYCyABKAkSKQoKdG9vbF9jYWxscxgMIAMoCzIVLmxhc3R3b3JkLnYxLlRvb2xDYWxsEjUKEnN0b3BfdG9rZW5fbG9ncHJvYhgNIAEoCzIZLmxhc3R3b3JkLnYxLlRva2VuTG9ncHJvYkIGCgRzdG9wIrwBCgVVc2FnZRIaChJwcm9tcHRfdG9rZW5fY291bnQYASABKAUSGgoSY2FjaGVkX3Rva2VuX2NvdW50GAIgASgFEh4KFmNvbXBsZXRpb25fdG9rZW5fY291bnQYAyABKAUSHQoVdHJ1bmNhdGVkX3Rva2VuX2NvdW50GAQgASgFEh0KFWRyb3BwZWRfbWVzc2FnZV9jb3VudBgFIAEoBRIdChVyZWFzb25pbmdfdG9rZW5fY291bnQYBiABKAUitAEKB1RpbWluZ3MSKAoFcXVldWUYASABKAsyGS5nb29nbGUucHJvdG9idWYuRHVyYXRpb24SKgoHcHJlZmlsbBgCIAEoCzIZLmdvb2dsZS5wcm90b2J1Zi5EdXJhdGlvbhIpCgZkZWNvZGUYAyABKAsyGS5nb29nbGUucHJvdG9idWYuRHVyYXRpb24SKAoFdG90YWwYBCABKAsyGS5nb29nbGUucHJvdG9idWYuRHVyYXRpb24izgIKDEVtYmVkUmVxdWVzdBINCgVtb2RlbBgBIAEoCRIaCg1tb2RlbF92ZXJzaW9uGAIgASgDSACIAQESEgoKcmVxdWVzdF9pZBgDIAEoCRIQCghwcmlvcml0eRgEIAEoBRINCgV0ZXh0cxgFIAMoCRIWCglub3JtYWxpemUYBiABKAhIAYgBARIXCgpkaW1lbnNpb25zGAcgASgFSAKIAQESEAoIdHJ1bmNhdGUYCCABKAgSEwoLcHJvbXB0X25hbWUYCSABKAkSEwoLZmluZ2VycHJpbnQYCiABKAkSHQoQbWF4X2lucHV0X3Rva2VucxgLIAEoBUgDiAEBEg4KBnNwYXJzZRgMIAEoCEIQCg5fbW9kZWxfdmVyc2lvbkIMCgpfbm9ybWFsaXplQg0KC19kaW1lbnNpb25zQhMKEV9tYXhfaW5wdXRfdG9rZW5zIm4KDUVtYmVkUmVzcG9uc2USLAoFYmF0Y2gYASABKAsyGy5sYXN0d29yZC52MS5FbWJlZGRpbmdCYXRjaEgAEiYKBGRvbmUYAiABKAsyFi5sYXN0d29yZC52MS5FbWJlZERvbmVIAEIHCgVldmVudCJ3Cg5FbWJlZGRpbmdCYXRjaBIqCgplbWJlZGRpbmdzGAEgAygLMhYubGFzdHdvcmQudjEuRW1iZWRkaW5nEg0KBW1vZGVsGAIgASgJEhUKDW1vZGVsX3ZlcnNpb24YAyABKAMSEwoLZmluZ2VycHJpbnQYBCABKAkihAEKCUVtYmVkZGluZxINCgVpbmRleBgBIAEoBRIOCgZ2YWx1ZXMYAiADKAISEwoLdG9rZW5fY291bnQYAyABKAUSEQoJdHJ1bmNhdGVkGAQgASgIEh0KFXRydW5jYXRlZF90b2tlbl9jb3VudBgFIAEoBRIRCgl0b2tlbl9pZHMYBiADKAUizQEKCUVtYmVkRG9uZRIsCgtzdG9wX3JlYXNvbhgBIAEoDjIXLmxhc3R3b3JkLnYxLlN0b3BSZWFzb24SDQoFZXJyb3IYAiABKAkSIQoFdXNhZ2UYAyABKAsyEi5sYXN0d29yZC52MS5Vc2FnZRIlCgd0aW1pbmdzGAQgASgLMhQubGFzdHdvcmQudjEuVGltaW5ncxINCgVtb2RlbBgFIAEoCRIVCg1tb2RlbF92ZXJzaW9uGAYgASgDEhMKC2ZpbmdlcnByaW50GAcgASgJIsYCCg1SZXJhbmtSZXF1ZXN0Eg0KBW1vZGVsGAEgASgJEhoKDW1vZGVsX3ZlcnNpb24YAiABKANIAIgBARISCgpyZXF1ZXN0X2lkGAMgASgJEhAKCHByaW9yaXR5GAQgASgFEg0KBXF1ZXJ5GAUgASgJEhEKCWRvY3VtZW50cxgGIAMoCRISCgV0b3BfbhgHIAEoBUgBiAEBEhAKCHRydW5jYXRlGAggASgIEh0KEG1heF9pbnB1dF90b2tlbnMYCSABKAVIAogBARISCgpyYXdfc2NvcmVzGAogASgIEiAKE21heF9kb2N1bWVudF90b2tlbnMYCyABKAVIA4gBAUIQCg5fbW9kZWxfdmVyc2lvbkIICgZfdG9wX25CEwoRX21heF9pbnB1dF90b2tlbnNCFgoUX21heF9kb2N1bWVudF90b2tlbnMihQEKDlJlcmFua1Jlc3BvbnNlEioKB3Jlc3VsdHMYASADKAsyGS5sYXN0d29yZC52MS5SZXJhbmtSZXN1bHQSIQoFdXNhZ2UYAiABKAsyEi5sYXN0d29yZC52MS5Vc2FnZRINCgVtb2RlbBgDIAEoCRIVCg1tb2RlbF92ZXJzaW9uGAQgASgDIiwKDFJlcmFua1Jlc3VsdBINCgVpbmRleBgBIAEoBRINCgVzY29yZRgCIAEoAiKPAgoPQ2xhc3NpZnlSZXF1ZXN0Eg0KBW1vZGVsGAEgASgJEhoKDW1vZGVsX3ZlcnNpb24YAiABKANIAIgBARISCgpyZXF1ZXN0X2lkGAMgASgJEhAKCHByaW9yaXR5GAQgASgFEg0KBXRleHRzGAUgAygJEhIKCnRleHRfcGFpcnMYBiADKAkSEgoFdG9wX24YByABKAVIAYgBARIQCgh0cnVuY2F0ZRgIIAEoCBIdChBtYXhfaW5wdXRfdG9rZW5zGAkgASgFSAKIAQESEgoKcmF3X3Njb3JlcxgKIAEoCEIQCg5fbW9kZWxfdmVyc2lvbkIICgZfdG9wX25CEwoRX21heF9pbnB1dF90b2tlbnMiiQEKEENsYXNzaWZ5UmVzcG9uc2USLAoHcmVzdWx0cxgBIAMoCzIbLmxhc3R3b3JkLnYxLkNsYXNzaWZpY2F0aW9uEiEKBXVzYWdlGAIgASgLMhIubGFzdHdvcmQudjEuVXNhZ2USDQoFbW9kZWwYAyABKAkSFQoNbW9kZWxfdmVyc2lvbhgEIAEoAyKdAQoOQ2xhc3NpZmljYXRpb24SIgoGbGFiZWxzGAEgAygLMhIubGFzdHdvcmQudjEuTGFiZWwSIAoFc3BhbnMYAiADKAsyES5sYXN0d29yZC52MS5TcGFuEhMKC3Rva2VuX2NvdW50GAMgASgFEhEKCXRydW5jYXRlZBgEIAEoCBIdChV0cnVuY2F0ZWRfdG9rZW5fY291bnQYBSABKAUiJQoFTGFiZWwSDQoFbGFiZWwYASABKAkSDQoFc2NvcmUYAiABKAIiQAoEU3BhbhINCgVsYWJlbBgBIAEoCRINCgVzY29yZRgCIAEoAhINCgVzdGFydBgDIAEoBRILCgNlbmQYBCABKAUijAMKD1Rva2VuaXplUmVxdWVzdBINCgVtb2RlbBgBIAEoCRIaCg1tb2RlbF92ZXJzaW9uGAIgASgDSACIAQESEgoKcmVxdWVzdF9pZBgDIAEoCRIMCgR0ZXh0GAQgASgJEiYKCG1lc3NhZ2VzGAUgAygLMhQubGFzdHdvcmQudjEuTWVzc2FnZRI1ChRjaGF0X3RlbXBsYXRlX2t3YXJncxgGIAEoCzIXLmdvb2dsZS5wcm90b2J1Zi5TdHJ1Y3QSIAoFdG9vbHMYByADKAsyES5sYXN0d29yZC52MS5Ub29sEiEKGWNoYXRfdGVtcGxhdGVfa3dhcmdzX2pzb24YCCABKAkSGAoQcmVhc29uaW5nX2VmZm9ydBgJIAEoCRIeChZjb250aW51ZV9maW5hbF9tZXNzYWdlGAogASgIEiIKFWFkZF9nZW5lcmF0aW9uX3Byb21wdBgLIAEoCEgBiAEBQhAKDl9tb2RlbF92ZXJzaW9uQhgKFl9hZGRfZ2VuZXJhdGlvbl9wcm9tcHQiTgoQVG9rZW5pemVSZXNwb25zZRIRCgl0b2tlbl9pZHMYASADKAUSJwoHb2Zmc2V0cxgCIAMoCzIWLmxhc3R3b3JkLnYxLkJ5dGVSYW5nZSInCglCeXRlUmFuZ2USDQoFc3RhcnQYASABKAUSCwoDZW5kGAIgASgFIncKEURldG9rZW5pemVSZXF1ZXN0Eg0KBW1vZGVsGAEgASgJEhoKDW1vZGVsX3ZlcnNpb24YAiABKANIAIgBARISCgpyZXF1ZXN0X2lkGAMgASgJEhEKCXRva2VuX2lkcxgEIAMoBUIQCg5fbW9kZWxfdmVyc2lvbiIiChJEZXRva2VuaXplUmVzcG9uc2USDAoEdGV4dBgBIAEoCSprCghPdmVyZmxvdxIYChRPVkVSRkxPV19VTlNQRUNJRklFRBAAEhoKFk9WRVJGTE9XX0RST1BfTUVTU0FHRVMQARIVChFPVkVSRkxPV19UUlVOQ0FURRACEhIKDk9WRVJGTE9XX1NISUZUEAMqggEKCFRleHRLaW5kEhkKFVRFWFRfS0lORF9VTlNQRUNJRklFRBAAEhMKD1RFWFRfS0lORF9QUk9TRRABEhcKE1RFWFRfS0lORF9SRUFTT05JTkcQAhIXChNURVhUX0tJTkRfVE9PTF9DQUxMEAMSFAoQVEVYVF9LSU5EX01BUktVUBAEKtkCCgpTdG9wUmVhc29uEhsKF1NUT1BfUkVBU09OX1VOU1BFQ0lGSUVEEAASEwoPU1RPUF9SRUFTT05fRU9TEAESGwoXU1RPUF9SRUFTT05fU1RPUF9TVFJJTkcQAhIaChZTVE9QX1JFQVNPTl9TVE9QX1RPS0VOEAMSGgoWU1RPUF9SRUFTT05fTUFYX1RPS0VOUxAEEhwKGFNUT1BfUkVBU09OX0NPTlRFWFRfRlVMTBAFEhoKFlNUT1BfUkVBU09OX1RJTUVfTElNSVQQBhIYChRTVE9QX1JFQVNPTl9TSFVURE9XThAHEhUKEVNUT1BfUkVBU09OX0VSUk9SEAgSGAoUU1RPUF9SRUFTT05fQ09NUExFVEUQCRIjCh9TVE9QX1JFQVNPTl9DT05TVFJBSU5UX0NPTVBMRVRFEAoSGgoWU1RPUF9SRUFTT05fVE9PTF9DQUxMUxALMsMDChBJbmZlcmVuY2VTZXJ2aWNlEkkKCEdlbmVyYXRlEhwubGFzdHdvcmQudjEuR2VuZXJhdGVSZXF1ZXN0Gh0ubGFzdHdvcmQudjEuR2VuZXJhdGVSZXNwb25zZTABEkAKBUVtYmVkEhkubGFzdHdvcmQudjEuRW1iZWRSZXF1ZXN0GhoubGFzdHdvcmQudjEuRW1iZWRSZXNwb25zZTABEkEKBlJlcmFuaxIaLmxhc3R3b3JkLnYxLlJlcmFua1JlcXVlc3QaGy5sYXN0d29yZC52MS5SZXJhbmtSZXNwb25zZRJHCghDbGFzc2lmeRIcLmxhc3R3b3JkLnYxLkNsYXNzaWZ5UmVxdWVzdBodLmxhc3R3b3JkLnYxLkNsYXNzaWZ5UmVzcG9uc2USRwoIVG9rZW5pemUSHC5sYXN0d29yZC52MS5Ub2tlbml6ZVJlcXVlc3QaHS5sYXN0d29yZC52MS5Ub2tlbml6ZVJlc3BvbnNlEk0KCkRldG9rZW5pemUSHi5sYXN0d29yZC52MS5EZXRva2VuaXplUmVxdWVzdBofLmxhc3R3b3JkLnYxLkRldG9rZW5pemVSZXNwb25zZUJTCgtsYXN0d29yZC52MUIOSW5mZXJlbmNlUHJvdG9QAVokbGFzdHdvcmQuaW52YWxpZC9sYXN0d29yZC9sYXN0d29yZHYxqgILTGFzdHdvcmQuVjFiBnByb3RvMw", [file_google_protobuf_duration, file_google_protobuf_struct]);
 
 /**
  * Asks for one answer. Set exactly one of `prompt`, `prompt_token_ids`, `messages` and `parts`.
@@ -512,6 +512,13 @@ export type Message = Message$1<"lastword.v1.Message"> & {
    * @generated from field: string reasoning = 6;
    */
   reasoning: string;
+
+  /**
+   * Text and images in order, in place of `content`.
+   *
+   * @generated from field: repeated lastword.v1.MessagePart parts = 7;
+   */
+  parts: MessagePart[];
 };
 
 /**
@@ -520,6 +527,64 @@ export type Message = Message$1<"lastword.v1.Message"> & {
  */
 export const MessageSchema: GenMessage<Message> = /*@__PURE__*/
   messageDesc(file_lastword_v1_inference, 5);
+
+/**
+ * A piece of a message.
+ *
+ * @generated from message lastword.v1.MessagePart
+ */
+export type MessagePart = Message$1<"lastword.v1.MessagePart"> & {
+  /**
+   * What the piece is.
+   *
+   * @generated from oneof lastword.v1.MessagePart.kind
+   */
+  kind: {
+    /**
+     * Always text, as `content` is.
+     *
+     * @generated from field: string text = 1;
+     */
+    value: string;
+    case: "text";
+  } | {
+    /**
+     * A picture, for a model that can see.
+     *
+     * @generated from field: lastword.v1.Image image = 2;
+     */
+    value: Image;
+    case: "image";
+  } | { case: undefined; value?: undefined };
+};
+
+/**
+ * Describes the message lastword.v1.MessagePart.
+ * Use `create(MessagePartSchema)` to create a new message.
+ */
+export const MessagePartSchema: GenMessage<MessagePart> = /*@__PURE__*/
+  messageDesc(file_lastword_v1_inference, 6);
+
+/**
+ * A picture.
+ *
+ * @generated from message lastword.v1.Image
+ */
+export type Image = Message$1<"lastword.v1.Image"> & {
+  /**
+   * The bytes of a PNG, JPEG, WebP or GIF file. The server never fetches a URL.
+   *
+   * @generated from field: bytes data = 1;
+   */
+  data: Uint8Array;
+};
+
+/**
+ * Describes the message lastword.v1.Image.
+ * Use `create(ImageSchema)` to create a new message.
+ */
+export const ImageSchema: GenMessage<Image> = /*@__PURE__*/
+  messageDesc(file_lastword_v1_inference, 7);
 
 /**
  * A piece of a raw prompt.
@@ -548,6 +613,14 @@ export type Part = Message$1<"lastword.v1.Part"> & {
      */
     value: number;
     case: "tokenId";
+  } | {
+    /**
+     * A picture, for a model that can see.
+     *
+     * @generated from field: lastword.v1.Image image = 3;
+     */
+    value: Image;
+    case: "image";
   } | { case: undefined; value?: undefined };
 };
 
@@ -556,7 +629,7 @@ export type Part = Message$1<"lastword.v1.Part"> & {
  * Use `create(PartSchema)` to create a new message.
  */
 export const PartSchema: GenMessage<Part> = /*@__PURE__*/
-  messageDesc(file_lastword_v1_inference, 6);
+  messageDesc(file_lastword_v1_inference, 8);
 
 /**
  * How a token is chosen from the model's logits.
@@ -650,7 +723,7 @@ export type Sampling = Message$1<"lastword.v1.Sampling"> & {
  * Use `create(SamplingSchema)` to create a new message.
  */
 export const SamplingSchema: GenMessage<Sampling> = /*@__PURE__*/
-  messageDesc(file_lastword_v1_inference, 7);
+  messageDesc(file_lastword_v1_inference, 9);
 
 /**
  * Makes tokens more or less likely.
@@ -694,7 +767,7 @@ export type LogitBias = Message$1<"lastword.v1.LogitBias"> & {
  * Use `create(LogitBiasSchema)` to create a new message.
  */
 export const LogitBiasSchema: GenMessage<LogitBias> = /*@__PURE__*/
-  messageDesc(file_lastword_v1_inference, 8);
+  messageDesc(file_lastword_v1_inference, 10);
 
 /**
  * One event of an answer.
@@ -739,7 +812,7 @@ export type GenerateResponse = Message$1<"lastword.v1.GenerateResponse"> & {
  * Use `create(GenerateResponseSchema)` to create a new message.
  */
 export const GenerateResponseSchema: GenMessage<GenerateResponse> = /*@__PURE__*/
-  messageDesc(file_lastword_v1_inference, 9);
+  messageDesc(file_lastword_v1_inference, 11);
 
 /**
  * The request has left the queue.
@@ -817,7 +890,7 @@ export type Started = Message$1<"lastword.v1.Started"> & {
  * Use `create(StartedSchema)` to create a new message.
  */
 export const StartedSchema: GenMessage<Started> = /*@__PURE__*/
-  messageDesc(file_lastword_v1_inference, 10);
+  messageDesc(file_lastword_v1_inference, 12);
 
 /**
  * A token that has no log-probability.
@@ -845,7 +918,7 @@ export type UnscoredToken = Message$1<"lastword.v1.UnscoredToken"> & {
  * Use `create(UnscoredTokenSchema)` to create a new message.
  */
 export const UnscoredTokenSchema: GenMessage<UnscoredToken> = /*@__PURE__*/
-  messageDesc(file_lastword_v1_inference, 11);
+  messageDesc(file_lastword_v1_inference, 13);
 
 /**
  * The next part of an answer, always under 1 MiB. Several tokens may come in one.
@@ -903,7 +976,7 @@ export type Delta = Message$1<"lastword.v1.Delta"> & {
  * Use `create(DeltaSchema)` to create a new message.
  */
 export const DeltaSchema: GenMessage<Delta> = /*@__PURE__*/
-  messageDesc(file_lastword_v1_inference, 12);
+  messageDesc(file_lastword_v1_inference, 14);
 
 /**
  * A piece of a tool call.
@@ -945,7 +1018,7 @@ export type ToolCallDelta = Message$1<"lastword.v1.ToolCallDelta"> & {
  * Use `create(ToolCallDeltaSchema)` to create a new message.
  */
 export const ToolCallDeltaSchema: GenMessage<ToolCallDelta> = /*@__PURE__*/
-  messageDesc(file_lastword_v1_inference, 13);
+  messageDesc(file_lastword_v1_inference, 15);
 
 /**
  * A token's log-probability under the model, before any penalty, bias or filter.
@@ -995,7 +1068,7 @@ export type TokenLogprob = Message$1<"lastword.v1.TokenLogprob"> & {
  * Use `create(TokenLogprobSchema)` to create a new message.
  */
 export const TokenLogprobSchema: GenMessage<TokenLogprob> = /*@__PURE__*/
-  messageDesc(file_lastword_v1_inference, 14);
+  messageDesc(file_lastword_v1_inference, 16);
 
 /**
  * A token that the model found likely.
@@ -1030,7 +1103,7 @@ export type TopLogprob = Message$1<"lastword.v1.TopLogprob"> & {
  * Use `create(TopLogprobSchema)` to create a new message.
  */
 export const TopLogprobSchema: GenMessage<TopLogprob> = /*@__PURE__*/
-  messageDesc(file_lastword_v1_inference, 15);
+  messageDesc(file_lastword_v1_inference, 17);
 
 /**
  * The whole answer, and why it ended.
@@ -1144,7 +1217,7 @@ export type Done = Message$1<"lastword.v1.Done"> & {
  * Use `create(DoneSchema)` to create a new message.
  */
 export const DoneSchema: GenMessage<Done> = /*@__PURE__*/
-  messageDesc(file_lastword_v1_inference, 16);
+  messageDesc(file_lastword_v1_inference, 18);
 
 /**
  * Token counts of one request.
@@ -1201,7 +1274,7 @@ export type Usage = Message$1<"lastword.v1.Usage"> & {
  * Use `create(UsageSchema)` to create a new message.
  */
 export const UsageSchema: GenMessage<Usage> = /*@__PURE__*/
-  messageDesc(file_lastword_v1_inference, 17);
+  messageDesc(file_lastword_v1_inference, 19);
 
 /**
  * The phases of one request. `total` is the sum of the others.
@@ -1243,7 +1316,7 @@ export type Timings = Message$1<"lastword.v1.Timings"> & {
  * Use `create(TimingsSchema)` to create a new message.
  */
 export const TimingsSchema: GenMessage<Timings> = /*@__PURE__*/
-  messageDesc(file_lastword_v1_inference, 18);
+  messageDesc(file_lastword_v1_inference, 20);
 
 /**
  * Asks for the vectors of some texts.
@@ -1327,6 +1400,13 @@ export type EmbedRequest = Message$1<"lastword.v1.EmbedRequest"> & {
    * @generated from field: optional int32 max_input_tokens = 11;
    */
   maxInputTokens?: number | undefined;
+
+  /**
+   * Asks for sparse vectors, of a model that gives them.
+   *
+   * @generated from field: bool sparse = 12;
+   */
+  sparse: boolean;
 };
 
 /**
@@ -1334,7 +1414,7 @@ export type EmbedRequest = Message$1<"lastword.v1.EmbedRequest"> & {
  * Use `create(EmbedRequestSchema)` to create a new message.
  */
 export const EmbedRequestSchema: GenMessage<EmbedRequest> = /*@__PURE__*/
-  messageDesc(file_lastword_v1_inference, 19);
+  messageDesc(file_lastword_v1_inference, 21);
 
 /**
  * One event of an Embed call.
@@ -1371,7 +1451,7 @@ export type EmbedResponse = Message$1<"lastword.v1.EmbedResponse"> & {
  * Use `create(EmbedResponseSchema)` to create a new message.
  */
 export const EmbedResponseSchema: GenMessage<EmbedResponse> = /*@__PURE__*/
-  messageDesc(file_lastword_v1_inference, 20);
+  messageDesc(file_lastword_v1_inference, 22);
 
 /**
  * The next vectors in input order, always under 1 MiB.
@@ -1413,7 +1493,7 @@ export type EmbeddingBatch = Message$1<"lastword.v1.EmbeddingBatch"> & {
  * Use `create(EmbeddingBatchSchema)` to create a new message.
  */
 export const EmbeddingBatchSchema: GenMessage<EmbeddingBatch> = /*@__PURE__*/
-  messageDesc(file_lastword_v1_inference, 21);
+  messageDesc(file_lastword_v1_inference, 23);
 
 /**
  * The vector of one text.
@@ -1429,7 +1509,7 @@ export type Embedding = Message$1<"lastword.v1.Embedding"> & {
   index: number;
 
   /**
-   * The vector.
+   * The vector. Of a sparse one, the entries that are not zero.
    *
    * @generated from field: repeated float values = 2;
    */
@@ -1455,6 +1535,13 @@ export type Embedding = Message$1<"lastword.v1.Embedding"> & {
    * @generated from field: int32 truncated_token_count = 5;
    */
   truncatedTokenCount: number;
+
+  /**
+   * For a sparse vector, the id that each of `values` belongs to, in rising order.
+   *
+   * @generated from field: repeated int32 token_ids = 6;
+   */
+  tokenIds: number[];
 };
 
 /**
@@ -1462,7 +1549,7 @@ export type Embedding = Message$1<"lastword.v1.Embedding"> & {
  * Use `create(EmbeddingSchema)` to create a new message.
  */
 export const EmbeddingSchema: GenMessage<Embedding> = /*@__PURE__*/
-  messageDesc(file_lastword_v1_inference, 22);
+  messageDesc(file_lastword_v1_inference, 24);
 
 /**
  * How an Embed call ended. The vectors that came before it are good, whatever it says.
@@ -1525,7 +1612,7 @@ export type EmbedDone = Message$1<"lastword.v1.EmbedDone"> & {
  * Use `create(EmbedDoneSchema)` to create a new message.
  */
 export const EmbedDoneSchema: GenMessage<EmbedDone> = /*@__PURE__*/
-  messageDesc(file_lastword_v1_inference, 23);
+  messageDesc(file_lastword_v1_inference, 25);
 
 /**
  * Asks how well each document answers a query.
@@ -1602,6 +1689,13 @@ export type RerankRequest = Message$1<"lastword.v1.RerankRequest"> & {
    * @generated from field: bool raw_scores = 10;
    */
   rawScores: boolean;
+
+  /**
+   * Cuts each document to this many tokens first, whatever `truncate` says.
+   *
+   * @generated from field: optional int32 max_document_tokens = 11;
+   */
+  maxDocumentTokens?: number | undefined;
 };
 
 /**
@@ -1609,7 +1703,7 @@ export type RerankRequest = Message$1<"lastword.v1.RerankRequest"> & {
  * Use `create(RerankRequestSchema)` to create a new message.
  */
 export const RerankRequestSchema: GenMessage<RerankRequest> = /*@__PURE__*/
-  messageDesc(file_lastword_v1_inference, 24);
+  messageDesc(file_lastword_v1_inference, 26);
 
 /**
  * The documents' scores.
@@ -1651,7 +1745,7 @@ export type RerankResponse = Message$1<"lastword.v1.RerankResponse"> & {
  * Use `create(RerankResponseSchema)` to create a new message.
  */
 export const RerankResponseSchema: GenMessage<RerankResponse> = /*@__PURE__*/
-  messageDesc(file_lastword_v1_inference, 25);
+  messageDesc(file_lastword_v1_inference, 27);
 
 /**
  * The score of one document.
@@ -1679,7 +1773,252 @@ export type RerankResult = Message$1<"lastword.v1.RerankResult"> & {
  * Use `create(RerankResultSchema)` to create a new message.
  */
 export const RerankResultSchema: GenMessage<RerankResult> = /*@__PURE__*/
-  messageDesc(file_lastword_v1_inference, 26);
+  messageDesc(file_lastword_v1_inference, 28);
+
+/**
+ * Asks what a classifier makes of each text.
+ *
+ * @generated from message lastword.v1.ClassifyRequest
+ */
+export type ClassifyRequest = Message$1<"lastword.v1.ClassifyRequest"> & {
+  /**
+   * A name, an alias, `name:VERSION` or `name:latest`. Empty means the only model that classifies.
+   *
+   * @generated from field: string model = 1;
+   */
+  model: string;
+
+  /**
+   * Unset means the model's default version, else its newest ready one.
+   *
+   * @generated from field: optional int64 model_version = 2;
+   */
+  modelVersion?: bigint | undefined;
+
+  /**
+   * Names the request in the log.
+   *
+   * @generated from field: string request_id = 3;
+   */
+  requestId: string;
+
+  /**
+   * Higher runs first. Among equals, the request with the least work left does.
+   *
+   * @generated from field: int32 priority = 4;
+   */
+  priority: number;
+
+  /**
+   * What to classify, 1 to 16,384 texts.
+   *
+   * @generated from field: repeated string texts = 5;
+   */
+  texts: string[];
+
+  /**
+   * None, or a second text for each of `texts`, such as the hypothesis for a premise. An empty one is none.
+   *
+   * @generated from field: repeated string text_pairs = 6;
+   */
+  textPairs: string[];
+
+  /**
+   * How many of each text's best labels to return. Unset means all.
+   *
+   * @generated from field: optional int32 top_n = 7;
+   */
+  topN?: number | undefined;
+
+  /**
+   * Cuts a text that is too long for the model. Without it the call is refused, naming the index.
+   *
+   * @generated from field: bool truncate = 8;
+   */
+  truncate: boolean;
+
+  /**
+   * A text of more tokens than this is too long, even if the model could read it.
+   *
+   * @generated from field: optional int32 max_input_tokens = 9;
+   */
+  maxInputTokens?: number | undefined;
+
+  /**
+   * Gives the model's logits, without its activation.
+   *
+   * @generated from field: bool raw_scores = 10;
+   */
+  rawScores: boolean;
+};
+
+/**
+ * Describes the message lastword.v1.ClassifyRequest.
+ * Use `create(ClassifyRequestSchema)` to create a new message.
+ */
+export const ClassifyRequestSchema: GenMessage<ClassifyRequest> = /*@__PURE__*/
+  messageDesc(file_lastword_v1_inference, 29);
+
+/**
+ * The texts' labels or spans.
+ *
+ * @generated from message lastword.v1.ClassifyResponse
+ */
+export type ClassifyResponse = Message$1<"lastword.v1.ClassifyResponse"> & {
+  /**
+   * One for each text, in order.
+   *
+   * @generated from field: repeated lastword.v1.Classification results = 1;
+   */
+  results: Classification[];
+
+  /**
+   * Token counts, over all texts.
+   *
+   * @generated from field: lastword.v1.Usage usage = 2;
+   */
+  usage?: Usage | undefined;
+
+  /**
+   * The name of the model that answered.
+   *
+   * @generated from field: string model = 3;
+   */
+  model: string;
+
+  /**
+   * Its version.
+   *
+   * @generated from field: int64 model_version = 4;
+   */
+  modelVersion: bigint;
+};
+
+/**
+ * Describes the message lastword.v1.ClassifyResponse.
+ * Use `create(ClassifyResponseSchema)` to create a new message.
+ */
+export const ClassifyResponseSchema: GenMessage<ClassifyResponse> = /*@__PURE__*/
+  messageDesc(file_lastword_v1_inference, 30);
+
+/**
+ * What a classifier makes of one text.
+ *
+ * @generated from message lastword.v1.Classification
+ */
+export type Classification = Message$1<"lastword.v1.Classification"> & {
+  /**
+   * From a classifier of whole texts. Best first, by logit.
+   *
+   * @generated from field: repeated lastword.v1.Label labels = 1;
+   */
+  labels: Label[];
+
+  /**
+   * From a classifier of tokens, in the text's order.
+   *
+   * @generated from field: repeated lastword.v1.Span spans = 2;
+   */
+  spans: Span[];
+
+  /**
+   * The tokens that the model read, with its special tokens.
+   *
+   * @generated from field: int32 token_count = 3;
+   */
+  tokenCount: number;
+
+  /**
+   * Whether the text was cut.
+   *
+   * @generated from field: bool truncated = 4;
+   */
+  truncated: boolean;
+
+  /**
+   * The tokens that were cut from it.
+   *
+   * @generated from field: int32 truncated_token_count = 5;
+   */
+  truncatedTokenCount: number;
+};
+
+/**
+ * Describes the message lastword.v1.Classification.
+ * Use `create(ClassificationSchema)` to create a new message.
+ */
+export const ClassificationSchema: GenMessage<Classification> = /*@__PURE__*/
+  messageDesc(file_lastword_v1_inference, 31);
+
+/**
+ * One of a model's labels.
+ *
+ * @generated from message lastword.v1.Label
+ */
+export type Label = Message$1<"lastword.v1.Label"> & {
+  /**
+   * Its name in the model's config.json.
+   *
+   * @generated from field: string label = 1;
+   */
+  label: string;
+
+  /**
+   * A probability, or the value itself from a regression model.
+   *
+   * @generated from field: float score = 2;
+   */
+  score: number;
+};
+
+/**
+ * Describes the message lastword.v1.Label.
+ * Use `create(LabelSchema)` to create a new message.
+ */
+export const LabelSchema: GenMessage<Label> = /*@__PURE__*/
+  messageDesc(file_lastword_v1_inference, 32);
+
+/**
+ * Consecutive whole words that have one label.
+ *
+ * @generated from message lastword.v1.Span
+ */
+export type Span = Message$1<"lastword.v1.Span"> & {
+  /**
+   * The label, without its `B-` or `I-`.
+   *
+   * @generated from field: string label = 1;
+   */
+  label: string;
+
+  /**
+   * The mean of its words' scores.
+   *
+   * @generated from field: float score = 2;
+   */
+  score: number;
+
+  /**
+   * Its first byte in the text's UTF-8.
+   *
+   * @generated from field: int32 start = 3;
+   */
+  start: number;
+
+  /**
+   * One past its last byte.
+   *
+   * @generated from field: int32 end = 4;
+   */
+  end: number;
+};
+
+/**
+ * Describes the message lastword.v1.Span.
+ * Use `create(SpanSchema)` to create a new message.
+ */
+export const SpanSchema: GenMessage<Span> = /*@__PURE__*/
+  messageDesc(file_lastword_v1_inference, 33);
 
 /**
  * Asks for the ids of `text` or of `messages`.
@@ -1770,7 +2109,7 @@ export type TokenizeRequest = Message$1<"lastword.v1.TokenizeRequest"> & {
  * Use `create(TokenizeRequestSchema)` to create a new message.
  */
 export const TokenizeRequestSchema: GenMessage<TokenizeRequest> = /*@__PURE__*/
-  messageDesc(file_lastword_v1_inference, 27);
+  messageDesc(file_lastword_v1_inference, 34);
 
 /**
  * The tokens of a text or a conversation.
@@ -1798,7 +2137,7 @@ export type TokenizeResponse = Message$1<"lastword.v1.TokenizeResponse"> & {
  * Use `create(TokenizeResponseSchema)` to create a new message.
  */
 export const TokenizeResponseSchema: GenMessage<TokenizeResponse> = /*@__PURE__*/
-  messageDesc(file_lastword_v1_inference, 28);
+  messageDesc(file_lastword_v1_inference, 35);
 
 /**
  * A range of bytes in a text's UTF-8.
@@ -1826,7 +2165,7 @@ export type ByteRange = Message$1<"lastword.v1.ByteRange"> & {
  * Use `create(ByteRangeSchema)` to create a new message.
  */
 export const ByteRangeSchema: GenMessage<ByteRange> = /*@__PURE__*/
-  messageDesc(file_lastword_v1_inference, 29);
+  messageDesc(file_lastword_v1_inference, 36);
 
 /**
  * Asks for the text of some ids.
@@ -1868,7 +2207,7 @@ export type DetokenizeRequest = Message$1<"lastword.v1.DetokenizeRequest"> & {
  * Use `create(DetokenizeRequestSchema)` to create a new message.
  */
 export const DetokenizeRequestSchema: GenMessage<DetokenizeRequest> = /*@__PURE__*/
-  messageDesc(file_lastword_v1_inference, 30);
+  messageDesc(file_lastword_v1_inference, 37);
 
 /**
  * The text of some ids.
@@ -1889,7 +2228,7 @@ export type DetokenizeResponse = Message$1<"lastword.v1.DetokenizeResponse"> & {
  * Use `create(DetokenizeResponseSchema)` to create a new message.
  */
 export const DetokenizeResponseSchema: GenMessage<DetokenizeResponse> = /*@__PURE__*/
-  messageDesc(file_lastword_v1_inference, 31);
+  messageDesc(file_lastword_v1_inference, 38);
 
 /**
  * Ways to make room in the context. `usage` always says what was left out.
@@ -2119,6 +2458,16 @@ export const InferenceService: GenService<{
     methodKind: "unary";
     input: typeof RerankRequestSchema;
     output: typeof RerankResponseSchema;
+  },
+  /**
+   * Gives each text's labels, or the spans in it that have one, with a classifier.
+   *
+   * @generated from rpc lastword.v1.InferenceService.Classify
+   */
+  classify: {
+    methodKind: "unary";
+    input: typeof ClassifyRequestSchema;
+    output: typeof ClassifyResponseSchema;
   },
   /**
    * Gives the ids that Generate would run for a prompt or for messages.

@@ -11,6 +11,8 @@ import java.util.ArrayList;
 import java.util.List;
 import java.util.Objects;
 import lastword.client.Job.Unary;
+import lastword.v1.ClassifyRequest;
+import lastword.v1.ClassifyResponse;
 import lastword.v1.DetokenizeRequest;
 import lastword.v1.DetokenizeResponse;
 import lastword.v1.EmbedRequest;
@@ -71,6 +73,11 @@ public final class LastwordClient implements AutoCloseable {
   /** Scores documents against a query. */
   public RerankResponse rerank(RerankRequest request) {
     return run(new Unary<>(InferenceServiceGrpc.getRerankMethod(), request));
+  }
+
+  /** Gives each text's labels, or the spans in it that have one. */
+  public ClassifyResponse classify(ClassifyRequest request) {
+    return run(new Unary<>(InferenceServiceGrpc.getClassifyMethod(), request));
   }
 
   /** Gives the ids that {@link #generate} would run for a prompt or for messages. */

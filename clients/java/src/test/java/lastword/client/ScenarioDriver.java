@@ -26,6 +26,7 @@ import java.util.Map;
 import java.util.Objects;
 import java.util.concurrent.Callable;
 import java.util.concurrent.Executors;
+import lastword.v1.ClassifyRequest;
 import lastword.v1.EmbedRequest;
 import lastword.v1.Embedding;
 import lastword.v1.GenerateRequest;
@@ -56,6 +57,7 @@ final class ScenarioDriver {
       JsonElement generate,
       JsonElement collect,
       JsonElement embed,
+      JsonElement classify,
       JsonElement rerank) {}
 
   record Failure(String code, String message, String reason, String text, List<Integer> tokenIds) {}
@@ -136,6 +138,9 @@ final class ScenarioDriver {
         collect(client, scenario);
       } else if (scenario.embed() != null) {
         embed(client, scenario);
+      } else if (scenario.classify() != null) {
+        var request = parse(scenario.classify(), ClassifyRequest.newBuilder()).build();
+        print(json(client.classify(request)));
       } else {
         print(json(client.rerank(parse(scenario.rerank(), RerankRequest.newBuilder()).build())));
       }
