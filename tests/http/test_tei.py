@@ -6,6 +6,7 @@ import pytest
 from lastword.convert.pull import pull
 from tests.support.encoders import write_bert, write_modules
 from tests.support.gateway import Gateway
+from tests.support.heads import write_classifier, write_splade, write_tagger
 from tests.support.scripted_server import write_config
 
 TEXTS = ["a b c", "d", "e f"]
@@ -14,7 +15,7 @@ LONG = "a " * 40
 
 @pytest.fixture(scope="module")
 def tei(tmp_path_factory):
-    """One model of each kind, so that an address with no name is enough."""
+    """One embedder and one reranker, so that an address with no name is enough for each."""
     root, sources = tmp_path_factory.mktemp("tei"), tmp_path_factory.mktemp("sources")
     write_modules(write_bert(sources / "plain"), ("Pooling", {"pooling_mode_mean_tokens": True}))
     pull(str(sources / "plain"), root / "embedder")
@@ -24,6 +25,21 @@ def tei(tmp_path_factory):
     with Gateway(root, "--threads", 1) as gateway:
         yield gateway
         assert "Traceback" not in gateway.log
+
+
+@pytest.fixture(scope="module")
+def heads(tmp_path_factory):
+    root, sources = tmp_path_factory.mktemp("heads"), tmp_path_factory.mktemp("sources")
+    for name, write in {"moods": write_classifier, "tagger": write_tagger, "splade": write_splade}.items():
+        write(sources / name)
+        pull(str(sources / name), root / name)
+    with Gateway(root, "--threads", 1) as gateway:
+        yield gateway
+
+
+def labels(server, **fields):
+    results = server.classify(model="moods", **fields).results
+    return [[{"label": each.label, "score": each.score} for each in result.labels] for result in results]
 
 
 def vectors(server, **fields):
@@ -75,6 +91,36 @@ def test_cohere_cuts_long_documents_and_says_so(tei):
     assert (unknown.status, "embedder, reranker" in unknown.json["message"]) == (404, True)
 
 
+@pytest.mark.parametrize("path", ["/models/moods/predict", "/models/moods"])
+def test_a_list_of_texts_is_a_pair_to_tei_and_a_batch_to_a_pipeline(heads, path):
+    (first, second), [pair] = labels(heads, texts=["a", "b"]), labels(heads, texts=["a"], text_pairs=["b"])
+    assert heads.ok(path, {"inputs": "a"}) == first != pair
+    assert heads.ok(path, {"inputs": ["a", "b"]}) == pair
+    assert heads.ok(path, {"inputs": [["a"], ["a", "b"]]}) == [first, pair]
+    assert heads.ok(path, {"inputs": ["a", "b"], "parameters": {"top_k": 1}}) == [first[:1], second[:1]]
+    logits = labels(heads, texts=["a"], raw_scores=True)
+    assert heads.ok(path, {"inputs": "a", "parameters": {"function_to_apply": "none"}}) == logits
+    assert heads.ok(path, {"inputs": "a", "raw_scores": True}) == logits[0]
+
+
+def test_an_entitys_offsets_count_characters(heads):
+    text = "é a 語 b c 🦉 d e f"
+    spans = heads.classify(model="tagger", texts=[text]).results[0].spans
+    entities = heads.ok("/models/tagger", {"inputs": text, "parameters": {}})
+    words = [text.encode()[span.start : span.end].decode() for span in spans]
+    assert [text[each["start"] : each["end"]] for each in entities] == words
+    assert [each["word"] for each in entities] == words
+    assert entities[-1]["start"] < spans[-1].start
+
+
+@pytest.mark.parametrize("path", ["/embed_sparse", "/models/splade"])
+def test_sparse_vectors_have_their_indices(heads, path):
+    rows = heads.embed(texts=TEXTS, sparse=True)[0]
+    got = [{each["index"]: each["value"] for each in row} for row in heads.ok(path, {"inputs": TEXTS})]
+    assert got == [dict(zip(row.token_ids, row.values, strict=True)) for row in rows]
+    assert all(got)
+
+
 def test_a_client_learns_how_to_cut_its_texts(tei):
     info = tei.ok("/models/embedder/info")
     assert (info["model_type"], info["max_input_length"]) == ({"embedding": {"pooling": "mean"}}, 24)
@@ -94,7 +140,7 @@ def test_a_client_learns_how_to_cut_its_texts(tei):
         ("/models/nope/embed", {"inputs": "a"}, 404, "this server has embedder, reranker"),
         ("/models/%ff/embed", {"inputs": "a"}, 404, "there is no model"),
         ("/models/reranker/embed", {"inputs": "a"}, 400, "rerank"),
-        ("/models/embedder", {"inputs": "a", "parameters": {}}, 400, "cannot classify"),
+        ("/models/embedder", {"inputs": "a", "parameters": {}}, 400, "embed"),
         ("/embed", {"inputs": []}, 400, "inputs is empty"),
         ("/embed", {"inputs": [[1, 2]]}, 400, "inputs[0] must be text"),
         ("/embed", {"inputs": "a", "truncation_direction": "Left"}, 400, "a text loses its end"),

@@ -37,8 +37,12 @@ ranked = rerank(model="reranker", query=QUERY, documents=DOCUMENTS)
 seen = {
     "hub_vectors": hub("minilm").feature_extraction(DOCUMENTS).tolist(),
     "hub_cosines": hub("minilm").sentence_similarity(QUERY, DOCUMENTS),
-    "hub_labels": [[each.label, each.score] for each in hub("classifier").text_classification("a b", top_k=2)],
-    "hub_words": [[each.word, each.start, each.end] for each in hub("tagger").token_classification("é a b c")],
+    "hub_labels": [
+        [each.label, each.score] for each in hub("classifier").text_classification("a b", top_k=2)
+    ],
+    "hub_words": [
+        [each.word, each.start, each.end] for each in hub("tagger").token_classification("é a b c")
+    ],
     "hub_complaint": complaint(hub("minilm").feature_extraction, "word " * 600),
     "llama_index_vectors": embedder.get_text_embedding_batch(DOCUMENTS),
     "llama_index_ranks": llama_index_ranks(),

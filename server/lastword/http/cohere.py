@@ -24,7 +24,7 @@ def _read(fields: Fields) -> pb.RerankRequest:
     """Cohere always cuts long documents, and its lowest priority runs first."""
     fields.forbid("relevant_spans", "a document is scored whole")
     fields.forbid("raw_scores", "use /v1/rerank")
-    proto = read_rerank(fields, fields.need("documents"))
+    proto = read_rerank(fields)
     proto.truncate = proto.raw_scores = True
     proto.max_document_tokens = proto.max_document_tokens or _DOCUMENT_TOKENS
     if priority := fields.take("priority"):

@@ -14,7 +14,7 @@ from lastword.v1 import inference_pb2 as pb
 _BULK_RESULTS = 256
 
 
-def read_rerank(fields: Fields, documents: Value) -> pb.RerankRequest:
+def read_rerank(fields: Fields, documents: str = "documents") -> pb.RerankRequest:
     """The request that Cohere and Jina made common, with what others have added to it."""
     unsupported.refuse(fields, unsupported.RERANK)
     top_n, (truncates, limit) = fields.take("top_n", "top_k", becomes="top_n"), read_input_limit(fields)
@@ -23,7 +23,7 @@ def read_rerank(fields: Fields, documents: Value) -> pb.RerankRequest:
     return pb.RerankRequest(
         model=fields.text("model"),
         query=fields.need("query").text(),
-        documents=[_document(item) for item in documents.items()],
+        documents=[_document(item) for item in fields.need(documents, becomes="documents").items()],
         top_n=(top_n.integer() or None) if top_n else None,
         truncate=fields.flag("truncate") or truncates,
         max_input_tokens=limit,

@@ -107,3 +107,18 @@ def test_documents_are_reranked(client, server):
     assert [result.index for result in ours.results] == [result.index for result in expected.results]
     refused = failure_in(client.run(server.address, rerank=fields | {"model": "embedder"}))
     assert refused.reason == "UNSUPPORTED_BY_MODEL"
+
+
+def test_texts_are_classified(client, server):
+    fields = {"model": "tagger", "texts": ["é a b", "c d e f"]}
+    [line] = client.run(server.address, classify=fields)
+    ours = ParseDict(line, pb.ClassifyResponse())
+    assert (ours.results == server.classify(**fields).results, bool(ours.results[1].spans)) == (True, True)
+
+
+def test_sparse_vectors_keep_their_ids_across_a_resume(client, seeing):
+    fields = {"model": "splade", "texts": WORDS[4:9], "sparse": True}
+    with Relay(seeing, cut_vectors(3)) as relay:
+        [line] = client.run(relay.address, embed=fields)
+    ours = [ParseDict(each, pb.Embedding()) for each in line["embeddings"]]
+    assert (ours, len(relay.requests)) == (seeing.embed(**fields)[0], 2)

@@ -12,7 +12,7 @@ from lastword.http.body import Json
 from lastword.http.embedding import Embedded, embed, read_embed
 from lastword.http.exchange import Exchange
 from lastword.http.fields import Fields
-from lastword.http.tei.ranks import Ranks
+from lastword.http.tei.ranks import Ranks, read_ranks
 from lastword.v1 import inference_pb2 as pb
 
 
@@ -22,8 +22,7 @@ async def create(exchange: Exchange) -> web.Response:
 
 
 async def rerank(exchange: Exchange) -> web.Response:
-    job = await exchange.read(_read_rerank)
-    return await reranking.rerank(exchange, job.proto, job.write, repeats_documents=job.repeats_documents)
+    return await (await exchange.read(_read_rerank)).reply(exchange)
 
 
 def _read_embed(fields: Fields) -> tuple[pb.EmbedRequest, str]:
@@ -52,7 +51,11 @@ class _Results:
     proto: pb.RerankRequest
     repeats_documents: bool
 
-    def write(self, ranked: pb.RerankResponse) -> Json:
+    async def reply(self, exchange: Exchange) -> web.Response:
+        repeats = self.repeats_documents
+        return await reranking.rerank(exchange, self.proto, self._write, repeats_documents=repeats)
+
+    def _write(self, ranked: pb.RerankResponse) -> Json:
         results = [
             {"index": result.index, "relevance_score": result.score}
             | ({"document": {"text": self.proto.documents[result.index]}} if self.repeats_documents else {})
@@ -64,10 +67,9 @@ class _Results:
 
 def _read_rerank(fields: Fields) -> _Results | Ranks:
     """TEI has the same path, and calls its documents `texts`."""
-    documents = fields.need("documents", "texts", becomes="documents")
-    if documents.path == "texts":
-        return Ranks.read(fields, documents)
-    proto = reranking.read_rerank(fields, documents)
+    if fields.peek("texts") is not None and fields.peek("documents") is None:
+        return read_ranks(fields)
+    proto = reranking.read_rerank(fields)
     return _Results(proto, any([fields.flag("return_documents"), fields.flag("return_text")]))
 
 

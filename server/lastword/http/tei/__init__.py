@@ -4,15 +4,15 @@ Its clients name no model, so each route is also under /models/NAME, which such 
 """
 
 from dataclasses import replace
+from functools import partial
 from http import HTTPStatus
 
 from lastword.core.errors import Refusal
 from lastword.http.body import Json
 from lastword.http.exchange import Dialect, Route
-from lastword.http.llama_cpp.server import health
 from lastword.http.status import cause_of, status_of
 from lastword.http.tei import embeddings, info, predictions, ranks, root
-from lastword.http.tei.address import MODEL_PATH
+from lastword.http.tei.jobs import MODEL_PATH, run
 
 _ERROR_TYPES = {
     HTTPStatus.TOO_MANY_REQUESTS: "Overloaded",
@@ -21,17 +21,17 @@ _ERROR_TYPES = {
 }
 
 _OWN = (
-    Route("POST", "/embed", embeddings.dense, "Embed"),
-    Route("POST", "/embed_sparse", embeddings.sparse, "Embed"),
-    Route("POST", "/similarity", embeddings.similarity, "Embed"),
-    Route("POST", "/predict", predictions.predict, "Classify"),
+    Route("POST", "/embed", partial(run, embeddings.read_dense), "Embed"),
+    Route("POST", "/embed_sparse", partial(run, embeddings.read_sparse), "Embed"),
+    Route("POST", "/similarity", partial(run, embeddings.read_similarity), "Embed"),
+    Route("POST", "/predict", partial(run, predictions.read_predictions), "Classify"),
     Route("GET", "/info", info.describe),
     Route("POST", "/", root.infer, "Embed"),
 )
 _OTHERS_AT_THE_ROOT = (
-    Route("POST", "/rerank", ranks.rank, "Rerank"),
+    Route("POST", "/rerank", partial(run, ranks.read_ranks), "Rerank"),
     Route("POST", "/tokenize", info.tokenize, "Tokenize"),
-    Route("GET", "/health", health, needs_key=False),
+    Route("GET", "/health", info.health, needs_key=False),
 )
 
 

@@ -1,7 +1,7 @@
 """/embed, /embed_sparse and /similarity"""
 
 from collections.abc import Callable
-from functools import partial
+from dataclasses import dataclass
 
 import numpy as np
 from aiohttp import web
@@ -10,34 +10,33 @@ from lastword.http.body import Json, LongList
 from lastword.http.embedding import Embedded, embed, read_embed, read_settings
 from lastword.http.exchange import Exchange
 from lastword.http.fields import Fields
-from lastword.http.tei.address import addressed_name
 from lastword.v1 import inference_pb2 as pb
 
-Job = tuple[pb.EmbedRequest, Callable[[Embedded], object]]
-"""A request, and what writes its reply."""
+
+@dataclass(frozen=True)
+class Vectors:
+    proto: pb.EmbedRequest
+    write: Callable[[Embedded], object]
+
+    async def reply(self, exchange: Exchange) -> web.Response:
+        return await embed(exchange, self.proto, self.write)
 
 
-async def run(read: Callable[[Fields], Job], exchange: Exchange, model: str = "") -> web.Response:
-    proto, write = await exchange.read(read)
-    proto.model = model or addressed_name(exchange) or proto.model
-    return await embed(exchange, proto, write)
-
-
-def read_dense(fields: Fields) -> Job:
+def read_dense(fields: Fields) -> Vectors:
     """TEI normalises unless it is told not to, whatever the model declares."""
     fields.forbid("encoding_format", "use /v1/embeddings", ("float",))
     proto = read_embed(fields, "inputs")
     proto.normalize = proto.normalize or not proto.HasField("normalize")
-    return proto, lambda embedded: [row.values for row in embedded.embeddings]
+    return Vectors(proto, lambda embedded: [row.values for row in embedded.embeddings])
 
 
-def read_sparse(fields: Fields) -> Job:
+def read_sparse(fields: Fields) -> Vectors:
     proto = read_embed(fields, "inputs")
     proto.sparse = True
-    return proto, lambda embedded: LongList(lambda: map(_entries, embedded.embeddings))
+    return Vectors(proto, lambda embedded: LongList(lambda: map(_entries, embedded.embeddings)))
 
 
-def read_similarity(fields: Fields) -> Job:
+def read_similarity(fields: Fields) -> Vectors:
     inputs = fields.need("inputs", becomes="texts").fields()
     texts = [
         inputs.need("source_sentence").text(),
@@ -45,7 +44,7 @@ def read_similarity(fields: Fields) -> Job:
     ]
     proto = read_settings(fields.inner("parameters"), texts)
     proto.model, proto.normalize = fields.text("model"), True
-    return proto, _cosines
+    return Vectors(proto, _cosines)
 
 
 def _entries(row: pb.Embedding) -> list[Json]:
@@ -56,8 +55,3 @@ def _cosines(embedded: Embedded) -> list[float]:
     source, *others = embedded.embeddings
     vector = np.array(source.values)
     return [float(vector @ np.array(other.values)) for other in others]
-
-
-dense = partial(run, read_dense)
-sparse = partial(run, read_sparse)
-similarity = partial(run, read_similarity)

@@ -1,4 +1,4 @@
-"""/info and /tokenize, from which a client learns how to cut its texts."""
+"""/health, and /info and /tokenize, from which a client learns how to cut its texts."""
 
 from importlib.metadata import version
 
@@ -9,8 +9,8 @@ from lastword.http.body import Json, LongList
 from lastword.http.embedding import read_texts
 from lastword.http.exchange import Exchange
 from lastword.http.fields import Fields
-from lastword.http.listing import check_ready, tasks_of
-from lastword.http.tei.address import addressed_model, addressed_name
+from lastword.http.listing import check_ready, check_server_ready, tasks_of
+from lastword.http.tei.jobs import addressed_model, addressed_name
 from lastword.v1 import inference_pb2 as pb
 from lastword.v1 import models_pb2
 
@@ -19,7 +19,7 @@ _BATCH = 1024
 
 
 async def describe(exchange: Exchange) -> web.Response:
-    check_ready(model := await addressed_model(exchange, "embed", "classify", "rerank"))
+    check_ready(model := await addressed_model(exchange))
     return exchange.reply(
         {
             "model_id": model.name,
@@ -41,10 +41,15 @@ async def describe(exchange: Exchange) -> web.Response:
 def _model_type(model: models_pb2.Model) -> Json:
     tasks, labels = tasks_of(model), model.labels or ["LABEL_0"]
     if "rerank" not in tasks and "classify" not in tasks:
-        pooling = "splade" if model.sparse else {"last": "last_token"}.get(model.pooling, model.pooling)
+        pooling = "last_token" if model.pooling == "last" else model.pooling
         return {"embedding": {"pooling": pooling}}
     names = {"id2label": dict(enumerate(labels)), "label2id": {label: at for at, label in enumerate(labels)}}
     return {"reranker" if "rerank" in tasks else "classifier": names}
+
+
+async def health(exchange: Exchange) -> web.Response:
+    check_server_ready(exchange)
+    return exchange.reply({"status": "ok"})
 
 
 async def tokenize(exchange: Exchange) -> web.Response:

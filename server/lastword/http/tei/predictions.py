@@ -9,30 +9,26 @@ from lastword.http import unsupported
 from lastword.http.body import Json, LongList
 from lastword.http.exchange import Exchange
 from lastword.http.fields import Fields, Value
-from lastword.http.tei.address import addressed_name
 from lastword.v1 import inference_pb2 as pb
 
 _BULK_TOKENS = 1024
 
 
 @dataclass(frozen=True)
-class _Job:
+class Predictions:
     proto: pb.ClassifyRequest
     is_batch: bool
     is_pipeline: bool
 
-
-async def predict(exchange: Exchange, model: str = "") -> web.Response:
-    job = await exchange.read(_read)
-    job.proto.model = model or addressed_name(exchange) or job.proto.model
-    job.proto.request_id = exchange.request_id
-    found = await exchange.services.inference.classify(job.proto, exchange.headers)
-    exchange.note_usage(found.usage)
-    is_large = found.usage.prompt_token_count > _BULK_TOKENS
-    return await exchange.build_reply(lambda: _write(job, found), is_large=is_large)
+    async def reply(self, exchange: Exchange) -> web.Response:
+        self.proto.request_id = exchange.request_id
+        found = await exchange.services.inference.classify(self.proto, exchange.headers)
+        exchange.note_usage(found.usage)
+        is_large = found.usage.prompt_token_count > _BULK_TOKENS
+        return await exchange.build_reply(lambda: _write(self, found), is_large=is_large)
 
 
-def _read(fields: Fields) -> _Job:
+def read_predictions(fields: Fields) -> Predictions:
     unsupported.refuse(fields, unsupported.CLASSIFY)
     inputs, parameters = fields.need("inputs", becomes="texts"), fields.take("parameters")
     proto = pb.ClassifyRequest(
@@ -46,7 +42,7 @@ def _read(fields: Fields) -> _Job:
     proto.texts.extend(first for first, _ in pairs)
     if any(second for _, second in pairs):
         proto.text_pairs.extend(second for _, second in pairs)
-    return _Job(proto, is_batch, parameters is not None)
+    return Predictions(proto, is_batch, parameters is not None)
 
 
 def _is_text(raw: object) -> bool:
@@ -71,7 +67,7 @@ def _read_parameters(parameters: Fields, proto: pb.ClassifyRequest) -> None:
     proto.truncate |= parameters.flag("truncation")
 
 
-def _write(job: _Job, found: pb.ClassifyResponse) -> object:
+def _write(job: Predictions, found: pb.ClassifyResponse) -> object:
     """A pipeline gives even one text's labels as a batch, but not its spans."""
     pairs = zip(job.proto.texts, found.results, strict=True)
     results = ([*map(_label, result.labels), *_entities(text, result)] for text, result in pairs)
