@@ -17,7 +17,7 @@ import (
 )
 
 const (
-	maxRequestBytes = 16 << 20
+	maxRequestBytes = 32 << 20
 	maxRounds       = 5
 	maxMisses       = 20 // An address may be a proxy, where only trying again can reach another replica.
 
@@ -61,7 +61,7 @@ func send[Request proto.Message, Reply any](
 	try *attempt, rpc method[Request, Reply], request Request,
 ) (reply Reply, err error) {
 	if size := proto.Size(request); size > maxRequestBytes {
-		const format = "the request has %d bytes, and the limit is %d (16 MiB)"
+		const format = "the request has %d bytes, and the limit is %d (32 MiB)"
 		return reply, status.Errorf(codes.InvalidArgument, format, size, maxRequestBytes)
 	}
 	return rpc(try.server, try.ctx, request, grpc.Trailer(&try.trailers))

@@ -14,7 +14,7 @@ import type { Job } from "./job.js";
 import { pushbackMs, type Replica } from "./replica.js";
 import { encode } from "./wire.js";
 
-const MAX_REQUEST_BYTES = 16 * 1024 * 1024;
+const MAX_REQUEST_BYTES = 32 * 1024 * 1024;
 const ROUNDS = 5;
 /** An address may be a proxy, where only trying again can reach another replica. */
 const MISSES = 20;
@@ -71,7 +71,7 @@ export class Attempts<In extends DescMessage, Out extends DescMessage> {
     const { parent, name, input, output } = this.method;
     const request = encode<DescMessage>(input, this.job.nextRequest());
     if (request.length > MAX_REQUEST_BYTES) {
-      const message = `the request has ${request.length} bytes, and the limit is ${MAX_REQUEST_BYTES} (16 MiB)`;
+      const message = `the request has ${request.length} bytes, and the limit is ${MAX_REQUEST_BYTES} (32 MiB)`;
       throw new LastwordError("INVALID_ARGUMENT", message);
     }
     this.#tried.add(replica);

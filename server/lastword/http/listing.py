@@ -33,3 +33,14 @@ def check_ready(model: pb.Model) -> None:
         raise Refusal(Reason.MODEL_LOADING, f"{model.name} is still loading: retry shortly")
     if model.state == pb.MODEL_STATE_UNLOADED:
         raise Refusal(Reason.MODEL_NOT_LOADED, f"{model.name} is not loaded: name it in --load-model")
+
+
+def check_server_ready(exchange: Exchange) -> None:
+    """For routes that need no key, so it names no model."""
+    catalog = exchange.services.catalog
+    if catalog.is_draining:
+        raise Refusal(Reason.DRAINING, "this server is shutting down")
+    if not catalog.has_started_up:
+        raise Refusal(Reason.MODEL_LOADING, "Loading model")  # llama.cpp's clients compare these words
+    if not catalog.is_ready:
+        raise Refusal(Reason.MODEL_FAILED, "this server is not ready: its log says why")

@@ -20,7 +20,7 @@ from lastword_client._errors import LastwordError, from_rpc, pushback_of
 from lastword_client._job import Job, Response
 from lastword_client._metadata import Metadata
 
-_MAX_REQUEST_BYTES = 16 << 20
+_MAX_REQUEST_BYTES = 32 << 20
 _ROUNDS = 5
 _MISSES = 20  # an address may be a proxy, where only trying again can reach another replica
 _POLL, _MISS_PAUSE, _FIRST_PAUSE, _LONGEST_PAUSE = 0.002, 0.01, 0.1, 2.0  # seconds
@@ -105,7 +105,7 @@ class Call(Generic[AnyReplica, Response]):
     def _prepare(self, replica: AnyReplica) -> Attempt[AnyReplica]:
         request = self.job.next_request()
         if (size := request.ByteSize()) > _MAX_REQUEST_BYTES:
-            message = f"the request has {size} bytes, and the limit is {_MAX_REQUEST_BYTES} (16 MiB)"
+            message = f"the request has {size} bytes, and the limit is {_MAX_REQUEST_BYTES} (32 MiB)"
             raise self.job.with_progress(LastwordError(StatusCode.INVALID_ARGUMENT, message))
         method = (self.job.path, lambda each: each.SerializeToString(), self.job.response_type.FromString)
         return Attempt(replica, method, request, {"timeout": self._time_left(), "metadata": self._metadata})

@@ -24,7 +24,7 @@ import java.util.concurrent.CountDownLatch;
 
 /** Makes attempts until a job is whole. One thread may read it, and any thread may close it. */
 final class Call<RequestT extends Message, ResponseT> implements AutoCloseable {
-  private static final int MAX_REQUEST_BYTES = 16 << 20;
+  private static final int MAX_REQUEST_BYTES = 32 << 20;
   private static final long POLL_MILLIS = 2;
 
   /** What a client's calls have in common. {@code timeout} may be null. */
@@ -105,7 +105,7 @@ final class Call<RequestT extends Message, ResponseT> implements AutoCloseable {
     job.cutShort = null;
     RequestT request = job.nextRequest();
     if (request.getSerializedSize() > MAX_REQUEST_BYTES) {
-      String format = "the request has %s bytes, and the limit is %s (16 MiB)";
+      String format = "the request has %s bytes, and the limit is %s (32 MiB)";
       String message = format.formatted(request.getSerializedSize(), MAX_REQUEST_BYTES);
       throw Status.INVALID_ARGUMENT.withDescription(message).asRuntimeException();
     }
