@@ -17,6 +17,7 @@ from tests.interop.scenarios.connecting import *
 from tests.interop.scenarios.outages import *
 from tests.interop.scenarios.replies import *
 from tests.interop.scenarios.scores import *
+from tests.interop.scenarios.images import *
 from tests.interop.scenarios.real_model import *
 from tests.interop.scenarios.fleet import *
 from tests.interop.scenarios.packages import *

@@ -8,9 +8,11 @@ from lastword.convert.pull import pull
 from tests.interop import clients
 from tests.interop.client_driver import Driver
 from tests.support.encoders import write_bert, write_modules
+from tests.support.heads import write_splade, write_tagger
+from tests.support.pictures import pull_seeing
 from tests.support.scripted import script
 from tests.support.scripted_server import scripted_server
-from tests.support.server import wait_for
+from tests.support.server import Server, wait_for
 from tests.support.smollm import EOS, HELLO, WORLD
 
 SHORT = {"prompt_token_ids": script(HELLO, WORLD, EOS)}
@@ -67,6 +69,18 @@ def spare(tmp_path_factory):
     write_modules(write_bert(sources / "plain"), ("Pooling", {"pooling_mode_max_tokens": True}))
     pull(str(sources / "plain"), root / "embedder").rename(root / "embedder/2")
     with scripted_server(root, step_seconds=0.003) as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def assorted(tmp_path_factory):
+    """Tiny models that tag words, give sparse vectors and see."""
+    root, sources = tmp_path_factory.mktemp("models"), tmp_path_factory.mktemp("sources")
+    for name, write in {"tagger": write_tagger, "splade": write_splade}.items():
+        write(sources / name)
+        pull(str(sources / name), root / name)
+    pull_seeing(sources / "seeing", root / "seeing", "idefics3")
+    with Server("--model-repository", root, "--threads", 1) as server:
         yield server
 
 

@@ -1,4 +1,4 @@
-"""Embed and Rerank."""
+"""Embed, Rerank and Classify."""
 
 import grpc
 import numpy as np
@@ -109,16 +109,16 @@ def test_documents_are_reranked(client, server):
     assert refused.reason == "UNSUPPORTED_BY_MODEL"
 
 
-def test_texts_are_classified(client, server):
+def test_texts_are_classified(client, assorted):
     fields = {"model": "tagger", "texts": ["é a b", "c d e f"]}
-    [line] = client.run(server.address, classify=fields)
+    [line] = client.run(assorted.address, classify=fields)
     ours = ParseDict(line, pb.ClassifyResponse())
-    assert (ours.results == server.classify(**fields).results, bool(ours.results[1].spans)) == (True, True)
+    assert (ours.results == assorted.classify(**fields).results, bool(ours.results[1].spans)) == (True, True)
 
 
-def test_sparse_vectors_keep_their_ids_across_a_resume(client, seeing):
+def test_sparse_vectors_keep_their_ids_across_a_resume(client, assorted):
     fields = {"model": "splade", "texts": WORDS[4:9], "sparse": True}
-    with Relay(seeing, cut_vectors(3)) as relay:
+    with Relay(assorted, cut_vectors(3)) as relay:
         [line] = client.run(relay.address, embed=fields)
     ours = [ParseDict(each, pb.Embedding()) for each in line["embeddings"]]
-    assert (ours, len(relay.requests)) == (seeing.embed(**fields)[0], 2)
+    assert (ours, len(relay.requests)) == (assorted.embed(**fields)[0], 2)
