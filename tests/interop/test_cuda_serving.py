@@ -1,5 +1,6 @@
 """A server on the stand-in for CUDA, which computes nothing, and can lose its context."""
 
+import re
 import shutil
 import time
 
@@ -39,10 +40,12 @@ def seconds_until_dead(server):
 
 def test_by_default_no_model_is_served_from_a_gpu_that_computes_nothing(repository):
     with serving(repository) as server:
-        for name in ("on-gpu",):
+        for name in ("on-gpu", "encoder"):
             refusal = server.refusal(model=name, prompt="a")
             assert refusal.reason == "MODEL_FAILED"
-            server.wait_for_log(f"{name}.* failed the self-check against the CPU: the .* trials failed")
+            assert re.search(
+                f"{name}.* failed the self-check against the CPU: the .* trials failed", server.log
+            )
         assert server.generate(model="on-cpu", prompt="a", max_tokens=2).ids
         assert (server.probe("/livez")[0], server.probe("/readyz")[0]) == (200, 503)
 
@@ -67,7 +70,7 @@ def test_a_context_that_is_lost_while_idle_fails_liveness(repository, tmp_path):
     with serving(repository, "--self-check", "off", fault_file=tmp_path / "lost") as server:
         (tmp_path / "lost").touch()
         assert seconds_until_dead(server) < 2
-        server.wait_for_log("on-gpu:1 cannot serve: .*GPU 0 was lost")
+        server.wait_for_log("encoder:1 cannot serve: .*GPU 0 was lost")
 
 
 def test_auto_leaves_a_gpu_that_the_wheel_has_no_code_for(repository):

@@ -2,6 +2,7 @@
 
 import functools
 import logging
+from types import SimpleNamespace
 
 import numpy as np
 import onnx_ir as ir
@@ -124,9 +125,10 @@ def test_the_first_layers_end_once_each_kind_has_come(tmp_path, config, layers):
 )
 def test_an_encoder_is_checked_alone_and_in_a_batch(tmp_path, fault, finding):
     folder = encoders.build(encoders.write_bert(tmp_path / "source"), tmp_path / "model")
-    run = GraphEncoder(folder / "model.onnx", threads=1).run
+    on_cpu = GraphEncoder(folder / "model.onnx", threads=1)
+    on_gpu = SimpleNamespace(run=lambda texts: fault(texts, on_cpu.run))
     tokenizer = Tokenizer(folder / "tokenizer.json")
-    checking = functools.partial(check_encoder, folder, tokenizer, 24, lambda texts: fault(texts, run), run)
+    checking = functools.partial(check_encoder, folder, tokenizer, 24, on_gpu, on_cpu)
     if finding is None:
         checking()
     else:

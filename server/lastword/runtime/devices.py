@@ -45,6 +45,20 @@ def check_device(device: str, device_id: int) -> None:
         raise ModelError(f"CUDA cannot run because {obstacle.cause}: {obstacle.remedy}, or use the CPU")
 
 
+def lacked_cudnn(error: BaseException | None) -> bool:
+    """Whether that is why a graph failed. Only a run can tell: ONNX Runtime fuses most such nodes away."""
+    return error is not None and ("cuDNN is unavailable" in str(error) or lacked_cudnn(error.__cause__))
+
+
+def capability(device_id: int) -> tuple[int, int]:
+    """A GPU's compute capability, such as (9, 0)."""
+    driver, gpu, major, minor = ctypes.CDLL(_DRIVER), ctypes.c_int(), ctypes.c_int(), ctypes.c_int()
+    driver.cuDeviceGet(ctypes.byref(gpu), device_id)
+    for part, attribute in zip((major, minor), _CAPABILITY, strict=True):
+        driver.cuDeviceGetAttribute(ctypes.byref(part), attribute, gpu)
+    return major.value, minor.value
+
+
 @dataclass(frozen=True)
 class _Obstacle:
     cause: str
@@ -89,15 +103,11 @@ def _library_obstacle() -> _Obstacle | None:
 
 def _code_obstacle(device_id: int) -> _Obstacle | None:
     """Without code for the GPU a model would load, and then fail in its first kernel."""
-    driver, gpu, major, minor = ctypes.CDLL(_DRIVER), ctypes.c_int(), ctypes.c_int(), ctypes.c_int()
-    driver.cuDeviceGet(ctypes.byref(gpu), device_id)
-    for part, attribute in zip((major, minor), _CAPABILITY, strict=True):
-        driver.cuDeviceGetAttribute(ctypes.byref(part), attribute, gpu)
-    if any(code.runs_on((major.value, minor.value)) for code in code_in(_PROVIDER)):
+    major, minor = capability(device_id)
+    if any(code.runs_on((major, minor)) for code in code_in(_PROVIDER)):
         return None
     built = ", ".join("{}.{}".format(*code.capability) for code in sorted(code_in(_PROVIDER)))
     return _Obstacle(
-        f"GPU {device_id} has compute capability {major.value}.{minor.value}, "
-        f"and ONNX Runtime has code only for {built}",
+        f"GPU {device_id} has compute capability {major}.{minor}, and ONNX Runtime has code only for {built}",
         "install an onnxruntime-gpu that was built for it",
     )

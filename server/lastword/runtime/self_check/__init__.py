@@ -12,11 +12,12 @@ from pathlib import Path
 import onnx_ir as ir
 
 from lastword.core.errors import ModelError, first_line
+from lastword.engine.embed.encoder import Encoder
 from lastword.runtime.cache_budget import CacheBudget
 from lastword.runtime.load import LoadedDecoder
 from lastword.runtime.memory import return_freed_memory
 from lastword.runtime.self_check.first_layers import keep_first_layers
-from lastword.runtime.self_check.trials import Encode, decoder_trials, encoder_trials, sample_texts
+from lastword.runtime.self_check.trials import decoder_trials, encoder_trials, sample_texts
 from lastword.runtime.self_check.verdict import TOLERANCE, TOLERANCE_WITH_EXPERTS, Trial, judge
 from lastword.runtime.stored_graph import read_graph, weight_bytes
 from lastword.text.tokenizer import Tokenizer
@@ -26,6 +27,7 @@ log = logging.getLogger(__name__)
 WHOLE_BYTES = 1 << 30
 """The CPU runs no larger decoder whole: that would take too long, and perhaps more memory than there is."""
 _CACHE_MEGABYTES = 512
+_ENCODER_TOKENS = 160  # more than ModernBERT's window
 
 Load = Callable[..., LoadedDecoder]
 """Takes a CacheBudget, and `load_decoder`'s `read`."""
@@ -56,9 +58,11 @@ def load_checked(
 
 
 def check_encoder(
-    path: Path, tokenizer: Tokenizer, context_length: int, on_gpu: Encode, on_cpu: Encode
+    path: Path, tokenizer: Tokenizer, context_length: int, on_gpu: Encoder, on_cpu: Encoder
 ) -> None:
-    texts = sample_texts(tokenizer, min(context_length, 160))
+    closing = tokenizer.encode("", add_special_tokens=True)[len(tokenizer.leading_ids) :]
+    longest = min(context_length, _ENCODER_TOKENS) - len(closing)
+    texts = [text + closing for text in sample_texts(tokenizer, longest)]
     _check(path, "the model", "the CPU", lambda: encoder_trials(on_gpu, on_cpu, texts))
 
 

@@ -1,21 +1,20 @@
 """Runs fixed texts through each of a model's paths. No token is drawn, so all paths see the same ones."""
 
+import functools
 import itertools
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from lastword.engine.cache.manager import CacheManager
-from lastword.engine.embed.encoder import Floats, Ids
+from lastword.engine.embed.encoder import Encoder, Floats, Ids, PoolingEncoder
 from lastword.engine.generate.decoder import Chunk, Row
 from lastword.engine.generate.logprobs import HostRow
 from lastword.runtime.load import LoadedDecoder
 from lastword.runtime.self_check.verdict import TOLERANCE, Trial
 from lastword.text.tokenizer import Tokenizer
-
-Encode = Callable[[Ids], Sequence[Floats]]
 
 # Prose, since noise grows on tokens that a model never sees. The long text repeats it, so that what the
 # model expects near the end depends on keys from the start.
@@ -27,6 +26,7 @@ _PROSE = (
 )
 _TEXTS = 8  # enough rows for the kernels that only a batch takes
 _ROWS = 3  # of each text in each stage: a first step is captured, and later ones are replayed
+_LEAST_LOGITS = 3.0  # a score may be near 0, and its noise is no smaller there
 _TOP = 8
 _TOP_TOLERANCE = 0.02
 
@@ -43,12 +43,19 @@ def sample_texts(tokenizer: Tokenizer, longest: int) -> list[list[int]]:
 
 
 def encoder_trials(
-    tested: Encode, reference: Encode, texts: Ids, what: str = "outputs", tolerance: float = TOLERANCE
+    tested: Encoder, reference: Encoder, texts: Ids, what: str = "outputs", tolerance: float = TOLERANCE
 ) -> list[Trial]:
-    expected = reference(texts)
-    trials = [Trial(f"the {what} of a text alone", tested(texts[:1])[0], expected[0], tolerance)]
-    for index, (rows, wanted) in enumerate(zip(tested(texts), expected, strict=True), 1):
-        trials.append(Trial(f"the {what} of text {index} in a batch", rows, wanted, tolerance))
+    expected = reference.run(texts)
+    trial = functools.partial(Trial, tolerance=tolerance, least_length=_LEAST_LOGITS)
+    trials = [trial(f"the {what} of a text alone", tested.run(texts[:1])[0], expected[0])]
+    for index, rows in enumerate(tested.run(texts)):
+        trials.append(trial(f"the {what} of text {index + 1} in a batch", rows, expected[index]))
+    if isinstance(tested, PoolingEncoder):
+        weights = [np.eye(len(text), dtype=np.float32)[[0, len(text) // 2, -1]] for text in texts]
+        for index, rows in enumerate(tested.run_pooled(texts, weights)):
+            trials.append(
+                trial(f"the pooled {what} of text {index + 1}", rows, weights[index] @ expected[index])
+            )
     return trials
 
 
@@ -61,8 +68,7 @@ def decoder_trials(
     texts = sample_texts(tokenizer, longest)
     trials = _logit_trials(tested, reference, texts, tolerance)
     if tested.encoder and reference.encoder:
-        runs = tested.encoder.run, reference.encoder.run
-        trials += encoder_trials(*runs, texts[1:4], "hidden states", tolerance)
+        trials += encoder_trials(tested.encoder, reference.encoder, texts[1:4], "hidden states", tolerance)
     return trials
 
 

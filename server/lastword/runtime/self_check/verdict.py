@@ -22,14 +22,16 @@ class Trial:
     rows: Floats
     expected: Floats
     tolerance: float
+    least_length: float = 0.0
+    """A shorter row counts as this long."""
 
     @property
     def difference(self) -> float:
         """As a share of a row's length. The median, since a few tokens magnify any noise."""
         if self.rows.shape != self.expected.shape or not np.isfinite(self.rows).all():
             return math.inf
-        lengths = np.linalg.norm(self.expected, axis=-1)
-        if not (np.isfinite(lengths).all() and lengths.all()):
+        lengths = np.maximum(np.linalg.norm(self.expected, axis=-1), self.least_length)
+        if not (np.isfinite(lengths).all() and lengths.all() and self.rows.any()):
             return math.inf
         return float(np.median(np.linalg.norm(self.rows - self.expected, axis=-1) / lengths))
 
