@@ -117,7 +117,8 @@ def _hardware(options: Options) -> Hardware:
         log.info("pinned to CPUs %s", format_list(cpus))
     if threads > len(cpus):
         log.warning("%d threads will spin against each other: lower --threads to %d", threads, len(cpus))
-    return Hardware(choice.device, threads, installed_kernels(), options.self_check == "on")
+    self_check, is_automatic = options.self_check == "on", options.device == "auto"
+    return Hardware(choice.device, threads, installed_kernels(), self_check, is_automatic)
 
 
 def _connection_age(options: Options) -> float | None:

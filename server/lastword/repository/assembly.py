@@ -12,7 +12,6 @@ from lastword.core.errors import ModelError
 from lastword.core.events import Ended
 from lastword.core.limits import MAX_TOKENS
 from lastword.core.requests import EmbeddingRequest, Request, Text
-from lastword.engine.embed.encoder import Encoder
 from lastword.engine.embed.engine import EmbeddingEngine
 from lastword.engine.embed.scheduler import EmbeddingLimits
 from lastword.engine.generate.drafts import MAX_DRAFT_TOKENS
@@ -37,9 +36,10 @@ from lastword.repository.fingerprint import Fingerprinter
 from lastword.repository.scan import StoredDraft
 from lastword.requests.model import Generator, Model
 from lastword.runtime.cache_budget import CacheBudget
-from lastword.runtime.devices import PROVIDERS
-from lastword.runtime.encoder import GraphEncoder
+from lastword.runtime.devices import PROVIDERS, lacked_cudnn
+from lastword.runtime.hidden_states import DecoderEncoder
 from lastword.runtime.load import GraphFile, LoadedDecoder, load_decoder
+from lastword.runtime.load_encoder import LoadedEncoder, load_encoder
 from lastword.runtime.memory import return_freed_memory
 from lastword.runtime.self_check import check_encoder, load_checked
 from lastword.runtime.vision import tower_files
@@ -50,6 +50,7 @@ log = logging.getLogger(__name__)
 
 _DEFAULT_MAX_TOKENS = 1024
 _DEFAULT_MAX_TOKENS_WITH_TOOLS = 32768  # a call may hold a whole file, and Codex cannot ask for more
+_GPU_EMBEDDING_TOKENS = 2048  # in a step, as for a prompt
 _DRAFTER_FAULT = "%s goes on with an answer without one of its drafters, in which %s"
 
 Loaded = tuple[Model, AnyEngine]
@@ -63,6 +64,8 @@ class Hardware:
     kernels: Kernels | None
     self_check: bool = True
     """Whether models on a GPU are compared with the CPU."""
+    is_automatic: bool = False
+    """Whether nobody asked for `device`."""
 
     def placement(self, config: VersionConfig) -> dict[str, Any]:
         return {"threads": self.threads, "device": config.device or self.device, "device_id": config.gpu}
@@ -81,7 +84,15 @@ def load_version(
     if draft and (not graph.is_decoder or is_headless(folder)):
         raise ModelError("draft_model is of no use to an encoder, which generates no text: remove it")
     assembler = _VersionAssembler(folder, graph, config, hardware, head_start)
-    loaded = assembler.decoder(draft, open_graph) if graph.is_decoder else assembler.encoder()
+    try:
+        loaded = assembler.decoder(draft, open_graph) if graph.is_decoder else assembler.encoder()
+    except ModelError as error:
+        if not lacked_cudnn(error):
+            raise
+        if config.device or not hardware.is_automatic:
+            raise ModelError("on CUDA its graph needs cuDNN: install lastword[cuda]") from error
+        log.warning("%s runs on the CPU, since on CUDA it needs cuDNN", folder.parent.name)
+        return load_version(folder, config, replace(hardware, device="cpu"), open_graph, draft=draft)
     return_freed_memory()
     return loaded
 
@@ -153,14 +164,15 @@ class _VersionAssembler:
         return [(model, engine), (replace(embedder, fingerprint=model.fingerprint), embedding_engine)]
 
     def encoder(self) -> list[Loaded]:
-        kernels = self._kernels if self._device == "cpu" else None
-        encoder = GraphEncoder(self._graph.path, kernels=kernels, **self._placement)
+        load = functools.partial(load_encoder, self._graph.path, kernels=self._kernels, **self._placement)
+        encoder = load()
         facts = {"weight_bytes": encoder.weight_bytes, "kernels": encoder.kernels}
         loaded = self._embedders(encoder, self._config.context_length, None, **facts)
         if self._is_checked:
             model, _ = loaded[0]
-            reference = GraphEncoder(self._graph.path, kernels=self._kernels, threads=self._hardware.threads)
-            check_encoder(self._graph.path, model.tokenizer, model.context_length, encoder.run, reference.run)
+            check_encoder(
+                self._graph.path, model.tokenizer, model.context_length, encoder, load(device="cpu")
+            )
         return self._identified(loaded)
 
     def _identified(self, loaded: list[Loaded]) -> list[Loaded]:
@@ -228,14 +240,20 @@ class _VersionAssembler:
         return self._fingerprinter.identified(model, short_length=loaded.short_length)
 
     def _embedders(
-        self, encoder: Encoder, context_length: int | None, ceiling: int | None, **facts: Any
+        self,
+        encoder: LoadedEncoder | DecoderEncoder,
+        context_length: int | None,
+        ceiling: int | None,
+        **facts: Any,
     ) -> list[Loaded]:
         """One for each task that its head serves."""
         config = self._config
         overrides = EmbeddingOverrides(config.pooling, dict(config.prompts), context_length, ceiling)
-        output = encoder.output if isinstance(encoder, GraphEncoder) else EncoderOutput.STATES
+        output = EncoderOutput.STATES if isinstance(encoder, DecoderEncoder) else encoder.output
         settings = read_embedding_settings(self._folder, overrides, width=encoder.width, output=output)
         limits = EmbeddingLimits.for_width(settings.hidden_size, config.max_batch_size)
+        if self._device == "cuda":
+            limits = replace(limits, step_tokens=_GPU_EMBEDDING_TOKENS)
         loaded: list[Loaded] = [
             (
                 settings.model(task=task, **self._identity, **facts),
