@@ -43,15 +43,18 @@ def build_tower(
     """Does nothing unless the source has a tower that we know, with its weights and its processor's files."""
     family = find_tower(settings.text("model_type"))
     files = {name: path for name in PROCESSOR_FILES if family and (path := source.file(name))}
-    if family is None or not files or not _has_tensors(source, family.TENSORS):
+    if family is None or not files:
+        return
+    copies = [shutil.copyfile(path, folder / name) for name, path in files.items()]
+    config = family.read_config(settings, read_processor_config(folder).images, decoder)
+    if not _has_tensors(source, family.TENSORS):  # only now, since that fetches the weights
+        for copy in copies:
+            copy.unlink()
         return
     checkpoint = Checkpoint(source)
     if isinstance(source, Adapted):
         checkpoint.merge(source.read_lora(), tied_head=decoder.tied_head)
     checkpoint.skip(f"^(?!.*({family.TENSORS}))")
-    for name, path in files.items():
-        shutil.copyfile(path, folder / name)
-    config = family.read_config(settings, read_processor_config(folder).images, decoder)
 
     # Fewer than 8 bits need calibration, and a tower has no inputs of its own to be calibrated on.
     precision = precision if precision in ("fp32", "fp16") else "int8"
