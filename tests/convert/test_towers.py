@@ -62,6 +62,19 @@ def test_a_tower_has_at_least_8_bits(tmp_path):
     assert tower_of(source, tmp_path, precision="int4") == tower_of(source, tmp_path, precision="int8")
 
 
+def test_an_adapter_is_merged_into_the_tower(tmp_path):
+    source, adapter = write_seeing(tmp_path / "source", SEEING["idefics3"]), tmp_path / "adapter"
+    layer, (a, b) = "connector.modality_projection.proj", np.eye(256, dtype=np.float32)[:2, None]
+    factors = {f"{layer}.lora_A.weight": a, f"{layer}.lora_B.weight": b[:, :64].T.copy()}
+    adapter.mkdir()
+    save_file(factors, adapter / "adapter_model.safetensors")
+    config = {"peft_type": "LORA", "r": 1, "lora_alpha": 1, "target_modules": ["proj"]}
+    (adapter / "adapter_config.json").write_text(json.dumps(config))
+    adapted = tower_of(source, tmp_path, adapter=str(adapter))
+    edit_tensors(source, lambda old: old | {f"{layer}.weight": old[f"{layer}.weight"] + b[:, :64].T @ a})
+    assert adapted == tower_of(source, tmp_path)
+
+
 def test_a_leftover_tensor_of_the_tower_is_an_error(tmp_path):
     source = write_seeing(tmp_path / "source", SEEING["idefics3"])
     edit_tensors(source, lambda tensors: tensors | {"model.connector.extra": np.ones(2, np.float32)})

@@ -77,6 +77,17 @@ def test_text_has_the_same_bits_with_a_tower_as_without(loaded, folder_of, kerne
     assert_same_bits([*alone(both, request)[1].values()], [*logits.values()])
 
 
+def test_a_model_that_sees_can_also_embed(folder_of, kernels):
+    blind, seeing = (load(folder_of("qwen3_vl"), kernels, hidden_states=True, sees=s) for s in (False, True))
+    texts = [text(0, 20), text(1, 20)]
+    assert_same_bits(seeing.encoder.run(texts), blind.encoder.run(texts))
+
+
+def test_the_plain_decoder_takes_text_alone(folder_of):
+    loaded = load(folder_of("idefics3"), None, sees=True)
+    assert (loaded.kernels, loaded.tower) == ("plain", None)
+
+
 @pytest.mark.parametrize("name", KINDS)
 def test_a_second_question_runs_no_tower(loaded, name):
     model, picture = Watched(loaded(name)), noise(name, 1, (64, 48))
