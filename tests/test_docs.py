@@ -31,7 +31,17 @@ NOT_RUN = {
     # They take many minutes.
     "docs/benchmarks.md": [
         f".venv/bin/python -m benchmarks.{name}"
-        for name in ("peers", "report", "depth", "drafts", "neighbours", "soak", "tools", "overheads")
+        for name in (
+            "peers",
+            "report",
+            "depth",
+            "drafts",
+            "images",
+            "neighbours",
+            "soak",
+            "tools",
+            "overheads",
+        )
     ],
     "docs/performance.md": [
         *(

@@ -12,7 +12,7 @@ import numpy as np
 
 from tests.support import operators
 
-PORTS, MAX_RANK, VALUES, ATTRIBUTES, MAX_BYTES = 12, 5, 16, 12, 1 << 18
+PORTS, MAX_RANK, VALUES, ATTRIBUTES, MAX_BYTES = 13, 5, 16, 12, 1 << 18
 _open = operators.operator_session
 
 

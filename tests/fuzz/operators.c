@@ -8,7 +8,7 @@
 #include "isa/arithmetic.h"
 #include "ort/operator.h"
 
-enum { PORTS = 12, MAX_RANK = 5, VALUES = 16, ATTRIBUTES = 12, NAME = 24, MAX_BYTES = 1 << 18 };
+enum { PORTS = 13, MAX_RANK = 5, VALUES = 16, ATTRIBUTES = 12, NAME = 24, MAX_BYTES = 1 << 18 };
 
 /* operator_seeds.py writes these. Numbers are as wide as the operators compare them, so that libFuzzer can
  * copy what a check wanted. */

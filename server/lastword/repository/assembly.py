@@ -18,7 +18,6 @@ from lastword.engine.generate.drafts import MAX_DRAFT_TOKENS
 from lastword.engine.generate.engine import Engine
 from lastword.engine.generate.scheduler import Limits
 from lastword.hosting.worker import AnyEngine
-from lastword.images.processors import read_image_processor
 from lastword.kernels import Kernels
 from lastword.kernels.sampling import CompiledSampling
 from lastword.modelfiles.digests import Digests, HeadStart
@@ -33,6 +32,7 @@ from lastword.repository.embedding_settings import (
     read_embedding_settings,
 )
 from lastword.repository.fingerprint import Fingerprinter
+from lastword.repository.image_processor import processor_for
 from lastword.repository.scan import StoredDraft
 from lastword.requests.model import Generator, Model
 from lastword.runtime.cache_budget import CacheBudget
@@ -235,7 +235,7 @@ class _VersionAssembler:
             suppressed_first_ids=known(generation.suppressed_first_ids),
             cache_bytes_per_token=loaded.signature.cache_bytes_per_token,
             cache_token_capacity=loaded.decoder.cache.token_capacity,
-            image_processor=read_image_processor(self._folder, tokenizer) if loaded.tower else None,
+            image_processor=processor_for(loaded.tower, self._folder, tokenizer) if loaded.tower else None,
         )
         return self._fingerprinter.identified(model, short_length=loaded.short_length)
 
