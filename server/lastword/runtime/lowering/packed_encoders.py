@@ -128,4 +128,5 @@ def _unpad_output(graph: ir.Graph, rows: ir.Value) -> None:
 
 def _remove_unused(model: ir.Model) -> None:
     RemoveUnusedNodesPass()(model)
+    model.functions.clear()  # Rotate and EncoderAttention, which neither graph calls any more
     model.graph.inputs[:] = [value for value in model.graph.inputs if value.uses()]
