@@ -8,6 +8,7 @@ import pytest
 
 from tests.interop.tools import WEB, run, web_scripts
 from tests.support.gateway import BEGIN, EOS, FAIL, GO, write_model
+from tests.support.pictures import drawn, png, pull_seeing, saved
 from tests.support.server import SCRIPTED
 from tests.support.smollm import ROOT
 
@@ -36,7 +37,20 @@ def write_repositories(root, smollm):
     write_model(root / "first/scripted", template=TEMPLATE, step_seconds=0.003)
     write_model(root / "first/small", template=TEMPLATE, parameters={"context_length": 128})
     (root / "first/smollm").symlink_to(smollm)
+    pull_seeing(root / "checkpoint", root / "first/seeing", "idefics3")
     write_model(root / "second/newcomer", template=TEMPLATE, step_seconds=0.003)
+
+
+def write_pictures(root):
+    files = {
+        "red.png": png("red"),
+        "blue.png": png("blue"),
+        "red.bmp": saved(drawn(), "BMP"),
+        "sideways.jpg": saved(drawn(size=(4000, 3000)), "JPEG", orientation=6),
+        "notes.png": b"Buy milk.",
+    }
+    for name, data in files.items():
+        (root / name).write_bytes(data)
 
 
 def test_the_playground_and_the_scripts_pass_the_linter():
@@ -46,5 +60,6 @@ def test_the_playground_and_the_scripts_pass_the_linter():
 
 def test_the_playground_works_in_a_browser(tmp_path, smollm_int8):
     write_repositories(tmp_path, smollm_int8.parent)
+    write_pictures(tmp_path)
     variables = {"LASTWORD": json.dumps(SCRIPTED), "REPOSITORIES": str(tmp_path), "CHROMIUM": chromium()}
     run("node", "--test", web_scripts() / "playground.test.js", env=os.environ | variables, cwd=ROOT)

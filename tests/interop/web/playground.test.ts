@@ -4,4 +4,5 @@ import "./playground-answers.js";
 import "./playground-settings.js";
 import "./playground-errors.js";
 import "./playground-keeping.js";
+import "./playground-pictures.js";
 import "./playground-server.js";

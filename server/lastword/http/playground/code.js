@@ -1,6 +1,6 @@
 // A block of code. Its colours come from what most languages share, and only ever wrap its text.
 
-import { copyButton, element } from "./dom.js";
+import { copyButton, element, scrolling } from "./dom.js";
 
 const KEYWORDS =
   `and as async await begin break by case catch class const continue def default defer delete do done
@@ -28,7 +28,7 @@ export function codeBlock(code, language) {
   for (const part of coloured(code.replace(/\n$/, ""), language.toLowerCase())) text.append(part);
   const copy = copyButton(() => code);
   const caption = element("figcaption", "", element("span", "", language || "text"), copy);
-  return element("figure", "code", caption, element("pre", "scrolls", text));
+  return element("figure", "code", caption, scrolling("pre", text));
 }
 
 /** @param {string} code @param {string} language */

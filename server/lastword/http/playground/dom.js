@@ -28,6 +28,11 @@ export function button(label, act, className = "") {
   return Object.assign(element("button", className, label), { type: "button", onclick: () => act() });
 }
 
+/** Lets what is too wide be scrolled, by keyboard too. @param {"pre" | "div"} tag @param {Node} wide */
+export function scrolling(tag, wide) {
+  return Object.assign(element(tag, "scrolls", wide), { tabIndex: 0 });
+}
+
 /** Browsers have a clipboard only on localhost and over TLS. @param {() => string} text */
 export function copyButton(text) {
   const made = button("Copy", async () => {

@@ -117,7 +117,9 @@ async function ask(turns, retry, draft) {
   const wasStopped = running.signal.aborted;
   const stands = !error || (hasStarted && !isEmpty(answer));
   if (error)
-    answer.ending = wasStopped ? { reason: "CANCELLED" } : { reason: error.reason, message: error.message };
+    answer.ending = wasStopped
+      ? { reason: running.signal.reason }
+      : { reason: error.reason, message: error.message };
   if (stands)
     byId("announcer", HTMLElement).textContent = [answer.text, ...whyItEnded(answer).slice(1)].join(" ");
   else {
@@ -189,9 +191,11 @@ composer.form.addEventListener("submit", (event) => {
 });
 document.addEventListener("keydown", (event) => {
   if (event.key === "Escape" && !event.isComposing && !document.querySelector(":popover-open"))
-    running?.abort();
+    running?.abort("CANCELLED");
 });
-byId("stop", HTMLElement).addEventListener("click", () => running?.abort());
+byId("stop", HTMLElement).addEventListener("click", () => running?.abort("CANCELLED"));
+// Firefox would break the request first, as if the server had gone.
+addEventListener("beforeunload", () => running?.abort("LEFT"));
 byId("clear", HTMLElement).addEventListener("click", startAfresh);
 byId("modes", HTMLElement).addEventListener("change", () => {
   remember("mode", current().mode);

@@ -2,7 +2,7 @@
 
 import { ApiError, parseMarkdown } from "./api.js";
 import { codeBlock } from "./code.js";
-import { element, setText } from "./dom.js";
+import { element, scrolling, setText } from "./dom.js";
 
 /**
  * @typedef {{tag: keyof HTMLElementTagNameMap, children: (Tree | string)[], href?: string, start?: number,
@@ -68,5 +68,5 @@ function build({ tag, children, href, start, align, language }) {
   for (const child of children) made.append(typeof child === "string" ? child : build(child));
   if (href) Object.assign(made, { href, title: href, target: "_blank", rel: "noreferrer" });
   if (start !== undefined) Object.assign(made, { start });
-  return tag === "table" ? element("div", "scrolls", made) : made;
+  return tag === "table" ? scrolling("div", made) : made;
 }

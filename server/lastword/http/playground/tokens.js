@@ -18,7 +18,12 @@ export class TokenView {
   constructor(tokens) {
     this.#tokens = tokens;
     const swatches = LEGEND.map((chance) => shaded(element("span", "token", `${100 * chance}%`), chance));
-    const legend = element("p", "legend", "How likely the model thought each token: ", ...swatches);
+    const legend = element(
+      "p",
+      "legend",
+      "How likely the model thought each token: ",
+      element("span", "scale", ...swatches),
+    );
     this.node = element("div", "odds", legend, this.#row, this.#table);
     this.node.hidden = true;
     this.#row.addEventListener("keydown", (event) => {
