@@ -1,15 +1,19 @@
 """Classify, sparse vectors and decoders without a head. tests/interop compares them with the originals."""
 
+import io
 import json
 
 import numpy as np
 import pytest
 
 from lastword.convert.pull import pull
+from lastword.rpc.triton import protocol_pb2 as triton
+from lastword.rpc.triton.protocol_pb2_grpc import GRPCInferenceServiceStub
+from lastword.v1 import inference_pb2 as pb
 from lastword.v1 import models_pb2
 from tests.support import heads
 from tests.support.encoders import WORDS
-from tests.support.server import Server, refusal_of
+from tests.support.server import PATIENCE, Server, refusal_of
 
 TEXTS = ["a b c", "", "j", "d é f 猫 h i j a b c d e f"]
 LONG = "a b " * 20
@@ -217,3 +221,60 @@ def test_a_call_is_logged_and_counted(server):
     [line] = [json.loads(line) for line in server.log.splitlines() if "mood-1" in line]
     assert (line["method"], line["outcome"], line["model"]) == ("Classify", "COMPLETE", "many")
     assert server.metric("lastword_requests_total", model="many", method="Classify") == 1
+
+
+def infer(server, model, *outputs, pairs=(), **parameters):
+    """Through Triton's protocol. Gives the one output's shape, and its numbers or strings."""
+    request = triton.ModelInferRequest(model_name=model, outputs=outputs, parameters=parameters)
+    for name, texts in (("text_input", TEXTS), ("text_pair", pairs))[: 1 + bool(pairs)]:
+        contents = {"bytes_contents": map(str.encode, texts)}
+        request.inputs.add(name=name, datatype="BYTES", shape=[len(texts)], contents=contents)
+    response = GRPCInferenceServiceStub(server.channel).ModelInfer(request, PATIENCE)
+    [output], [raw] = response.outputs, response.raw_output_contents
+    if output.datatype == "FP32":
+        return output.shape, np.frombuffer(raw, "<f4").tolist()
+    stream = io.BytesIO(raw)
+    return output.shape, [
+        stream.read(int.from_bytes(size, "little")).decode() for size in iter(lambda: stream.read(4), b"")
+    ]
+
+
+def test_triton_gives_scores_in_the_labels_order_or_the_best_classes(server):
+    pairs = ["b"] * len(TEXTS)
+    results = server.classify(model="moods", texts=TEXTS, text_pairs=pairs, raw_scores=True).results
+    by_name = [{label.label: label.score for label in result.labels} for result in results]
+    in_order = [row[name] for row in by_name for name in heads.MOODS]
+    assert infer(server, "moods", pairs=pairs, raw_scores={"bool_param": True}) == ([4, 3], in_order)
+
+    shape, classes = infer(
+        server, "moods", {"name": "scores", "parameters": {"classification": {"int64_param": 2}}}
+    )
+    best = [
+        label
+        for result in server.classify(model="moods", texts=TEXTS, top_n=2).results
+        for label in result.labels
+    ]
+    assert shape == [4, 2]
+    assert classes == [f"{each.score:.6f}:{heads.MOODS.index(each.label)}:{each.label}" for each in best]
+    assert refusal_of(lambda: infer(server, "moods", {"name": "spans"})).field == "outputs"
+    assert "it can embed" in refusal_of(lambda: infer(server, "splade", {"name": "scores"})).message
+
+
+def test_triton_gives_spans_and_sparse_vectors_as_json(server):
+    spans = [[pb.Span(**span) for span in json.loads(row)] for row in infer(server, "tagger")[1]]
+    assert spans == [result.spans for result in server.classify(model="tagger", texts=TEXTS).results]
+    embeddings, _ = server.embed(model="splade", texts=TEXTS, sparse=True)
+    entries = [dict(zip(map(str, each.token_ids), each.values, strict=True)) for each in embeddings]
+    for outputs in ([], [{"name": "sparse_embedding"}]):
+        assert list(map(json.loads, infer(server, "splade", *outputs)[1])) == entries
+
+    stub = GRPCInferenceServiceStub(server.channel)
+    firsts = (
+        stub.ModelMetadata(triton.ModelMetadataRequest(name=name)).outputs[0]
+        for name in ("moods", "tagger", "splade")
+    )
+    assert {each.name: each.shape for each in firsts} == {
+        "scores": [-1, 3],
+        "spans": [-1],
+        "sparse_embedding": [-1],
+    }

@@ -19,17 +19,20 @@ _DATA_TYPES = {
 _Index = triton.RepositoryIndexResponse.ModelIndex
 
 
-def metadata(model: pb.Model) -> triton.ModelMetadataResponse:
+def metadata(model: pb.Model, gives_spans: bool) -> triton.ModelMetadataResponse:
     described = triton.ModelMetadataResponse(
         name=model.name, versions=map(str, model.versions), platform=_PLATFORM
     )
-    for listed, signature in ((described.inputs, _inputs(model)), (described.outputs, _outputs(model))):
+    for listed, signature in (
+        (described.inputs, _inputs(model)),
+        (described.outputs, _outputs(model, gives_spans)),
+    ):
         for tensor in signature:
             listed.add(name=tensor.name, datatype=tensor.datatype, shape=tensor.shape)
     return described
 
 
-def config(model: pb.Model) -> triton.ModelConfig:
+def config(model: pb.Model, gives_spans: bool) -> triton.ModelConfig:
     described = triton.ModelConfig(name=model.name, platform=_PLATFORM, backend="onnxruntime")
     for tensor in _inputs(model):
         described.input.add(
@@ -38,7 +41,7 @@ def config(model: pb.Model) -> triton.ModelConfig:
             dims=tensor.shape,
             optional=tensor.is_optional,
         )
-    for tensor in _outputs(model):
+    for tensor in _outputs(model, gives_spans):
         described.output.add(name=tensor.name, data_type=_DATA_TYPES[tensor.datatype], dims=tensor.shape)
     described.model_transaction_policy.decoupled = pb.TASK_GENERATE in model.tasks
     described.parameters["context_length"].string_value = str(model.context_length)
@@ -58,10 +61,20 @@ def _inputs(model: pb.Model) -> Sequence[Tensor]:
     embeds = pb.TASK_EMBED in model.tasks
     if pb.TASK_GENERATE in model.tasks:
         return [*tensors.GENERATE_INPUTS, *([tensors.EMBEDDING_REQUEST] if embeds else [])]
-    return tensors.EMBED_INPUTS if embeds else []
+    if not embeds:
+        return tensors.CLASSIFY_INPUTS
+    return tensors.SPARSE_INPUTS if model.sparse else tensors.EMBED_INPUTS
 
 
-def _outputs(model: pb.Model) -> Sequence[Tensor]:
+def _outputs(model: pb.Model, gives_spans: bool) -> Sequence[Tensor]:
+    if pb.TASK_CLASSIFY in model.tasks:
+        return [
+            tensors.SPANS
+            if gives_spans
+            else dataclasses.replace(tensors.SCORES, shape=(-1, len(model.labels)))
+        ]
+    if model.sparse:
+        return tensors.SPARSE_OUTPUTS
     outputs = list(tensors.GENERATE_OUTPUTS) if pb.TASK_GENERATE in model.tasks else []
     if pb.TASK_EMBED in model.tasks:
         outputs += (tensor for tensor in tensors.EMBED_OUTPUTS if tensor not in outputs)

@@ -1,4 +1,4 @@
-"""A request to embed: texts for a tensor of vectors, or the vLLM backend's `embedding_request` for JSON."""
+"""A request to embed: texts for dense or sparse vectors, or vLLM's `embedding_request` for JSON."""
 
 import asyncio
 import json
@@ -19,12 +19,13 @@ def is_embedding_request(request: triton.ModelInferRequest) -> bool:
 
 
 class Embedding:
-    def __init__(self, request: triton.ModelInferRequest) -> None:
+    def __init__(self, request: triton.ModelInferRequest, *, is_sparse: bool = False) -> None:
         self._proto = pb.EmbedRequest(
             model=request.model_name,
             model_version=version_number(request.model_version),
             request_id=request.id,
             priority=settings.priority(request),
+            sparse=is_sparse,
         )
         self._timeout = settings.timeout(request)
         settings.set_embedding(self._proto, request)
@@ -32,9 +33,14 @@ class Embedding:
             inputs, unused = tensors.Inputs(request, tensors.EMBEDDING_REQUEST_INPUTS), tensors.EMBEDDING
             settings.set_embedding_request(self._proto, inputs.text(tensors.EMBEDDING_REQUEST))
         else:
-            inputs, unused = tensors.Inputs(request, tensors.EMBED_INPUTS), tensors.TEXT_OUTPUT
+            inputs, unused = (
+                tensors.Inputs(request, tensors.SPARSE_INPUTS if is_sparse else tensors.EMBED_INPUTS),
+                tensors.TEXT_OUTPUT,
+            )
             self._proto.texts.extend(inputs.texts(tensors.TEXTS))
-        named = tensors.wanted_outputs(request, tensors.EMBED_OUTPUTS)
+        named = tensors.wanted_outputs(
+            request, tensors.SPARSE_OUTPUTS if is_sparse else tensors.EMBED_OUTPUTS
+        )
         self._outputs = [tensor for tensor in named if tensor is not unused and inputs.asks_for(tensor)]
 
     async def run(self, inference: Inference, headers: Headers) -> Responses:
@@ -45,12 +51,17 @@ class Embedding:
                 inference.embed(self._proto, headers) as events,
             ):
                 async for event in events:
-                    rows += (np.array(row.values, "<f4").tobytes() for row in event.batch.embeddings)
+                    rows += map(self._row, event.batch.embeddings)
         except TimeoutError:
             raise timed_out() from None
         if cut := interruption(event.done):
             raise cut
         yield self._response(rows, event.done), True
+
+    def _row(self, embedding: pb.Embedding) -> bytes:
+        if self._proto.sparse:
+            return tensors.packed(json.dumps(dict(zip(embedding.token_ids, embedding.values, strict=True))))
+        return np.array(embedding.values, "<f4").tobytes()
 
     def _response(self, rows: list[bytes], done: pb.EmbedDone) -> triton.ModelInferResponse:
         response = triton.ModelInferResponse(
@@ -60,6 +71,8 @@ class Embedding:
         for tensor in self._outputs:
             if tensor is tensors.EMBEDDING:
                 tensors.add_output(response, tensor, [len(rows), len(rows[0]) // 4], b"".join(rows))
+            elif tensor is tensors.SPARSE_EMBEDDING:
+                tensors.add_output(response, tensor, [len(rows)], b"".join(rows))
             elif tensor is tensors.TEXT_OUTPUT:
                 tensors.add_value(response, tensor, json.dumps(np.frombuffer(rows[0], "<f4").tolist()))
             else:

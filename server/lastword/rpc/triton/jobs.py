@@ -1,4 +1,4 @@
-"""What the jobs share. A job is one request's translation into Generate or Embed, and its replies' back.
+"""What the jobs share. A job is one request's translation into a call of ours, and its replies' back.
 
 Making a job checks the request. Running it yields each response with whether it is the final one, or
 raises a Refusal in place of the final one, so a cut answer never ends as a whole one does.

@@ -12,19 +12,27 @@ from lastword.rpc.services import answering
 from lastword.rpc.status import Context
 from lastword.rpc.triton import descriptions, tensors
 from lastword.rpc.triton import protocol_pb2 as triton
+from lastword.rpc.triton.classification import Classification
 from lastword.rpc.triton.embedding import Embedding, is_embedding_request
 from lastword.rpc.triton.generation import Generation
 from lastword.rpc.triton.jobs import Responses, version_number
 from lastword.rpc.triton.protocol_pb2_grpc import GRPCInferenceServiceServicer
 from lastword.rpc.triton.statistics import Statistics
 from lastword.rpc.triton.streaming import answer_all
-from lastword.service import Catalog, Version
+from lastword.service import Catalog, Embedder, Version
 from lastword.service.calls import CallTracker, Headers
 from lastword.service.inference import Inference
 from lastword.service.models import Models
 from lastword.v1 import inference_pb2, models_pb2
 
-_EXTENSIONS = ("model_configuration", "model_repository", "parameters", "schedule_policy", "statistics")
+_EXTENSIONS = (
+    "classification",
+    "model_configuration",
+    "model_repository",
+    "parameters",
+    "schedule_policy",
+    "statistics",
+)
 
 
 class TritonService(GRPCInferenceServiceServicer):
@@ -77,14 +85,15 @@ class TritonService(GRPCInferenceServiceServicer):
         self, request: triton.ModelMetadataRequest, context: Context
     ) -> triton.ModelMetadataResponse:
         async with self._call(context) as headers:
-            return descriptions.metadata(await self._ready_model(request.name, request.version, headers))
+            model = await self._ready_model(request.name, request.version, headers)
+            return descriptions.metadata(model, self._gives_spans(model))
 
     async def ModelConfig(
         self, request: triton.ModelConfigRequest, context: Context
     ) -> triton.ModelConfigResponse:
         async with self._call(context) as headers:
             model = await self._ready_model(request.name, request.version, headers)
-            return triton.ModelConfigResponse(config=descriptions.config(model))
+            return triton.ModelConfigResponse(config=descriptions.config(model, self._gives_spans(model)))
 
     async def ModelStatistics(
         self, request: triton.ModelStatisticsRequest, context: Context
@@ -152,22 +161,33 @@ class TritonService(GRPCInferenceServiceServicer):
     async def _run(
         self, request: triton.ModelInferRequest, headers: Headers, *, can_stream: bool
     ) -> Responses:
-        if self._catalog.loads_on_demand and not (request.outputs or is_embedding_request(request)):
+        if self._catalog.loads_on_demand and _depends_on_model(request):
             await self._demand(request, headers)
         with self._reading("ModelStreamInfer" if can_stream else "ModelInfer", headers, request.id):
-            job = Embedding(request) if self._embeds(request) else Generation(request, can_stream=can_stream)
+            job = self._job(request, can_stream=can_stream)
         async with aclosing(job.run(self._inference, headers)) as responses:
             async for response in responses:
                 yield response
 
-    def _embeds(self, request: triton.ModelInferRequest) -> bool:
+    def _job(
+        self, request: triton.ModelInferRequest, *, can_stream: bool
+    ) -> Generation | Embedding | Classification:
         """Triton has one call for every job, so the tensors decide, and failing that the model."""
-        if is_embedding_request(request):
-            return True
-        if request.outputs:
-            return any(output.name == tensors.EMBEDDING.name for output in request.outputs)
-        tasks = self._version(request).runners
-        return Task.EMBED in tasks and Task.GENERATE not in tasks
+        named = {output.name for output in request.outputs}
+        if is_embedding_request(request) or tensors.EMBEDDING.name in named:
+            return Embedding(request)
+        if tensors.SPARSE_EMBEDDING.name in named:
+            return Embedding(request, is_sparse=True)
+        if _depends_on_model(request):
+            version = self._version(request)
+            model = version.runner(Task.CLASSIFY).model if named else version.model
+            if isinstance(model, Embedder):
+                return (
+                    Classification(request, model)
+                    if model.labels
+                    else Embedding(request, is_sparse=model.is_sparse)
+                )
+        return Generation(request, can_stream=can_stream)
 
     async def _demand(self, request: triton.ModelInferRequest, headers: Headers) -> None:
         """What a model can do is known only once it is loaded, and Tokenize is the least call that loads."""
@@ -188,6 +208,10 @@ class TritonService(GRPCInferenceServiceServicer):
         self._catalog.named(model.name).version()  # refuses, with the reason, unless it is ready
         return model
 
+    def _gives_spans(self, described: models_pb2.Model) -> bool:
+        model = self._catalog.named(described.name).version(described.version).model
+        return isinstance(model, Embedder) and model.gives_spans
+
     def _check_key(self, headers: Headers) -> None:
         self._tracker.keys.check(headers.get("authorization", ""))
 
@@ -199,6 +223,14 @@ class TritonService(GRPCInferenceServiceServicer):
         except Refusal:
             with self._tracker.receive(method, headers, request_id):
                 raise
+
+
+def _depends_on_model(request: triton.ModelInferRequest) -> bool:
+    """Whether only the loaded model can say what the job is, or give the labels that it needs."""
+    named = {output.name for output in request.outputs}
+    return not is_embedding_request(request) and (
+        not named or bool(named & {tensors.SCORES.name, tensors.SPANS.name})
+    )
 
 
 def _check_repository(name: str) -> None:

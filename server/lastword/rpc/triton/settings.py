@@ -19,6 +19,8 @@ _JSON_BYTES = 256 << 10  # it is parsed on the event loop
 _PRIORITY_LEVELS = 1000
 _LONGEST_TIMEOUT = 10**15  # microseconds, or 31 years
 
+CLASSIFICATION = "classification"
+
 # A final response is always sent, so there is no need to ask for one.
 _OF_TRITON = ("priority", "timeout", "triton_enable_empty_final_response")
 _OF_ANSWER = (
@@ -33,6 +35,7 @@ _OF_ANSWER = (
 _CONSTRAINTS = ("structured_outputs", "guided_decoding")  # vLLM's name, and its older one
 _OF_SAMPLING = tuple(field.name for field in pb.Sampling.DESCRIPTOR.fields)
 _OF_EMBEDDING = ("normalize", "dimensions", "truncate", "prompt_name")
+_OF_CLASSIFYING = ("truncate", "raw_scores")
 
 _KINDS = {
     FieldDescriptor.TYPE_BOOL: "true or false",
@@ -73,6 +76,20 @@ def set_embedding(proto: pb.EmbedRequest, request: triton.ModelInferRequest) -> 
     for name, value in _parameters(request).items():
         _check_known(name, _OF_EMBEDDING)
         _set(proto, name, value)
+
+
+def set_classifying(proto: pb.ClassifyRequest, request: triton.ModelInferRequest) -> None:
+    for name, value in _parameters(request).items():
+        _check_known(name, _OF_CLASSIFYING)
+        _set(proto, name, value)
+
+
+def class_count(request: triton.ModelInferRequest) -> int:
+    """How many labels Triton's classification extension asks for. Zero if it is not used."""
+    given = (each.parameters[CLASSIFICATION] for each in request.outputs if CLASSIFICATION in each.parameters)
+    if type(count := next(map(_value, given), 0)) is not int or count < 0:
+        raise invalid(CLASSIFICATION, "must be an integer from 0 up")
+    return count
 
 
 def set_embedding_request(proto: pb.EmbedRequest, json_text: str) -> None:

@@ -29,6 +29,7 @@ STREAM = Tensor("stream", "BOOL", is_optional=True)
 SAMPLING = Tensor("sampling_parameters", "BYTES", is_optional=True)
 EXCLUDE_INPUT = Tensor("exclude_input_in_output", "BOOL", is_optional=True)
 TEXTS = Tensor("text_input", "BYTES", (-1,))
+TEXT_PAIRS = Tensor("text_pair", "BYTES", (-1,), is_optional=True)
 EMBEDDING_REQUEST = Tensor("embedding_request", "BYTES", is_optional=True)
 
 TEXT_OUTPUT = Tensor("text_output", "BYTES")
@@ -38,6 +39,9 @@ LOGPROBS = Tensor("logprobs", "BYTES")
 NUM_INPUT_TOKENS = Tensor("num_input_tokens", "UINT32")
 NUM_OUTPUT_TOKENS = Tensor("num_output_tokens", "UINT32")
 EMBEDDING = Tensor("embedding", "FP32", (-1, -1))
+SPARSE_EMBEDDING = Tensor("sparse_embedding", "BYTES", (-1,))
+SCORES = Tensor("scores", "FP32", (-1, -1))
+SPANS = Tensor("spans", "BYTES", (-1,))
 
 _COUNTS = (NUM_INPUT_TOKENS, NUM_OUTPUT_TOKENS)
 _SWITCHES = {
@@ -50,6 +54,9 @@ GENERATE_INPUTS = (PROMPT, STREAM, SAMPLING, EXCLUDE_INPUT, *_SWITCHES.values())
 GENERATE_OUTPUTS = (TEXT_OUTPUT, *_SWITCHES)
 EMBED_INPUTS = (TEXTS, EMBEDDING_REQUEST, *(_SWITCHES[output] for output in _COUNTS))
 EMBED_OUTPUTS = (EMBEDDING, TEXT_OUTPUT, *_COUNTS)
+SPARSE_INPUTS = tuple(each for each in EMBED_INPUTS if each is not EMBEDDING_REQUEST)
+SPARSE_OUTPUTS = (SPARSE_EMBEDDING, *_COUNTS)
+CLASSIFY_INPUTS = (TEXTS, TEXT_PAIRS)
 # vLLM's backend has one signature for both jobs, and passes over the inputs that embedding does not need.
 EMBEDDING_REQUEST_INPUTS = (EMBEDDING_REQUEST, *(replace(each, is_optional=True) for each in GENERATE_INPUTS))
 
@@ -90,9 +97,12 @@ class Inputs:
             raise invalid(tensor.name, "must be UTF-8") from None
 
 
-def wanted_outputs(request: triton.ModelInferRequest, offered: Sequence[Tensor]) -> list[Tensor]:
+def wanted_outputs(
+    request: triton.ModelInferRequest, offered: Sequence[Tensor], parameters: Collection[str] = ()
+) -> list[Tensor]:
     for output in request.outputs:
-        check_no_parameters(_named("outputs", output.name, offered).name, output.parameters)
+        unknown = (name for name in output.parameters if name not in parameters)
+        check_no_parameters(_named("outputs", output.name, offered).name, unknown)
     names = dict.fromkeys(output.name for output in request.outputs)
     return [_named("outputs", name, offered) for name in names] or list(offered)
 
@@ -102,10 +112,15 @@ def check_no_parameters(field: str, names: Iterable[str]) -> None:
         raise invalid(field, f"has the parameter {quoted(name)}, which lastword lacks: leave it out")
 
 
+def packed(text: str) -> bytes:
+    """An element of BYTES."""
+    encoded = text.encode()
+    return _LENGTH.pack(len(encoded)) + encoded
+
+
 def add_value(response: triton.ModelInferResponse, tensor: Tensor, value: str | float) -> None:
     if isinstance(value, str):
-        encoded = value.encode()
-        raw = _LENGTH.pack(len(encoded)) + encoded
+        raw = packed(value)
     else:
         raw = struct.pack("<f" if tensor.datatype == "FP32" else "<I", value)
     add_output(response, tensor, [1], raw)
