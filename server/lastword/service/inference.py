@@ -63,10 +63,11 @@ class Inference:
         """A call for each id, each with the next seed. The request is validated, and held, only once."""
         # By fingerprint, since another version may go live between two calls.
         validated: dict[str, Request] = {}
+        hold_pixels = self._tracker.pixels.holder()
 
         def make_stream(index: int, model: Generator, call: Call, key: Key) -> AnswerStream:
             if model.fingerprint not in validated:
-                validated[model.fingerprint] = validate(proto, model, key.digest)
+                validated[model.fingerprint] = validate(proto, model, key.digest, hold_pixels)
             request = another_choice(proto, validated[model.fingerprint], index)
             return self._answer_stream(*resume(proto, request, model), model, call)
 
