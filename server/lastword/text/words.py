@@ -1,5 +1,6 @@
 """Where a text's words are, among its tokens and in its UTF-8, for a classifier of tokens."""
 
+import unicodedata
 from array import array
 from collections.abc import Sequence
 
@@ -23,8 +24,16 @@ def find_words(tokenizer: Tokenizer, text: str, ids: Sequence[int]) -> Sequence[
             is_first = not start or " " in text[start - 1 : start + 1]
         if is_first:
             words.extend((leading + index, byte_at(start), 0))
-        words[-1] = byte_at(end)
+        words[-1] = byte_at(_past_marks(text, end, window, index) if tokenizer.kind == "WordPiece" else end)
     return words
+
+
+def _past_marks(text: str, end: int, window: Window, index: int) -> int:
+    """Uncased tokenizers drop accents and some vowel signs, which are still part of the word."""
+    following = window.span(index + 1)[0] if index + 1 < len(window) else len(text)
+    while end < following and unicodedata.category(text[end]) == "Mn":
+        end += 1
+    return end
 
 
 def window_over(tokenizer: Tokenizer, text: str, ids: list[int]) -> Window:
