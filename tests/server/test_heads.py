@@ -13,7 +13,7 @@ from lastword.v1 import inference_pb2 as pb
 from lastword.v1 import models_pb2
 from tests.support import heads
 from tests.support.encoders import WORDS
-from tests.support.server import PATIENCE, Server, refusal_of
+from tests.support.server import PATIENCE, Server, refusal_of, run_lastword
 
 TEXTS = ["a b c", "", "j", "d é f 猫 h i j a b c d e f"]
 LONG = "a b " * 20
@@ -168,6 +168,15 @@ def test_a_sparse_vector_has_only_what_is_not_zero(server):
     assert np.linalg.norm(unit.values) == pytest.approx(1)
     cut = refusal_of(lambda: server.embed(model="splade", texts=["a"], sparse=True, dimensions=3))
     assert cut.field == "dimensions"
+
+
+def test_the_command_line_writes_sparse_vectors(server):
+    command = ("embed", "--address", server.address, "--model", "splade")
+    assert "give --sparse" in run_lastword(*command, input="a b").stderr
+    written = json.loads(run_lastword(*command, "--sparse", input="a b").stdout)
+    [embedding], _ = server.embed(model="splade", texts=["a b"], sparse=True)
+    assert written["token_ids"] == embedding.token_ids
+    assert np.float32(written["embedding"]).tolist() == embedding.values
 
 
 def test_a_decoder_embeds_as_its_own_files_say(server):

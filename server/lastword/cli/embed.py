@@ -25,6 +25,7 @@ _BYTES_PER_CALL = 4 << 20
     "--dimensions", type=click.IntRange(1, 2**31 - 1), metavar="INTEGER", help="Keep only the first values."
 )
 @click.option("--normalize/--no-normalize", default=None, help="By default as the model declares.")
+@click.option("--sparse", is_flag=True, help="For a SPLADE model. Also writes each value's token id.")
 @click.option("--truncate", is_flag=True, help="Cut texts that are too long for the model.")
 @with_connection
 def embed(server: Connection, file: BinaryIO, file_format: str, field: str, **options: Any) -> None:
@@ -41,7 +42,8 @@ def embed(server: Connection, file: BinaryIO, file_format: str, field: str, **op
                 cut = {"truncated": True} if embedding.truncated else {}
                 # Nine digits give a float32 back exactly.
                 values = [float(f"{value:.9g}") for value in embedding.values]
-                print(json.dumps(batch[embedding.index].labels | cut | {"embedding": values}))
+                ids = {"token_ids": list(embedding.token_ids)} if request.sparse else {}
+                print(json.dumps(batch[embedding.index].labels | cut | ids | {"embedding": values}))
                 progress.update()
     count = f"{len(items):,} text{'s' * (len(items) != 1)}"
     click.secho(f"[{count}, fingerprint {request.fingerprint}]", dim=True, err=True)
@@ -66,7 +68,7 @@ def _embed(server: Connection, request: pb.EmbedRequest, batch: Sequence[Item]) 
         for response in InferenceServiceStub(server.channel).Embed(request, metadata=server.metadata):
             yield from response.batch.embeddings
     except grpc.RpcError as error:
-        message = server.explain(error).replace("set truncate", "give --truncate")
+        message = re.sub(r"set (truncate|sparse)", r"give --\1", server.explain(error))
         raise click.ClickException(
             re.sub(r"^texts\[(\d+)\]", lambda found: batch[int(found[1])].place, message)
         ) from error
