@@ -37,6 +37,7 @@ NOT_RUN = {
             "depth",
             "drafts",
             "images",
+            "live_queries",
             "neighbours",
             "soak",
             "tools",

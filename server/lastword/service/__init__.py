@@ -8,5 +8,6 @@ from lastword.hosting.call import Call
 from lastword.hosting.load import Load
 from lastword.hosting.version import Version
 from lastword.repository.catalog import Catalog, State
+from lastword.requests.model import Embedder
 
-__all__ = ["Call", "Catalog", "Load", "State", "Version"]
+__all__ = ["Call", "Catalog", "Embedder", "Load", "State", "Version"]
