@@ -20,7 +20,7 @@ visit("a stop or a reload before the first token leaves no answer, and gives the
   const release = server.hold("first/scripted");
   try {
     await at.type("«Never■»");
-    await at.page.getByText(/^Reading \d+ tokens…/).waitFor();
+    await at.page.getByText(/^Reading \d+ tokens… \d+ s$/).waitFor();
     await at.page.keyboard.press("Escape");
     await at.ready();
     assert.deepEqual([await at.turns.count(), await at.message.inputValue()], [1, "«Never■»"]);

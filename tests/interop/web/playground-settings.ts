@@ -1,12 +1,14 @@
 // What is typed is what is sent.
 
 import assert from "node:assert/strict";
-import { KEY, visit } from "./playground-page.js";
+import { KEY, server, visit } from "./playground-page.js";
 
 visit(
   "it asks for a key until it has the right one, however that was quoted",
   async (at) => {
     await at.alert("This server needs an API key.").waitFor();
+    const parsed = await at.page.request.post(`${server.url}/playground/markdown`, { data: { text: "Hi" } });
+    assert.equal(parsed.status(), 401);
     await at.screenshot("key");
     await at.page.keyboard.type("wrong\n");
     await at.alert("The server does not know that key.").waitFor();

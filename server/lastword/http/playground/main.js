@@ -9,8 +9,7 @@ import { canAnswer, check, chosenModel, keepModel, server } from "./server.js";
 import { readSettings } from "./settings.js";
 import { recall, remember, watch } from "./store.js";
 import { scrollToEnd, Transcript } from "./transcript.js";
-import { progressOf } from "./turn.js";
-import { whyItEnded, whyRefused } from "./words.js";
+import { progressOf, whyItEnded, whyRefused } from "./words.js";
 
 /** @import {Piece} from "./api.js" */
 /** @import {Turn} from "./conversation.js" */
@@ -139,17 +138,25 @@ async function ask(turns, retry, draft) {
 /** @param {Transcript} transcript @param {Turn} turn @param {AsyncIterable<Piece>} pieces */
 async function follow(transcript, turn, pieces) {
   let [hasStarted, promptTokens] = [false, 0];
+  const began = performance.now();
+  const draw = () => {
+    const seconds = Math.floor((performance.now() - began) / 1000);
+    if (!turn.answer.ending) transcript.viewOf(turn).update(progressOf(turn.answer, promptTokens, seconds));
+  };
+  const clock = setInterval(draw, 250); // a picture or a long prompt can take a while
   try {
     for await (const piece of pieces) {
       hasStarted = true;
       promptTokens = piece.promptTokens ?? promptTokens;
       extend(turn.answer, piece);
-      if (!piece.done) transcript.viewOf(turn).update(progressOf(turn, promptTokens));
+      draw();
     }
   } catch (cause) {
     const error =
       cause instanceof ApiError ? cause : new ApiError({ error: { message: String(cause) } }, 200);
     if (!turn.answer.ending) return { error, hasStarted };
+  } finally {
+    clearInterval(clock);
   }
   return { hasStarted };
 }

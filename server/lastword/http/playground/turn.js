@@ -5,7 +5,7 @@ import { button, copyButton, element, setText } from "./dom.js";
 import { MarkdownView } from "./markdown.js";
 import { thumbnail } from "./pictures.js";
 import { TokenView } from "./tokens.js";
-import { count, figures, whyItEnded } from "./words.js";
+import { figures, progressOf, whyItEnded } from "./words.js";
 
 /** @import {Call, Mode, Turn} from "./conversation.js" */
 /** @typedef {Record<"again" | "goOn" | "edit", () => void> & {giveResults: (results: string[]) => void}} Actions */
@@ -48,7 +48,7 @@ export class TurnView {
   }
 
   /** @param {string} progress is shown until the answer has ended */
-  update(progress = "Waiting for the model…") {
+  update(progress = progressOf(this.#turn.answer, 0, 0)) {
     const { answer, isForgotten } = this.#turn;
     this.node.classList.toggle("forgotten", Boolean(isForgotten));
     this.#showThought();
@@ -144,10 +144,4 @@ function callCard(call, wantsResult) {
     card.append(element("label", "if-last", "Nothing is run here. Write the result yourself:", field));
   }
   return card;
-}
-
-/** What is going on, before the end. @param {Turn} turn @param {number} [promptTokens] */
-export function progressOf({ answer }, promptTokens) {
-  if (isEmpty(answer) && promptTokens) return `Reading ${count(promptTokens, "token")}…`;
-  return isEmpty(answer) ? undefined : "Writing…";
 }

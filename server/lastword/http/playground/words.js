@@ -1,5 +1,7 @@
 // Says in plain words why an answer ended, how fast it came, and what to do about an error.
 
+import { isEmpty } from "./conversation.js";
+
 /** @import {ApiError, Done} from "./api.js" */
 /** @import {Answer} from "./conversation.js" */
 /** @typedef {"good" | "cut" | "failed"} Tone */
@@ -12,6 +14,12 @@ export function count(amount, noun) {
 /** @param {number} milliseconds */
 function duration(milliseconds) {
   return milliseconds < 999.5 ? `${Math.round(milliseconds)} ms` : `${(milliseconds / 1000).toFixed(1)} s`;
+}
+
+/** Before the end. @param {Answer} answer @param {number} promptTokens is 0 until it starts @param {number} seconds */
+export function progressOf(answer, promptTokens, seconds) {
+  const waiting = promptTokens ? `Reading ${count(promptTokens, "token")}…` : "Waiting for the model…";
+  return (isEmpty(answer) ? waiting : "Writing…") + (seconds ? ` ${seconds} s` : "");
 }
 
 /** @param {Answer} answer @returns {[tone: Tone, headline: string, detail: string]} */
