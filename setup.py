@@ -4,10 +4,23 @@ import os
 from pathlib import Path
 
 from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
 
 KERNELS = Path("server/lastword/kernels")
 
+
+class BuildOperators(build_ext):
+    def build_extensions(self) -> None:
+        """Python's own link flags may name its folder, where every user of a wheel would look for libc."""
+        flags = self.compiler.linker_so
+        self.compiler.linker_so = [
+            each for each in flags if not each.startswith(("-Wl,-rpath,", "-Wl,-rpath="))
+        ]
+        super().build_extensions()
+
+
 setup(
+    cmdclass={"build_ext": BuildOperators},
     ext_modules=[
         # A plain shared library that ONNX Runtime loads: it needs no Python headers and suits any Python.
         Extension(

@@ -7,6 +7,7 @@ import huggingface_hub
 import pytest
 
 from lastword.convert.pull import pull
+from tests.support.encoders import write_bert, write_modules
 from tests.support.mock_hub import HUB_ID, MockHub
 from tests.support.pulling import complaint_about
 from tests.support.server import run_lastword
@@ -82,3 +83,14 @@ def test_a_disk_that_fills_during_a_download_is_not_taken_for_the_network(hub, t
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert line.startswith(f"the disk of {hub.home}/cache is too full")
+
+
+@pytest.mark.parametrize("kind", ["encoder", "decoder"])
+def test_an_embedder_is_judged_at_its_own_usual_precision(hub, machine, tmp_path, kind):
+    if kind == "encoder":
+        hub.folder = write_bert(tmp_path / "bert", dtype="float16")
+        hub.sizes = {"model.safetensors": 16 * GB}
+    write_modules(hub.folder, ("Pooling", {"pooling_mode": "mean"}))
+    machine(memory=12, disk=99)
+    line = complaint_about(HUB_ID, tmp_path, check_memory=True)
+    assert ("at fp16 needs about 16.3 GB" in line, "--precision int8 would fit" in line) == (True, True), line

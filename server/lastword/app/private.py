@@ -46,7 +46,12 @@ def private_server(
     """Gives the address once that version is ready. Its threads run until the process ends."""
     logging.basicConfig(format="%(message)s")
     logging.getLogger("lastword.repository.reconciler").disabled = True  # its failure is raised below
-    hardware = Hardware(choose_device(device).device, threads or default_threads(), installed_kernels())
+    hardware = Hardware(
+        choose_device(device).device,
+        threads or default_threads(),
+        installed_kernels(),
+        is_automatic=device == "auto",
+    )
     load = functools.partial(load_version, hardware=hardware, head_start=head_start)
     loop = asyncio.new_event_loop()
     threading.Thread(target=loop.run_forever, name="server", daemon=True).start()

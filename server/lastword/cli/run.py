@@ -7,7 +7,7 @@ import stat
 import sys
 import traceback
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -18,7 +18,7 @@ from lastword.cli.connection import private_connection
 from lastword.cli.own_repository import Stored, own_repository, precision_option, provide, repository_option
 from lastword.cli.serve import lean_imports
 from lastword.cli.talk import answer_once, answer_options, as_text, prompt_options, typed_text
-from lastword.cli.terminal import note
+from lastword.cli.terminal import meanwhile, note
 from lastword.convert.staging import exit_cleanly_on_signals
 from lastword.core.errors import ModelError
 from lastword.modelfiles.digests import HeadStart
@@ -97,13 +97,15 @@ def _drop_prompt_options(options: dict[str, Any]) -> None:
 def _serving(stored: Stored, device: str, threads: int | None) -> Iterator[str]:
     files = [path for path in stored.folder.iterdir() if path.is_file()]
     head_start = HeadStart(max(files, key=lambda path: path.stat().st_size)) if files else None
-    with lean_imports():
-        from lastword.app.private import private_server
-    try:
-        with private_server(stored.folder, device, threads, head_start) as address:
-            yield address
-    except ModelError as error:
-        raise click.ClickException(str(error)) from error
+    with ExitStack() as stack:
+        with meanwhile(f"Loading {stored.name}"):
+            with lean_imports():
+                from lastword.app.private import private_server
+            try:
+                address = stack.enter_context(private_server(stored.folder, device, threads, head_start))
+            except ModelError as error:
+                raise click.ClickException(str(error)) from error
+        yield address
 
 
 @contextmanager

@@ -1,7 +1,9 @@
 """Output for a person."""
 
 import re
-from collections.abc import Sequence
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 import click
 
@@ -15,6 +17,17 @@ def harmless(text: str) -> str:
 
 def note(text: str) -> None:
     click.secho(harmless(text), dim=True, err=True)
+
+
+@contextmanager
+def meanwhile(text: str) -> Iterator[None]:
+    """Shows a terminal what it is waiting for, and then takes that back."""
+    is_watched = sys.stderr.isatty()
+    click.secho(f"{text}\r" * is_watched, dim=True, err=True, nl=False)
+    try:
+        yield
+    finally:
+        click.echo("\x1b[K" * is_watched, err=True, nl=False)
 
 
 def print_table(rows: Sequence[Sequence[str]]) -> None:

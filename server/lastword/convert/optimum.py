@@ -13,17 +13,16 @@ import shlex
 import subprocess
 import sys
 import tempfile
-import zipfile
 from pathlib import Path
 
 from lastword.convert.sources import Folder, Source, required_file
-from lastword.convert.sources.checkpoint import Checkpoint, checked_shards
+from lastword.convert.sources.checkpoint import Checkpoint, checked_shards, has_checkpoint
 from lastword.convert.sources.mistakes import TEXT_MODELS
 from lastword.core.errors import ModelError
 from lastword.modelfiles.layout import GRAPH_FILE
 from lastword.modelfiles.model_config import check_buildable
 from lastword.modelfiles.settings import Settings
-from lastword.system.files import check_not_lfs_pointer, read_json
+from lastword.system.files import read_json
 
 # Known here, so that nobody installs torch or fetches weights for a model that Optimum would refuse.
 EXPORTED_DECODERS = (
@@ -102,24 +101,11 @@ def _installer() -> list[str]:
 
 
 def _link_weights(source: Source, folder: Path) -> None:
-    has_safetensors = any(name.endswith(".safetensors") for name in source.names())
-    if not has_safetensors and (pickled := source.file("pytorch_model.bin")):
-        _check_whole(pickled)
-        files = [pickled]  # transformers unpickles nothing but tensors from it
-    else:
-        files = checked_shards(source)
-    for path in files:
+    for path in checked_shards(source):
         (folder / path.name).symlink_to(path.resolve())
-    if index := source.file("model.safetensors.index.json"):
+    name = "model.safetensors" if has_checkpoint(source) else "pytorch_model.bin"
+    if index := source.file(f"{name}.index.json"):
         (folder / index.name).write_text(json.dumps({"metadata": {}} | read_json(index)))
-
-
-def _check_whole(pickled: Path) -> None:
-    """torch writes a zip archive, whose index comes last. Its oldest files are bare pickles."""
-    check_not_lfs_pointer(pickled)
-    with pickled.open("rb") as file:
-        if file.read(2) in (b"PK", b"") and not zipfile.is_zipfile(file):
-            raise ModelError(f"{pickled} is cut short or damaged: fetch it again")
 
 
 def _run(name: str, checkpoint: Path, exported: Path, task: str) -> None:

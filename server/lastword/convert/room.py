@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from lastword.convert.families import find_family
+from lastword.convert.families import find_encoder_family, find_family
+from lastword.convert.headless import is_headless_decoder
 from lastword.convert.layers.decoder import DecoderConfig
-from lastword.convert.layers.encoder import EncoderConfig
 from lastword.convert.layers.experts import Mixture
 from lastword.convert.sources import Source
 from lastword.convert.sources.adapted import Adapted
@@ -86,13 +86,14 @@ def _needs(hub: Hub, download: Download) -> tuple[str, dict[str, _Need]]:
     settings = Settings(read_json(path) if (path := hub.file("config.json")) else {})
     count = hub.parameter_count or download.total_bytes / _stored_bytes(settings)
     plain = {name: _Need(count * memory, count * disk) for name, (memory, disk) in _BYTES.items()}
+    if find_encoder_family(settings):
+        return "fp16", {name: plain[name] for name in ("fp32", "fp16", "int8")}
     if family := find_family(settings.raw("model_type"), DecoderConfig):
         if settings.section("quantization_config").raw("quant_method") == "mxfp4":
             as_published = _Need(download.total_bytes, download.total_bytes * _MXFP4_GROWTH)
             return "int8", {"fp32": plain["fp32"], "fp16": plain["fp16"], "int8": as_published}
-        return "int8", _decoder_needs(family.read_config(settings), count, plain)
-    if find_family(settings.raw("model_type"), EncoderConfig):
-        return "fp16", {name: plain[name] for name in ("fp32", "fp16", "int8")}
+        needs = _decoder_needs(family.read_config(settings), count, plain)
+        return "fp16" if is_headless_decoder(hub) else "int8", needs
     return "fp32", {"fp32": plain["fp32"]}
 
 
