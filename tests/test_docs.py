@@ -127,3 +127,8 @@ def test_every_block_is_an_example_that_runs_or_is_listed_as_not_run(page):
         assert excuse is not None, f"write this as tests/support/docs.py says, or add it to NOT_RUN:\n{block}"
         unused.remove(excuse)
     assert unused == []
+
+
+def test_the_readme_leads_to_every_page():
+    linked = {token.attrGet("href") for token in inline("README.md")}
+    assert {page for page in PAGES if page.startswith("docs/")} - linked == set()
