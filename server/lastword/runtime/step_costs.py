@@ -1,8 +1,9 @@
-"""What steps cost on a CPU, and so how large they should be. CUDA has no figures of its own yet."""
+"""What steps cost, and so how large they should be."""
 
 import math
 import statistics
 from collections.abc import Sequence
+from dataclasses import replace
 
 from lastword.engine.generate.decoder import StepCosts
 from lastword.runtime.lowering.weights import PackedMatrix
@@ -21,6 +22,10 @@ _SIZE_POWER = 0.9  # a small model spends more of its step between the matmuls
 # by whether the arithmetic has 8 bits. More cores share the same memory, so for them these are too few.
 _ROWS_PER_READ = {("avx512", True): 9, ("avx512", False): 6, ("portable", True): 1, ("portable", False): 1}
 _USUAL_ROWS_PER_READ = 4
+
+# Not measured: a GPU's matmuls need about so many rows to reach their speed, and to outlast their reading.
+_GPU_STEP_TOKENS, _GPU_ROWS_PER_READ = 2048, 64
+_GPU_PROMPT_LOGITS = 32 << 20
 
 
 def rows_per_read(matrices: Sequence[PackedMatrix], instruction_set: str) -> float:
@@ -49,4 +54,13 @@ def step_costs(
         dearest_token=4,
         prompt_rows=max(1, _PROMPT_LOGITS // signature.vocabulary),
         row_cost=1,
+    )
+
+
+def gpu_step_costs(signature: Signature, weight_bytes: int, sparsity: Sparsity) -> StepCosts:
+    return replace(
+        step_costs(signature, weight_bytes, sparsity, _GPU_ROWS_PER_READ),
+        step_tokens=_GPU_STEP_TOKENS,
+        shared_step_tokens=_GPU_STEP_TOKENS // 2,
+        prompt_rows=max(1, min(_GPU_STEP_TOKENS, _GPU_PROMPT_LOGITS // signature.vocabulary)),
     )

@@ -1,0 +1,1 @@
+"""What differs between devices: how a graph is lowered, where its cache lies, and how a step is run."""

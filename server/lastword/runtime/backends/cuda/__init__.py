@@ -1,0 +1,1 @@
+"""Decoders on an NVIDIA GPU, on stock operators alone."""
