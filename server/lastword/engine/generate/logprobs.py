@@ -22,6 +22,12 @@ class HostRow:
     def __init__(self, logits: Logits) -> None:
         self._logits = logits
 
+    def __len__(self) -> int:
+        return len(self._logits)
+
+    def shortlist(self) -> None:
+        return None
+
     def is_finite(self) -> bool:
         return bool(np.isfinite(self._logits).all())
 

@@ -12,7 +12,8 @@ import numpy as np
 
 from lastword.core.constraint import TokenIds
 from lastword.core.requests import Sampling
-from lastword.engine.generate.decoder import Logits
+from lastword.engine.generate import filters
+from lastword.engine.generate.decoder import Logits, Row, Shortlist
 from lastword.engine.generate.draw import draw
 from lastword.engine.generate.penalties import Arithmetic, Penalties, bounded
 
@@ -53,6 +54,26 @@ class Sampler:
             return self._pick(logits, index)
         return int(allowed[self._pick(logits.take(allowed), index)])
 
+    def choose_from(
+        self, row: Row, tokens: Sequence[int], answered: int, banned: Set[int], allowed: TokenIds | None
+    ) -> int:
+        """What `choose` gives for the whole row, which is fetched only if its top few cannot decide."""
+        count = 1 if self._sampling.is_greedy else self._sampling.top_k
+        few = row.shortlist() if count else None
+        if few and count <= len(few.ids):
+            if allowed is None and not self._adjusts(banned):
+                return int(few.ids[self._pick(few.logits, answered)])
+            # An adjustment keeps the order of one token's possible logits. So these are upper bounds.
+            bounds = self._adjusted(_filled(few, len(row)), tokens, answered, banned, ())
+            kept = filters.top_k(bounds if allowed is None else bounds.take(allowed), count)
+            ids = kept if allowed is None else allowed[kept]
+            if np.isin(ids, few.ids).all():
+                return int(ids[self._pick(bounds[ids], answered)])
+        return self.choose(row.whole(), tokens, answered, banned, allowed)
+
+    def _adjusts(self, banned: Set[int]) -> bool:
+        return bool(banned or self._biased.size or self._penalties)
+
     def _pick(self, logits: Logits, answered: int) -> int:
         if self._sampling.is_greedy:
             return int(logits.argmax())
@@ -61,7 +82,7 @@ class Sampler:
     def _adjusted(
         self, logits: Logits, tokens: Sequence[int], answered: int, banned: Set[int], guesses: Sequence[int]
     ) -> Logits:
-        if not (banned or self._biased.size or self._penalties):
+        if not self._adjusts(banned):
             return logits
         logits = logits.copy()
         if self._penalties:
@@ -72,6 +93,12 @@ class Sampler:
             self._banned, self._banned_ids = banned, np.fromiter(banned, np.intp)
         logits[self._banned_ids] = -np.inf
         return logits
+
+
+def _filled(few: Shortlist, vocabulary: int) -> Logits:
+    logits = np.full(vocabulary, few.floor, np.float32)
+    logits[few.ids] = few.logits
+    return logits
 
 
 def _key(seed: int, index: int) -> int:
