@@ -69,7 +69,3 @@ def version_script(imports: dict[str, str]) -> str:
         if version:
             names[version].append(name)
     return "".join(f"{version} {{ {'; '.join(group)}; }};\n" for version, group in names.items())
-
-
-if __name__ == "__main__":
-    print(built())
