@@ -10,8 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from lastword import cli
-from lastword.engine.generate.decoder import Chunk
-from lastword.engine.generate.logprobs import HostRow
+from lastword.engine.generate.decoder import Chunk, Row
 from lastword.runtime.paged_decoder import PagedDecoder
 from lastword.runtime.session import ort
 
@@ -52,7 +51,7 @@ def main() -> None:
     predicted = ctypes.c_double.in_dll(timer, "predicted_seconds")
     with log_path.open("ab", buffering=0) as log:
 
-        def timed_run(decoder: PagedDecoder, batch: Sequence[Chunk]) -> list[HostRow]:
+        def timed_run(decoder: PagedDecoder, batch: Sequence[Chunk]) -> list[Row]:
             parallel.value = predicted.value = 0
             began = time.monotonic()
             rows = run(decoder, batch)

@@ -4,7 +4,7 @@ import numpy as np
 import onnx_ir as ir
 import pytest
 
-from lastword.runtime.lowering import CannotLower, lower, lower_for_cuda
+from lastword.runtime.lowering import CannotLower, lower
 from lastword.runtime.stored_graph import read_graph
 from tests.support.decoders import first
 from tests.support.families import CASES
@@ -61,8 +61,3 @@ def test_a_layer_that_differs_is_left_as_it_is_stored(stored, kernels, edit, rea
     edit(model.graph)
     with pytest.raises(CannotLower, match=reason):
         lower(model, kernels)
-
-
-def test_cuda_runs_it_as_it_is_stored(stored):
-    with pytest.raises(CannotLower, match="recurrent"):
-        lower_for_cuda(read_graph(stored))

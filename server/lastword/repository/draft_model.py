@@ -64,7 +64,8 @@ def _load(stored: StoredDraft, tokenizer: Tokenizer, graph: GraphFile, **options
     check_causal(folder)
     _check_same_vocabulary(Tokenizer(folder / "tokenizer.json"), tokenizer)
     digests = Digests(folder, ())
-    budget = CacheBudget(read_context_length(folder, config.context_length), config.kv_cache_megabytes)
+    context_length = read_context_length(folder, config.context_length)
+    budget = CacheBudget(context_length, config.kv_cache_megabytes, may_grow=False)
     loaded = graph.load_decoder(budget, **options)
     digests.check()
     if why := _why_it_cannot_rewind(loaded):

@@ -20,7 +20,7 @@ from lastword.runtime.lowering.weights import rotation_of
 Texts = Sequence[Sequence[int]]
 States = list[NDArray[np.float32]]
 
-_HEADS = ("Linear", "MatMul", "MatMulNBits")
+_HEADS = ("Linear", "MatMul", "FusedMatMul", "MatMulNBits")
 _AFTER_HEADS = ("Add", "Cast", "Div", "Identity", "Mul", "Tanh")  # a bias, a scale or a soft cap
 
 

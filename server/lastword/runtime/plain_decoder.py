@@ -12,6 +12,7 @@ from lastword.core.errors import ModelError
 from lastword.engine.cache.layout import CacheLayout
 from lastword.engine.generate.decoder import Chunk, StepCosts
 from lastword.engine.generate.logprobs import HostRow
+from lastword.runtime.captures import using
 from lastword.runtime.hidden_states import States, Texts, chunk_spans
 from lastword.runtime.rotary import RotaryInputs
 from lastword.runtime.signature import Signature
@@ -72,23 +73,24 @@ class PlainDecoder:
 
     def _run(self, output: str, chunk: Chunk, pasts: Sequence[ort.OrtValue]) -> list[ort.OrtValue]:
         """Gives `output` on the CPU, then the caches, which stay on the device as the next step's inputs."""
-        binding = self._session.io_binding()
-        feeds = {
-            "input_ids": np.array([chunk.token_ids], np.int64),
-            "attention_mask": np.ones((1, chunk.end), np.int64),
-            "position_ids": np.arange(chunk.start, chunk.end, dtype=np.int64)[None],
-            "head_rows": np.arange(len(chunk.token_ids), dtype=np.int64)[-max(chunk.logit_count, 1) :],
-        }
-        for name in self._inputs:
-            binding.bind_cpu_input(name, feeds[name])
-        self._rotary.bind(binding, chunk.is_long)
-        binding.bind_output(output)
-        for tensor, past in zip(self._signature.pasts, pasts, strict=True):
-            binding.bind_ortvalue_input(tensor.input_name, past)
-            binding.bind_output(tensor.output_name, *self._device)
-        binding.synchronize_inputs()
-        self._session.run_with_iobinding(binding)
-        return list(binding.get_outputs())
+        with using(self._device[0]):
+            binding = self._session.io_binding()
+            feeds = {
+                "input_ids": np.array([chunk.token_ids], np.int64),
+                "attention_mask": np.ones((1, chunk.end), np.int64),
+                "position_ids": np.arange(chunk.start, chunk.end, dtype=np.int64)[None],
+                "head_rows": np.arange(len(chunk.token_ids), dtype=np.int64)[-max(chunk.logit_count, 1) :],
+            }
+            for name in self._inputs:
+                binding.bind_cpu_input(name, feeds[name])
+            self._rotary.bind(binding, chunk.is_long)
+            binding.bind_output(output)
+            for tensor, past in zip(self._signature.pasts, pasts, strict=True):
+                binding.bind_ortvalue_input(tensor.input_name, past)
+                binding.bind_output(tensor.output_name, *self._device)
+            binding.synchronize_inputs()
+            self._session.run_with_iobinding(binding)
+            return list(binding.get_outputs())
 
 
 def _one_row_each(chunk: Chunk) -> list[Chunk]:

@@ -22,6 +22,7 @@ import onnx_ir as ir
 import onnxruntime as ort
 from numpy.typing import NDArray
 
+from lastword.runtime.converted import Converted
 from lastword.runtime.stored_graph import check_inside, read_bytes, storage_of
 from lastword.system.scratch import scratch_folder
 
@@ -41,7 +42,9 @@ _Originals = Mapping[str, ir.ExternalTensor]  # by the names of their copies
 def with_copied_weights(model: ir.Model, folder: Path, options: ort.SessionOptions) -> Iterator[bytes]:
     """Gives the model to open, and tells `options` where the copies are. The originals are in `folder`."""
     proto = ir.to_proto(model)
-    originals = _rename_files(proto, folder)
+    tensors = {name: value.const_value for name, value in model.graph.initializers.items()}
+    converted = {name: tensor for name, tensor in tensors.items() if isinstance(tensor, Converted)}
+    originals = _rename_files(proto, folder, converted)
     with ExitStack() as cleanup:
         size = sum(tensor.nbytes for tensor in originals.values())
         if size > SMALL_BYTES and (copies := _copy_to_disk(originals, size, cleanup)):
@@ -56,7 +59,7 @@ def with_copied_weights(model: ir.Model, folder: Path, options: ort.SessionOptio
         yield serialized
 
 
-def _rename_files(model: onnx.ModelProto, folder: Path) -> _Originals:
+def _rename_files(model: onnx.ModelProto, folder: Path, converted: Mapping[str, Converted]) -> _Originals:
     """Makes each external tensor refer to its copy."""
     names: dict[Hashable, str] = {}
     originals = {}
@@ -65,6 +68,7 @@ def _rename_files(model: onnx.ModelProto, folder: Path) -> _Originals:
             tensor = ir.serde.deserialize_tensor(proto, folder)
             assert isinstance(tensor, ir.ExternalTensor)
             check_inside(Path(tensor.path), folder)
+            tensor = converted.get(proto.name, tensor)
             name = names.setdefault(storage_of(tensor), f"weights-{len(names)}")
             originals[name] = tensor
             del proto.external_data[:]
@@ -108,13 +112,25 @@ def _copy_to_disk(originals: _Originals, size: int, cleanup: ExitStack) -> str |
 
 def _copy(tensor: ir.ExternalTensor, target: Path) -> None:
     with target.open("wb") as file:
-        for start in range(0, tensor.nbytes, _BYTES_AT_ONCE):
-            file.write(read_bytes(tensor, start, min(_BYTES_AT_ONCE, tensor.nbytes - start)).data)
+        file.writelines(piece.data for piece in _pieces(tensor))
+
+
+def _pieces(tensor: ir.ExternalTensor) -> Iterator[NDArray[np.uint8]]:
+    if isinstance(tensor, Converted):
+        return tensor.pieces()
+    starts = range(0, tensor.nbytes, _BYTES_AT_ONCE)
+    return (read_bytes(tensor, start, min(_BYTES_AT_ONCE, tensor.nbytes - start)) for start in starts)
+
+
+def _whole(tensor: ir.ExternalTensor) -> NDArray[np.uint8]:
+    if isinstance(tensor, Converted):
+        return np.concatenate([*tensor.pieces()])
+    return read_bytes(tensor, 0, tensor.nbytes)
 
 
 def _copy_to_memory(originals: _Originals, model: onnx.ModelProto) -> dict[str, NDArray[np.uint8]]:
     """ONNX Runtime takes only a graph's own initializers that way, so the others go into `model`."""
-    buffers = {name: read_bytes(tensor, 0, tensor.nbytes) for name, tensor in originals.items()}
+    buffers = {name: _whole(tensor) for name, tensor in originals.items()}
     for proto in _nested_tensors(model):
         if proto.data_location == onnx.TensorProto.EXTERNAL:
             proto.raw_data = buffers[proto.external_data.pop().value].tobytes()

@@ -40,10 +40,24 @@ class Chunk:
         return self.start + len(self.token_ids)
 
 
+@dataclass(frozen=True)
+class Shortlist:
+    """Every logit of a row that is above `floor`, in the order of the ids."""
+
+    ids: NDArray[np.int64]
+    logits: Logits
+    floor: float
+
+
 class Row(Protocol):
     """The logits after one token. Only `whole` needs all of them to leave the device that made them."""
 
+    def __len__(self) -> int: ...
+
     def is_finite(self) -> bool: ...
+
+    def shortlist(self) -> Shortlist | None:
+        """None if the whole row costs no more."""
 
     def log_total(self) -> float:
         """The log of the sum of their exponentials."""

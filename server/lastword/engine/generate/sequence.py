@@ -196,15 +196,15 @@ class Sequence:
         return self.request.eos_ids | self.request.stop_token_ids
 
     def _draw(self, row: Row) -> tuple[Token | None, Ending | None]:
-        request, stops, banned, logits = self.request, self.stops, self._banned, row.whole()
+        request, stops, banned = self.request, self.stops, self._banned
         allowed = _allowed(self.constraint, stops)
         if allowed is not None and not len(allowed):
             return None, self._stopped_by(None)
-        if _bans_all(banned, range(len(logits)) if allowed is None else allowed):
+        if _bans_all(banned, range(len(row)) if allowed is None else allowed):
             if self.constraint and self.constraint.outcome:
                 return None, self._stopped_by(None)
             return None, Ending(StopReason.ERROR, error="the model suppresses every token that may come next")
-        token_id = self._sampler.choose(logits, self._history, self.answered, banned, allowed)
+        token_id = self._sampler.choose_from(row, self._history, self.answered, banned, allowed)
         scores = None if request.logprobs is None else logprobs(row, token_id, request.logprobs)
         if token_id in stops:
             self.stop_logprobs = scores

@@ -15,6 +15,7 @@ from lastword.kernels import BLOCK_TOKENS, DOMAIN, Kernels, cache_slot_size
 from lastword.runtime.lowering import cuda
 from lastword.runtime.lowering.accepted import check_accepted, is_batch_invariant
 from lastword.runtime.lowering.activations import replace_activations
+from lastword.runtime.lowering.cuda_recurrent import use_stock_recurrence
 from lastword.runtime.lowering.edits import CannotLower
 from lastword.runtime.lowering.encoders import (
     finish_only_first_tokens,
@@ -99,7 +100,8 @@ def lower_for_cuda(model: ir.Model) -> Lowered:
     halves = (replace(cache, dtype=np.dtype(np.float16)) for cache in signature.caches)
     signature = replace(signature, caches=tuple(halves))
     _pack_tokens(model, signature, "com.microsoft", block_tokens)
-    return Lowered(model, signature, [], block_tokens, is_batch_invariant(model.graph))
+    signature = use_stock_recurrence(model.graph, signature)
+    return Lowered(model, signature, [], block_tokens, reproducible=False)
 
 
 def _lower_linears(graph: ir.Graph) -> list[PackedMatrix]:
@@ -121,9 +123,7 @@ def _pack_tokens(model: ir.Model, signature: Signature, attention_domain: str, b
     graph = model.graph
     graph.opset_imports[attention_domain] = 1
     LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)(model)
-    rewritten = page_attention(graph, attention_domain) | pack_head_norms(graph)
-    if attention_domain == DOMAIN:
-        rewritten |= page_states(graph)
+    rewritten = page_attention(graph, attention_domain) | pack_head_norms(graph) | page_states(graph)
     declare_pools(graph, signature.caches, block_tokens)
     _remove_unused(model)
     check_accepted(graph, rewritten)

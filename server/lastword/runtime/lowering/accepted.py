@@ -80,8 +80,6 @@ def check_accepted(graph: ir.Graph, rewritten: Collection[ir.Node]) -> None:
     for node in graph:
         if node in rewritten or all(map(is_fixed, node.inputs)):
             continue
-        if node.op_type in ("CausalConvWithState", "LinearAttention"):  # on the CPU they are gone by now
-            raise unsupported(node, "is recurrent, and such layers have no paged form on CUDA")
         operator = _operator_of(node)
         if operator is None or operator.holds_state:
             raise unsupported(node, "is not known to treat each token alone")

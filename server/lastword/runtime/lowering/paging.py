@@ -59,7 +59,7 @@ def _page(graph: ir.Graph, node: ir.Node, domain: str) -> ir.Node:
             op_type, inputs[_KEY], inputs[_VALUE] = _SHARED, None, None
     else:
         # Without the metadata, every node would wait for the GPU to learn the lengths.
-        metadata = add_input(graph, "attention_metadata", ir.DataType.INT32, [2])
+        metadata = add_input(graph, "attention_metadata", ir.DataType.INT32, [3])
         inputs += [None, sinks, *[None] * _LEFT_OUT, metadata]
         if writer:  # the stock operator must store something, so it stores the same again
             inputs[_KEY], inputs[_VALUE] = writer.inputs[_KEY], writer.inputs[_VALUE]

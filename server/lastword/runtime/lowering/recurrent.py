@@ -22,7 +22,7 @@ _DECAY, _BETA = 4, 5  # LinearAttention's
 
 
 def page_states(graph: ir.Graph) -> set[ir.Node]:
-    """Runs after attention is paged, for the CPU alone. Returns the nodes that are fit for packed tokens."""
+    """Runs after attention is paged. Returns the nodes that are fit for packed tokens."""
     convs = {_page_conv(graph, node) for node in nodes_of(graph, "CausalConvWithState")}
     return convs | {_page_delta_net(graph, node) for node in nodes_of(graph, "LinearAttention")}
 
