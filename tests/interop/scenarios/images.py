@@ -13,4 +13,4 @@ def test_an_answer_about_a_picture_survives_a_resume(client, assorted):
     with Relay(assorted, cut(2)) as relay:
         answer = answer_in(client.run(relay.address, generate=about("red")))
     assert [request.messages[0].parts[1].image.data for request in relay.requests] == [png("red")] * 2
-    assert answer.token_ids == assorted.generate(**about("red")).token_ids
+    assert answer.ids == assorted.generate(**about("red")).ids
