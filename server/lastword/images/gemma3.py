@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from PIL import Image
 
 from lastword.images.files import ImageFile
-from lastword.images.processor import ImageProcessor, Layout
+from lastword.images.processor import ImageProcessor, Layout, check_tile_fits
 from lastword.modelfiles.processor_config import ProcessorConfig
 from lastword.text.tokenizer import Tokenizer
 
@@ -16,11 +16,12 @@ class Gemma3Processor(ImageProcessor):
     placeholder = slot = "<start_of_image>"
     image_token = "<image_soft_token>"
 
-    def __init__(self, config: ProcessorConfig, tokenizer: Tokenizer) -> None:
-        super().__init__(config, tokenizer)
+    def __init__(self, config: ProcessorConfig, tokenizer: Tokenizer, most_tokens: int | None) -> None:
+        super().__init__(config, tokenizer, most_tokens)
         size = config.images.section("size")
         self._size = size.count("width", 224), size.count("height", 224)
         self._token_count = config.processor.count("image_seq_length", 256)
+        check_tile_fits(self._token_count, most_tokens)
 
     @property
     def settings(self) -> Sequence[object]:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from PIL import Image
 
 from lastword.images.files import ImageFile, Size
-from lastword.images.processor import ImageProcessor, Layout
+from lastword.images.processor import ImageProcessor, Layout, check_tile_fits
 from lastword.modelfiles.processor_config import ProcessorConfig
 from lastword.system.stopping import may_stop
 from lastword.text.tokenizer import Tokenizer
@@ -21,8 +21,8 @@ class Idefics3Processor(ImageProcessor):
     placeholder = slot = image_token = "<image>"
     frame = (2, 1)
 
-    def __init__(self, config: ProcessorConfig, tokenizer: Tokenizer) -> None:
-        super().__init__(config, tokenizer)
+    def __init__(self, config: ProcessorConfig, tokenizer: Tokenizer, most_tokens: int | None) -> None:
+        super().__init__(config, tokenizer, most_tokens)
         size = config.images.section("size")
         self._longest = size.count("longest_edge", 4 * 364)
         if self._longest > _LONGEST_SIDE:
@@ -30,6 +30,10 @@ class Idefics3Processor(ImageProcessor):
         self._side = config.images.section("max_image_size").count("longest_edge", 364)
         self._splits = config.images.flag("do_image_splitting", True)
         self._tile_tokens = config.processor.count("image_seq_len", 169)
+        check_tile_fits(self._tile_tokens, most_tokens)
+        if most_tokens:  # for a square picture, which has the most tiles
+            along = max(1, math.isqrt(most_tokens // self._tile_tokens - 1))
+            self._longest = min(self._longest, along * self._side)
 
     @property
     def settings(self) -> Sequence[object]:

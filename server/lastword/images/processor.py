@@ -57,7 +57,8 @@ class ImageProcessor(ABC):
     frame: ClassVar[tuple[int, int]] = (1, 1)
     """How many of a picture's tokens come before its first tile, and how many after its last."""
 
-    def __init__(self, config: ProcessorConfig, tokenizer: Tokenizer) -> None:
+    def __init__(self, config: ProcessorConfig, tokenizer: Tokenizer, most_tokens: int | None) -> None:
+        """`most_tokens` bounds the tokens of a picture's tiles."""
         config.images.require("do_resize", True)
         self.resample = Image.Resampling(config.images.choice("resample", _FILTERS, self.RESAMPLE))
         _control_id(self.slot, tokenizer)
@@ -83,6 +84,11 @@ class ImageProcessor(ABC):
 
     def _tiles(self, image: Image.Image) -> Sequence[Image.Image]:
         return [image]
+
+
+def check_tile_fits(tile_tokens: int, most_tokens: int | None) -> None:
+    if most_tokens and most_tokens < tile_tokens:
+        raise ModelError(f"max_image_tokens must be at least {tile_tokens}, the least that this model takes")
 
 
 def _as_cut(tile: Image.Image) -> Cut:

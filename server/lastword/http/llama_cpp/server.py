@@ -6,11 +6,11 @@ from importlib.metadata import version
 
 from aiohttp import web
 
-from lastword.core.errors import Reason, Refusal
+from lastword.core.errors import Reason
 from lastword.core.requests import Task
 from lastword.http.body import Json
 from lastword.http.exchange import Exchange
-from lastword.http.listing import check_ready, named_model
+from lastword.http.listing import check_ready, check_server_ready, named_model
 from lastword.http.llama_cpp.parameters import sampling_parameters
 from lastword.http.status import HttpRefusal
 from lastword.v1 import models_pb2 as pb
@@ -50,14 +50,8 @@ async def metrics(exchange: Exchange) -> web.Response:
 
 async def health(exchange: Exchange) -> web.Response:
     """It needs no key, so it names no model."""
-    catalog = exchange.services.catalog
-    if catalog.is_draining:
-        raise Refusal(Reason.DRAINING, "this server is shutting down")
-    if not catalog.has_started_up:
-        raise Refusal(Reason.MODEL_LOADING, "Loading model")  # clients compare these words
-    if not catalog.is_ready:
-        raise Refusal(Reason.MODEL_FAILED, "this server is not ready: its log says why")
-    runners = [runner for runner in catalog.runners if runner.model.task is Task.GENERATE]
+    check_server_ready(exchange)
+    runners = [runner for runner in exchange.services.catalog.runners if runner.model.task is Task.GENERATE]
     has_room = any(len(runner.streams) < runner.model.capacity.max_running for runner in runners)
     _check_for_slot(exchange, has_one=has_room or not runners)
     return exchange.reply({"status": "ok"})

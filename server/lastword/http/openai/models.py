@@ -36,6 +36,6 @@ def _describe(model: pb.Model) -> Json:
             "tasks": tasks_of(model),
             "versions": model.versions,
             "aliases": model.aliases,
-            "sees_images": model.sees_images if model.state == pb.MODEL_STATE_READY else None,
+            "sees_images": model.sees_images,
         },
     }
