@@ -9,13 +9,23 @@ import pytest
 from lastword.core import limits
 from lastword.core.errors import ModelError, Reason, Refusal
 from lastword.images import processor
+from lastword.images.files import read_header
 from lastword.images.processors import read_image_processor
 from lastword.requests.generate import validate
 from lastword.requests.tokenize import tokenize
 from lastword.text.chat_template import ChatTemplate
 from lastword.v1 import inference_pb2 as pb
 from tests.support.chats import QWEN
-from tests.support.pictures import FAMILIES, drawn, message, png, png_claiming, saved, write_files
+from tests.support.pictures import (
+    FAMILIES,
+    drawn,
+    message,
+    png,
+    png_claiming,
+    saved,
+    seeing_files,
+    write_files,
+)
 
 RED, GREEN, BLUE = map(png, ("red", "green", "blue"))
 CALL = {"role": "assistant", "tool_calls": [{"id": "a", "name": "look"}, {"id": "b", "name": "look"}]}
@@ -260,3 +270,19 @@ def test_a_processor_that_cannot_be_followed_fails_the_load(seeing, tmp_path, se
     write_files(tmp_path, {"preprocessor_config.json": settings})
     with pytest.raises(ModelError, match=complaint):
         read_image_processor(tmp_path, seeing("qwen").tokenizer)
+
+
+@pytest.mark.parametrize(
+    ("family", "most", "expected"),
+    [("idefics3", 4, 4), ("idefics3", 19, 4), ("idefics3", 20, 20), ("qwen", 1, 1), ("qwen", 5000, 4900)],
+)
+def test_a_limit_on_tokens_scales_a_picture_down(seeing, tmp_path, family, most, expected):
+    images = read_image_processor(write_files(tmp_path, seeing_files(family)), seeing(family).tokenizer)
+    images.limit_tokens(most)
+    layout = images.layout(read_header("it", png_claiming(3000, 3000)))
+    assert layout.tile_count * layout.tile_tokens == expected
+
+
+def test_a_limit_below_one_tile_fails_the_load(seeing):
+    with pytest.raises(ModelError, match="max_image_tokens must be at least 6"):
+        seeing("gemma3").image_processor.limit_tokens(5)

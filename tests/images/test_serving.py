@@ -1,16 +1,17 @@
 """Pictures through a server, in every protocol, for tiny models with random weights."""
 
 import base64
-import json
 import shutil
 import zlib
 
 import pytest
 
 from lastword.v1 import inference_pb2 as pb
+from lastword.v1 import models_pb2
 from tests.support.gateway import Gateway, write_model
 from tests.support.pictures import FAMILIES, data_url, in_base64, message, noise, png, pull_seeing, saved
 from tests.support.resuming import outcome, resumed
+from tests.support.scripted_server import write_config
 from tests.support.towers import CONTEXT
 
 RED, BLUE, QUESTION = png("red"), png("blue"), "What is it?"
@@ -24,9 +25,7 @@ def gateway(tmp_path_factory):
     for family in FAMILIES:
         pull_seeing(sources / family, root / family, family)
     write_model(root / "blind")
-    settings = shutil.copytree(root / "idefics3", root / "untiled") / "1/preprocessor_config.json"
-    settings.write_text(json.dumps(json.loads(settings.read_text()) | {"do_image_splitting": False}))
-    (settings.parent / "DIGESTS.sha256").unlink()
+    write_config(shutil.copytree(root / "idefics3", root / "untiled"), max_image_tokens=16)
     with Gateway(root, "--threads", 1) as gateway:
         yield gateway
         assert "Traceback" not in gateway.log
@@ -185,6 +184,13 @@ def test_listings_say_whether_a_model_sees(gateway, model, sees):
     assert gateway.ok(f"/v1/models/{model}")["lastword"]["sees_images"] == sees
     assert ("vision" in gateway.ok("/api/show", {"model": model})["capabilities"]) == sees
     assert gateway.ok(f"/props?model={model}")["modalities"]["vision"] == sees
+
+
+def test_a_model_that_is_not_loaded_is_listed_as_one_that_sees(gateway):
+    with Gateway(gateway.root, "--load-on-demand") as lazy:
+        assert {model.state for model in lazy.models().values()} == {models_pb2.MODEL_STATE_UNLOADED}
+        assert {name for name, model in lazy.models().items() if not model.sees_images} == {"blind"}
+        assert "vision" in lazy.ok("/api/show", {"model": "qwen"})["capabilities"]
 
 
 def test_the_processors_settings_are_in_the_fingerprint(gateway):

@@ -16,16 +16,18 @@ class Gemma3Processor(ImageProcessor):
     placeholder = slot = "<start_of_image>"
     image_token = "<image_soft_token>"
 
-    def __init__(self, config: ProcessorConfig, tokenizer: Tokenizer, most_tokens: int | None) -> None:
-        super().__init__(config, tokenizer, most_tokens)
+    def __init__(self, config: ProcessorConfig, tokenizer: Tokenizer) -> None:
+        super().__init__(config, tokenizer)
         size = config.images.section("size")
         self._size = size.count("width", 224), size.count("height", 224)
         self._token_count = config.processor.count("image_seq_length", 256)
-        check_tile_fits(self._token_count, most_tokens)
 
     @property
     def settings(self) -> Sequence[object]:
         return *self._size, self._token_count
+
+    def limit_tokens(self, most: int) -> None:
+        check_tile_fits(self._token_count, most)
 
     def layout(self, file: ImageFile) -> Layout:
         text = f"\n\n{self.slot}{self.image_token}<end_of_image>\n\n"

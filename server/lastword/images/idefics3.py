@@ -21,8 +21,8 @@ class Idefics3Processor(ImageProcessor):
     placeholder = slot = image_token = "<image>"
     frame = (2, 1)
 
-    def __init__(self, config: ProcessorConfig, tokenizer: Tokenizer, most_tokens: int | None) -> None:
-        super().__init__(config, tokenizer, most_tokens)
+    def __init__(self, config: ProcessorConfig, tokenizer: Tokenizer) -> None:
+        super().__init__(config, tokenizer)
         size = config.images.section("size")
         self._longest = size.count("longest_edge", 4 * 364)
         if self._longest > _LONGEST_SIDE:
@@ -30,14 +30,16 @@ class Idefics3Processor(ImageProcessor):
         self._side = config.images.section("max_image_size").count("longest_edge", 364)
         self._splits = config.images.flag("do_image_splitting", True)
         self._tile_tokens = config.processor.count("image_seq_len", 169)
-        check_tile_fits(self._tile_tokens, most_tokens)
-        if most_tokens:  # for a square picture, which has the most tiles
-            along = max(1, math.isqrt(most_tokens // self._tile_tokens - 1))
-            self._longest = min(self._longest, along * self._side)
 
     @property
     def settings(self) -> Sequence[object]:
         return self._longest, self._side, self._splits, self._tile_tokens
+
+    def limit_tokens(self, most: int) -> None:
+        """A square picture has the most tiles."""
+        check_tile_fits(self._tile_tokens, most)
+        along = max(1, math.isqrt(most // self._tile_tokens - 1))
+        self._longest = min(self._longest, along * self._side)
 
     def layout(self, file: ImageFile) -> Layout:
         size = self._scaled(file.size)

@@ -57,8 +57,7 @@ class ImageProcessor(ABC):
     frame: ClassVar[tuple[int, int]] = (1, 1)
     """How many of a picture's tokens come before its first tile, and how many after its last."""
 
-    def __init__(self, config: ProcessorConfig, tokenizer: Tokenizer, most_tokens: int | None) -> None:
-        """`most_tokens` bounds the tokens of a picture's tiles."""
+    def __init__(self, config: ProcessorConfig, tokenizer: Tokenizer) -> None:
         config.images.require("do_resize", True)
         self.resample = Image.Resampling(config.images.choice("resample", _FILTERS, self.RESAMPLE))
         _control_id(self.slot, tokenizer)
@@ -69,6 +68,10 @@ class ImageProcessor(ABC):
     @abstractmethod
     def settings(self) -> Sequence[object]:
         """With `resample`, all that decides a picture's tokens and pixels, for the fingerprint."""
+
+    @abstractmethod
+    def limit_tokens(self, most: int) -> None:
+        """Bounds the tokens of a picture's tiles. Only for a processor that has yet to cut any."""
 
     @abstractmethod
     def layout(self, file: ImageFile) -> Layout: ...
@@ -86,8 +89,8 @@ class ImageProcessor(ABC):
         return [image]
 
 
-def check_tile_fits(tile_tokens: int, most_tokens: int | None) -> None:
-    if most_tokens and most_tokens < tile_tokens:
+def check_tile_fits(tile_tokens: int, most: int) -> None:
+    if most < tile_tokens:
         raise ModelError(f"max_image_tokens must be at least {tile_tokens}, the least that this model takes")
 
 

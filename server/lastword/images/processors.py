@@ -13,13 +13,10 @@ _KINDS: tuple[type[ImageProcessor], ...] = (Idefics3Processor, Gemma3Processor, 
 _BY_NAME = {name: kind for kind in _KINDS for name in kind.NAMES}
 
 
-def read_image_processor(
-    folder: Path, tokenizer: Tokenizer, most_tokens: int | None = None
-) -> ImageProcessor:
-    """`most_tokens` is `max_image_tokens`."""
+def read_image_processor(folder: Path, tokenizer: Tokenizer) -> ImageProcessor:
     config = read_processor_config(folder)
     # The endings say only which library transformers resized with.
     name = config.images.text("image_processor_type").removesuffix("Fast").removesuffix("Pil")
     if name not in _BY_NAME:
         raise config.images.error("image_processor_type", f"lastword implements only {', '.join(_BY_NAME)}")
-    return _BY_NAME[name](config, tokenizer, most_tokens)
+    return _BY_NAME[name](config, tokenizer)

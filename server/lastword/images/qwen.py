@@ -21,18 +21,21 @@ class QwenProcessor(ImageProcessor):
     placeholder = "<|vision_start|><|image_pad|><|vision_end|>"
     slot = image_token = "<|image_pad|>"
 
-    def __init__(self, config: ProcessorConfig, tokenizer: Tokenizer, most_tokens: int | None) -> None:
-        super().__init__(config, tokenizer, most_tokens)
+    def __init__(self, config: ProcessorConfig, tokenizer: Tokenizer) -> None:
+        super().__init__(config, tokenizer)
         given, size = config.images, config.images.section("size")
         self._square = given.count("patch_size", 14) * given.count("merge_size", 2)
-        most = given.count("max_pixels", size.count("longest_edge", 1280 * 28**2))
-        self._most_pixels = min(most, (most_tokens or _MOST_TOKENS) * self._square**2)
-        least = given.count("min_pixels", size.count("shortest_edge", 56**2))
-        self._least_pixels = min(least, self._most_pixels)
+        self._allowed_pixels = given.count("max_pixels", size.count("longest_edge", 1280 * 28**2))
+        self._least_pixels = given.count("min_pixels", size.count("shortest_edge", 56**2))
+        self.limit_tokens(_MOST_TOKENS)
 
     @property
     def settings(self) -> Sequence[object]:
         return self._square, self._least_pixels, self._most_pixels
+
+    def limit_tokens(self, most: int) -> None:
+        self._most_pixels = min(self._allowed_pixels, most * self._square**2)
+        self._least_pixels = min(self._least_pixels, self._most_pixels)
 
     def layout(self, file: ImageFile) -> Layout:
         if max(file.size) > _MOST_OBLONG * min(file.size):

@@ -1,0 +1,36 @@
+"""The budget for decoded pictures."""
+
+import asyncio
+
+import pytest
+
+from lastword.core import limits
+from lastword.core.errors import Reason, Refusal
+from lastword.service.pixels import PixelBytes
+
+LARGEST = limits.PIXEL_BYTES_PER_REQUEST
+
+
+def test_a_key_gets_its_share_for_as_long_as_its_requests_last():
+    async def main():
+        pixels, done, holds = PixelBytes(), asyncio.Event(), []
+
+        async def request(key):
+            holds.append(hold := pixels.holder())
+            for _ in range(2):  # as when preparing is begun again
+                await asyncio.to_thread(hold, key, LARGEST)
+            await done.wait()
+
+        first = [asyncio.create_task(request(b"a")) for _ in range(2)]
+        while pixels.budget.used < 2 * LARGEST:
+            await asyncio.sleep(0.001)
+        with pytest.raises(Refusal) as refused:
+            await asyncio.create_task(request(b"a"))
+        assert refused.value.reason is Reason.QUEUE_FULL
+        done.set()
+        await asyncio.gather(*first, request(b"b"))
+        for hold in holds:  # threads whose callers have left
+            hold(b"a", 1)
+        assert pixels.budget.used == 0
+
+    asyncio.run(main())
