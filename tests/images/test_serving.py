@@ -12,6 +12,8 @@ from tests.support.gateway import Gateway, write_model
 from tests.support.pictures import FAMILIES, data_url, in_base64, message, noise, png, pull_seeing, saved
 from tests.support.resuming import outcome, resumed
 from tests.support.scripted_server import write_config
+from tests.support.server import wait_for
+from tests.support.small_budgets import SMALL_BUDGETS
 from tests.support.towers import CONTEXT
 
 RED, BLUE, QUESTION = png("red"), png("blue"), "What is it?"
@@ -29,6 +31,13 @@ def gateway(tmp_path_factory):
     with Gateway(root, "--threads", 1) as gateway:
         yield gateway
         assert "Traceback" not in gateway.log
+
+
+@pytest.fixture(scope="module")
+def small(gateway):
+    """It has room for two pictures' pixels, and loads a model only on demand."""
+    with Gateway(gateway.root, "--load-on-demand", "--threads", 1, command=SMALL_BUDGETS) as small:
+        yield small
 
 
 def user(*content, **fields):
@@ -186,11 +195,27 @@ def test_listings_say_whether_a_model_sees(gateway, model, sees):
     assert gateway.ok(f"/props?model={model}")["modalities"]["vision"] == sees
 
 
-def test_a_model_that_is_not_loaded_is_listed_as_one_that_sees(gateway):
-    with Gateway(gateway.root, "--load-on-demand") as lazy:
-        assert {model.state for model in lazy.models().values()} == {models_pb2.MODEL_STATE_UNLOADED}
-        assert {name for name, model in lazy.models().items() if not model.sees_images} == {"blind"}
-        assert "vision" in lazy.ok("/api/show", {"model": "qwen"})["capabilities"]
+def test_a_model_that_is_not_loaded_is_listed_as_one_that_sees(small):
+    assert small.models()["gemma3"].state == models_pb2.MODEL_STATE_UNLOADED
+    assert {name for name, model in small.models().items() if not model.sees_images} == {"blind"}
+    assert "vision" in small.ok("/api/show", {"model": "gemma3"})["capabilities"]
+
+
+def test_pixels_past_the_budget_are_refused_and_those_of_an_ended_request_are_free(small):
+    assert small.refusal(model="qwen", messages=[message(RED, BLUE, RED)]).reason == "QUEUE_FULL"
+    for _ in range(3):
+        assert small.generate(model="qwen", messages=[message(RED, BLUE)], max_tokens=1).ids
+        wait_for(lambda: not small.ask("GetLoad").running_request_count)
+
+
+def test_a_template_is_applied_with_the_marker_that_a_raw_prompt_takes(gateway):
+    applied = fetch(gateway, "/apply-template", QUESTIONS["chat"][2](data_url(RED))).json
+    assert applied["prompt"] == RAW.format("<__media__>")
+
+
+def test_anthropics_filling_of_the_cache_is_refused_in_its_own_words(gateway):
+    body = QUESTIONS["anthropic"][2](in_base64(RED)) | {"max_tokens": 0}
+    assert fetch(gateway, MESSAGES, body).complaint.startswith("max_tokens must be at least 1")
 
 
 def test_the_processors_settings_are_in_the_fingerprint(gateway):

@@ -2,6 +2,7 @@
 
 from aiohttp import web
 
+from lastword.core.errors import invalid
 from lastword.http import unsupported
 from lastword.http.anthropic.conversation import Conversation
 from lastword.http.anthropic.tools import Toolbox
@@ -38,6 +39,8 @@ def _read(fields: Fields) -> tuple[Job, Writer]:
     conversation = Conversation(fields, toolbox)
     proto.messages.extend(conversation.messages)
     name_images(fields, proto)
+    if fields.image_paths and proto.HasField("max_tokens") and not proto.max_tokens:
+        raise invalid("max_tokens", "must be at least 1 where there are images")
     toolbox.read_choice(proto)
     read_template_settings(fields, proto, continues=True)
 

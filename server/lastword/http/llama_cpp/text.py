@@ -7,8 +7,9 @@ from lastword.http.counting import prompt_ids
 from lastword.http.embedding import Embedded, embed, read_embed
 from lastword.http.exchange import Exchange
 from lastword.http.fields import Fields
+from lastword.http.generation import Job
 from lastword.http.openai.chat import read_chat
-from lastword.http.prompts import own_tokens
+from lastword.http.prompts import MEDIA_MARKER, own_tokens
 from lastword.v1 import inference_pb2 as pb
 
 _BULK_TOKENS = 1024
@@ -46,13 +47,21 @@ async def detokenize(exchange: Exchange) -> web.Response:
 
 async def apply_template(exchange: Exchange) -> web.Response:
     """The prompt is meant for /completion, so it lacks the BOS that the tokenizer will add there."""
-    job, _ = await exchange.read(lambda fields: read_chat(fields, continues=True))
+    job = await exchange.read(_read_with_markers)
     inference, model, request_id = exchange.services.inference, job.proto.model, exchange.request_id
     token_ids = await prompt_ids(exchange, job.proto)
     added = await inference.tokenize(pb.TokenizeRequest(model=model, request_id=request_id), exchange.headers)
     own = token_ids[1:] if token_ids[:1] == added.token_ids[:1] else token_ids
     proto = pb.DetokenizeRequest(model=model, request_id=request_id, token_ids=own)
     return exchange.reply({"prompt": (await inference.detokenize(proto, exchange.headers)).text})
+
+
+def _read_with_markers(fields: Fields) -> Job:
+    job, _ = read_chat(fields, continues=True)
+    for part in (part for message in job.proto.messages for part in message.parts):
+        if part.HasField("image"):
+            part.text = MEDIA_MARKER
+    return job
 
 
 def _read_embed(fields: Fields) -> pb.EmbedRequest:
