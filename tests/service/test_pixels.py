@@ -14,16 +14,18 @@ LARGEST = limits.PIXEL_BYTES_PER_REQUEST
 def test_a_key_gets_its_share_for_as_long_as_its_requests_last():
     async def main():
         pixels, done, holds = PixelBytes(), asyncio.Event(), []
+        held = asyncio.Queue()
 
         async def request(key):
             holds.append(hold := pixels.holder())
             for _ in range(2):  # as when preparing is begun again
                 await asyncio.to_thread(hold, key, LARGEST)
+            held.put_nowait(key)
             await done.wait()
 
         first = [asyncio.create_task(request(b"a")) for _ in range(2)]
-        while pixels.budget.used < 2 * LARGEST:
-            await asyncio.sleep(0.001)
+        for _ in first:
+            await held.get()
         with pytest.raises(Refusal) as refused:
             await asyncio.create_task(request(b"a"))
         assert refused.value.reason is Reason.QUEUE_FULL
