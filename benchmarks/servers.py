@@ -64,6 +64,9 @@ class Process:
         status = Path(f"/proc/{self._process.pid}/status").read_text()
         return int(re.findall(rf"{field}:\s*(\d+)", status)[0]) * 1024 / 1e6
 
+    def forget_peak(self) -> None:
+        Path(f"/proc/{self._process.pid}/clear_refs").write_text("5")
+
     def stream(self, ask: Ask) -> Generator[Sequence[int], None, None]:
         raise NotImplementedError
 

@@ -18,12 +18,21 @@ from pathlib import Path
 import pytest
 from huggingface_hub import hf_hub_download
 
-from tests.interop.tools import LONG_PATIENCE, conda, grpc_tool, torch_python, tritonclient_python
+from tests.interop.tools import (
+    LONG_PATIENCE,
+    conda,
+    grpc_tool,
+    http_clients_python,
+    torch_python,
+    tritonclient_python,
+)
 from tests.support.docs import PAGES, code_blocks
 from tests.support.server import Server
 from tests.support.smollm import ROOT
 
-OTHER_PYTHONS = {"tritonclient": tritonclient_python, "import peft": torch_python}
+OTHER_PYTHONS = {"tritonclient": tritonclient_python, "import peft": torch_python} | {
+    f"import {sdk}": http_clients_python for sdk in ("openai", "anthropic", "ollama")
+}
 VARYING = re.compile(
     r"""
     \d{4}-\d\d-\d\d\ [\d:,]{12}                         # the time of a line in the log
@@ -69,6 +78,7 @@ class Reader:
                 (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
                 (self.folder / name).write_text(example.output + "\n")
             case ["lastword", "serve", *flags, "&"]:
+                flags = ["0" if flag == "8080" else flag for flag in flags]
                 self.server = self.stack.enter_context(Server(*flags, env=self.env, cwd=self.folder))
                 assert matches(f"...{example.output}...", self.server.log), self.server.log
             case ["lastword", "pull", *_]:  # its standard error has the progress of any download

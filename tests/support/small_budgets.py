@@ -22,6 +22,7 @@ def main():
 
     inference.validate = validate
     limits.UNREAD_BYTES, limits.SILENT_SECONDS = UNREAD_BYTES, 3
+    limits.PIXEL_BYTES = 20_000
     resource.setrlimit(resource.RLIMIT_NOFILE, (1024, 1024))
     scripted_server.main()
 

@@ -5,7 +5,7 @@ from lastword.http.generation import CHOICES
 from lastword.http.raw_images import with_images
 from lastword.v1 import inference_pb2 as pb
 
-_MEDIA_MARKER = "<__media__>"
+MEDIA_MARKER = "<__media__>"
 
 
 def read_prompts(fields: Fields) -> list[pb.GenerateRequest]:
@@ -45,6 +45,6 @@ def _with_media(fields: Fields) -> pb.GenerateRequest:
     text, images = fields.need("prompt_string"), list(fields.items("multimodal_data"))
     if not images:
         return pb.GenerateRequest(prompt=text.text())
-    if (count := text.text().count(_MEDIA_MARKER)) != len(images):
-        text.refuse(f"must have {_MEDIA_MARKER} once for each of the {len(images)} images, not {count} times")
-    return pb.GenerateRequest(parts=with_images(fields, text.text().split(_MEDIA_MARKER), images))
+    if (count := text.text().count(MEDIA_MARKER)) != len(images):
+        text.refuse(f"must have {MEDIA_MARKER} once for each of the {len(images)} images, not {count} times")
+    return pb.GenerateRequest(parts=with_images(fields, text.text().split(MEDIA_MARKER), images))

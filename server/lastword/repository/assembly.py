@@ -216,6 +216,9 @@ class _VersionAssembler:
 
         eos_ids = known([*generation.eos_ids, tokenizer.eos_id])
         max_tokens = self._config.default_max_tokens or generation.max_tokens
+        images = processor_for(loaded.tower, self._folder, tokenizer) if loaded.tower else None
+        if images and self._config.max_image_tokens:
+            images.limit_tokens(self._config.max_image_tokens)
         model = Generator(
             **self._identity,
             weight_bytes=loaded.weight_bytes,
@@ -235,7 +238,7 @@ class _VersionAssembler:
             suppressed_first_ids=known(generation.suppressed_first_ids),
             cache_bytes_per_token=loaded.signature.cache_bytes_per_token,
             cache_token_capacity=loaded.decoder.cache.token_capacity,
-            image_processor=processor_for(loaded.tower, self._folder, tokenizer) if loaded.tower else None,
+            image_processor=images,
         )
         return self._fingerprinter.identified(model, short_length=loaded.short_length)
 

@@ -32,6 +32,7 @@ class Entry:
     aliases: tuple[str, ...] = ()
     default_version: int | None = None
     versions: dict[int, Version] = field(default_factory=dict)
+    has_tower: bool = False
     likely_tasks: frozenset[Task] = frozenset(Task)
     """What it may turn out to do, while it is not loaded."""
     stored_bytes: int = 0

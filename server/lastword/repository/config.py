@@ -33,6 +33,7 @@ class VersionConfig:
     gpu: int = 0
     context_length: int | None = None
     default_max_tokens: int | None = None
+    max_image_tokens: int | None = None
     pooling: str | None = None
     prompts: tuple[tuple[str, str], ...] = ()
     kv_cache_megabytes: int | None = None
@@ -193,6 +194,7 @@ _PARAMETERS: Mapping[str, _Parameter] = {
     "aliases": ("names, with commas between", lambda text: tuple(re.findall(r"[^\s,]+", text))),
     "context_length": _whole(2),
     "default_max_tokens": _whole(1, limits.MAX_TOKENS),
+    "max_image_tokens": _whole(1),
     "kv_cache_megabytes": _whole(1, 1 << 20),
     "pooling": ("a kind of pooling, such as mean", lambda text: text or None),
     "speculation": ("on or off", lambda text: _SWITCH.get(text.lower())),

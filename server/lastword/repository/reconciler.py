@@ -56,6 +56,7 @@ class Reconciler:
     def notice(self, scan: Scan) -> None:
         """For a model that is not loaded: takes in what can be known without loading it."""
         self.entry.aliases, self.entry.likely_tasks = scan.config.aliases, scan.likely_tasks
+        self.entry.has_tower = scan.has_tower
         self._measure(scan)
         if self._catalog.loads_on_demand and not self.has_tried(scan):
             self._applied = self.entry.load_error = None

@@ -14,6 +14,7 @@ from lastword.modelfiles.encoder_output import EncoderOutput, count_labels, read
 from lastword.modelfiles.layout import check_model_name, versions_in
 from lastword.modelfiles.provenance import PROVENANCE_FILE
 from lastword.modelfiles.settings import Settings
+from lastword.modelfiles.tower_config import TOWER_FILE, TOWER_FOLDER
 from lastword.repository.config import Config, VersionConfig, read_config
 from lastword.system.files import read_json
 
@@ -44,8 +45,9 @@ class Scan:
     draft: StoredDraft | None = None
     error: str | None = None
     stored_bytes: int = 0
-    """Of the newest version, as is the next."""
+    """Of the newest version, as are the next two."""
     updated_at_ns: int = 0
+    has_tower: bool = False
 
 
 def scan_repository(root: Path, built_in: Mapping[str, Config], only: str | None = None) -> dict[str, Scan]:
@@ -86,6 +88,7 @@ def scan_model(folder: Path, default: Config | None) -> Scan:
             likely_tasks(newest, config),
             stored_bytes=sum(file.st_size for file in files),
             updated_at_ns=max((file.st_mtime_ns for file in files), default=0),
+            has_tower=(newest / TOWER_FOLDER / TOWER_FILE).exists(),
         )
     except (ModelError, OSError) as error:
         return Scan(error=first_line(error))

@@ -120,6 +120,7 @@ def _describe(entry: Entry, tag: int | str | None = None) -> pb.Model:
     described.update_time.FromNanoseconds(entry.updated_at_ns)
     if entry.state is not State.READY:
         described.likely_tasks.extend(_task(task) for task in Task if task in entry.likely_tasks)
+        described.sees_images = entry.has_tower
         return described
     if math.isfinite(seconds := entry.seconds_until_unload):
         described.time_until_unload.FromMilliseconds(round(max(seconds, 0) * 1000))
