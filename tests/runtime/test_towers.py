@@ -92,13 +92,13 @@ def test_the_plain_decoder_takes_text_alone(folder_of):
 def test_a_second_question_runs_no_tower(loaded, name):
     model, picture = Watched(loaded(name)), noise(name, 1, (64, 48))
     first, second, elsewhere = (
-        request_of(text(before, 3), picture, text(after, 30)) for before, after in [(0, 1), (0, 2), (3, 2)]
+        request_of(text(before, 3), picture, text(after, 70)) for before, after in [(0, 1), (0, 2), (3, 2)]
     )
     run_to_end(model.engine, first)
     for request in (second, elsewhere):
         assert_as_alone(loaded(name), request, model, events := run_to_end(model.engine, request))
         [admitted] = of(request, Admitted, events)
-        assert bool(admitted.cached_token_count) == (request is second and name != "qwen3_5")
+        assert admitted.cached_token_count == (first.images[0].end // 16 * 16 if request is second else 0)
     assert len(model.encodings) == 1
 
 

@@ -1,13 +1,13 @@
 """SmolVLM-256M-Instruct, from a picture's file to an answer."""
 
+import inspect
 import json
-from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image, ImageDraw
 
-from tests.interop.tools import run, torch_python
+from tests.interop.tools import LONG_PATIENCE, run, torch_python
 from tests.support.decoders import log_softmax
 from tests.support.pictures import message
 from tests.support.server import finish
@@ -20,7 +20,7 @@ CHATS = [
     ["street.png", "Describe this picture."],
     ["Here is one:", "street.png", "and another:", "sign.png", "What does the second one say?"],
 ]
-GREEDY = {"max_tokens": MAX_TOKENS, "sampling": {"temperature": 0}}
+GREEDY = {"max_tokens": MAX_TOKENS, "sampling": {"temperature": 0}, "timeout": LONG_PATIENCE}
 
 
 def draw_pictures(folder):
@@ -46,7 +46,8 @@ def reference():
         (folder / "chats.json").write_text(json.dumps({"chats": CHATS, "max_tokens": MAX_TOKENS}))
         run(python, script, kept.checkpoint(SMOLVLM), folder)
 
-    return kept._kept(SMOLVLM, "transformers", compute, [script, Path(__file__), kept._packages_of(python)])
+    settings = CHATS, MAX_TOKENS, inspect.getsource(draw_pictures)
+    return kept._kept(SMOLVLM, "transformers", compute, [script, kept._packages_of(python)], settings)
 
 
 def messages_of(chat, folder):
@@ -65,7 +66,7 @@ def test_at_fp32_the_prompts_and_greedy_answers_are_those_of_transformers(refere
 def test_at_int8_it_reads_a_sign_with_the_same_bits_in_company_and_when_cached(reference):
     asked = {"messages": messages_of(CHATS[1], reference), "logprobs": 5, **GREEDY}
     with serve(SMOLVLM, "int8") as server:
-        other = server.call(prompt="Once upon a time", min_tokens=200, max_tokens=200)
+        other = server.call(prompt="Once upon a time", min_tokens=200, max_tokens=200, timeout=LONG_PATIENCE)
         first = server.generate(**asked)
         finish(other)
         again = server.generate(**asked)

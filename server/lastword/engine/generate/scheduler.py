@@ -16,6 +16,7 @@ from dataclasses import dataclass, field
 
 from lastword.engine.cache.layout import CacheLayout
 from lastword.engine.cache.manager import CacheManager
+from lastword.engine.cache.prefixes import Worth
 from lastword.engine.generate.decoder import StepCosts
 from lastword.engine.generate.prompt_queue import PromptQueue
 from lastword.engine.generate.sequence import Sequence
@@ -106,7 +107,9 @@ class Scheduler:
 
     def _give_lease(self, sequence: Sequence) -> None:
         scope, images = (sequence.request.cache_scope, sequence.is_long), sequence.request.images
-        sequence.lease = self.cache.lease(scope, sequence.tokens, sequence.checkpoints, sequence.key, images)
+        # Different questions about the same pictures part after the last of them.
+        checkpoints = [*sequence.checkpoints, *((tile.end, Worth.SHARED) for tile in images[-1:])]
+        sequence.lease = self.cache.lease(scope, sequence.tokens, checkpoints, sequence.key, images)
         sequence.computed = self.cache.cached(sequence.lease, sequence.first_wanted)
 
     def _make_room(self, plan: Plan) -> None:
