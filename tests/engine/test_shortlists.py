@@ -7,7 +7,7 @@ from lastword.core.requests import Sampling
 from lastword.engine.generate.logprobs import HostRow, logprobs
 from lastword.engine.generate.sampling import Sampler
 from lastword.kernels.sampling import CompiledSampling
-from lastword.runtime.backends.cuda.rows import DeviceLogits, DeviceRow
+from lastword.runtime.backends.cuda.rows import DeviceLogits, device_rows
 from tests.support.emulated_gpu import HostMemory
 
 VOCABULARY, LISTED = 3000, 128
@@ -17,9 +17,8 @@ def on_device(logits, rng, memory):
     """Of tokens that tie, a GPU may list any, in any order."""
     memory.upload(buffer := memory.zeros(logits.nbytes), logits)
     ids = np.lexsort((rng.random(len(logits)), -logits))[:LISTED]
-    return DeviceRow(
-        DeviceLogits(memory, buffer, 1, len(logits)), 0, ids, logits[ids], HostRow(logits).log_total()
-    )
+    whole, log_total = DeviceLogits(memory, buffer, 1, len(logits)), HostRow(logits).log_total()
+    return next(device_rows(whole, ids[None], logits[None, ids], [log_total]))
 
 
 def random_logits(rng):

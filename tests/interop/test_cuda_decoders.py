@@ -22,20 +22,24 @@ from lastword.runtime.backends.cuda.device import Gpu
 from lastword.runtime.captures import using_gpu
 from lastword.runtime.memory import return_freed_memory
 from tests.interop.releases import FORMATS, Release
-from tests.interop.standin import device_bytes, standin_process, tracing
+from tests.interop.standin import device_bytes, environment, standin_process, tracing
 from tests.interop.tools import run
 from tests.support.decoders import TOKENS, build, in_blocks, load, logits_after, run_to_end
+from tests.support.emulated_gpu import DEEP_GEMMA
 from tests.support.families import TINY
 from tests.support.invented import build_invented
+from tests.support.pictures import message, png, pull_seeing
+from tests.support.server import Server
 from tests.support.smollm import ROOT, SMOLLM
 
 MIB = 1 << 20
 STREAMS, ANSWER = 8, 64
-MODELS = [(family, "int8") for family in TINY]
+CASES = TINY | {"gemma4 with 35 layers": DEEP_GEMMA}
+MODELS = [("llama", "fp16"), *((family, "int8") for family in CASES)]
 MODELS += [
     (family, precision)
     for family in ("gemma4 with experts", "qwen3_5_moe")
-    for precision in ("int4", "fp16", "fp32")
+    for precision in ("int4", "bf16", "fp32")
 ]
 
 
@@ -68,11 +72,14 @@ def dequantising(events):
 @contextmanager
 def with_logits_that_differ():
     """Since no kernel runs, a row's top few would all tie, and could decide no draw."""
-    row, ids = cuda_decoder.DeviceRow, np.arange(1000, 1128)
-    top = np.linspace(9, 0, len(ids), dtype=np.float32)
-    with mock.patch.object(
-        cuda_decoder, "DeviceRow", lambda logits, index, *_: row(logits, index, ids, top, 12)
-    ):
+    device_rows, ranks = cuda_decoder.device_rows, np.arange(128)
+
+    def with_ranks(logits, ids, top, log_totals):
+        return device_rows(
+            logits, ids * 0 + 1000 + ranks, (top * 0 - ranks / 16).astype(np.float32), log_totals
+        )
+
+    with mock.patch.object(cuda_decoder, "device_rows", with_ranks):
         yield
 
 
@@ -99,10 +106,11 @@ def serve_streams(folder):
 def assert_meets_the_targets(traces, memory_share, bytes_left):
     """For each token, with the prompts' share."""
     first, second = traces
-    print(len(second.launches) / STREAMS / ANSWER, second.bytes_to_host / STREAMS / ANSWER, memory_share)
-    assert len(second.launches) / (STREAMS * ANSWER) <= 5
+    launches, fetched = (count / (STREAMS * ANSWER) for count in (len(second.launches), second.bytes_to_host))
+    print(f"a token: {launches:.2f} launches, {fetched:.0f} bytes to the host; memory: {memory_share:.2f}")
+    assert launches <= 5
     assert not dequantising(first.events + second.events)
-    assert second.bytes_to_host / (STREAMS * ANSWER) <= 4096
+    assert fetched <= 4096
     assert not second.of("allocate")
     assert 0.9 < memory_share < 1.1
     assert bytes_left == 0
@@ -131,7 +139,7 @@ def trace_two_steps(folder):
 @pytest.mark.parametrize(("family", "precision"), MODELS)
 def test_every_family_steps_in_one_launch(on_standin, tmp_path, family, precision):
     """A session captures only if ONNX Runtime has placed no node on the CPU."""
-    first, second = on_standin(trace_two_steps, build_invented(tmp_path, TINY[family], precision))
+    first, second = on_standin(trace_two_steps, build_invented(tmp_path, CASES[family], precision))
     assert second.launches == ["graph launch"]
     events = captured_in(first)
     assert not dequantising(events)
@@ -192,6 +200,18 @@ def test_float32_is_not_tf32(on_standin, tmp_path):
     matmuls = first.of("launch cublas")
     assert matmuls
     assert {re.search(r"mode=(\d+)", event)[1] for event in matmuls} == {"0"}
+
+
+def test_a_model_with_a_tower_serves_text_and_refuses_images(tmp_path):
+    pull_seeing(tmp_path / "source", tmp_path / "models/qwen", "qwen")
+    flags = "--model-repository", tmp_path / "models", "--device", "cuda", "--self-check", "off"
+    with Server(*flags, env=environment()) as server:
+        assert (
+            server.generate(messages=[message("Hello")], max_tokens=3, ignore_eos=True).reason == "MAX_TOKENS"
+        )
+        refusal = server.refusal(messages=[message(png("red"))])
+        assert (refusal.reason, server.models()["qwen"].sees_images) == ("UNSUPPORTED_BY_MODEL", False)
+        assert "qwen takes no images, which need the CPU" in server.log
 
 
 def cache_with_room(folder, room, megabytes):

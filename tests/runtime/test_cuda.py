@@ -39,7 +39,7 @@ from tests.support.decoders import (
     run_to_end,
     stock_logits,
 )
-from tests.support.emulated_gpu import FLOAT, HostMemory, emulated_decoder, graph_for_cuda
+from tests.support.emulated_gpu import DEEP_GEMMA, FLOAT, HostMemory, emulated_decoder, graph_for_cuda
 from tests.support.families import TINY
 from tests.support.invented import build_invented
 from tests.support.scripted import COSTS
@@ -47,9 +47,9 @@ from tests.support.smollm import PROSE
 from tests.support.tiny import LLAMA, llama_tensors
 
 # Between them they have each rewrite. The CPU has no kernel for Gemma 4's experts.
-MODELS = [("llama", "int8"), ("qwen2", "fp32"), ("gemma3", "fp16"), ("olmo3", "int8"), ("phi3", "fp16")]
+MODELS = [("llama", "int8"), ("qwen2", "fp32"), ("gemma3", "fp16"), ("olmo3", "int8"), ("phi3", "bf16")]
 MODELS += [("gemma4 with shared caches", "int8"), ("gpt_oss", "int4"), ("granitemoe", "int4")]
-MODELS += [("lfm2_moe", "fp16"), ("qwen3_5", "int8"), ("qwen3_5_moe", "int4")]
+MODELS += [("lfm2_moe", "bf16"), ("qwen3_5", "int8"), ("qwen3_5_moe", "int4")]
 LONG_TEXT = TOKENS * 6  # longer than a block
 
 needs_gpu = pytest.mark.skipif(choose_device("auto").device != "cuda", reason="there is no GPU")
@@ -96,6 +96,20 @@ def test_the_rewrites_keep_the_stored_graphs_results(tmp_path, kernels, family, 
     assert relative_error(decoder.hidden_states([TOKENS[9:], TOKENS])[1], stored) < 0.02
 
 
+def test_each_of_many_layers_gets_its_own_embedding(tmp_path, kernels):
+    folder = build_invented(tmp_path, DEEP_GEMMA, "fp32")
+    logits = logits_after(emulated_decoder(folder, kernels, FLOAT), TOKENS, [9])
+    assert relative_error(logits, stock_logits(folder, TOKENS[:9])[-1:]) < 0.02
+
+
+def test_without_flash_attention_prompts_run_apart_from_answers(llama, kernels):
+    memory = HostMemory()
+    memory.has_bfloat16 = False
+    decoder = emulated_decoder(llama, kernels, None, memory=memory)
+    batch = [Chunk(at, 0, TOKENS[:end], in_blocks(decoder, [at]), 1) for at, end in enumerate((1, 9, 1, 20))]
+    assert relative_error(logits_of(decoder, *batch), stock_logits(llama, TOKENS)[[0, 8, 0, 19]]) < 3e-3
+
+
 def read_exactly(path):
     model = read_graph(path)
     for node in model.graph:
@@ -123,6 +137,14 @@ def test_activations_may_exceed_what_float16_holds(tmp_path, kernels, precision)
     }
     logits = logits_after(emulated_decoder(folder, kernels), TOKENS, [20, 50])
     assert relative_error(logits, stock_logits(folder, TOKENS)[[19, 49]]) < 0.05
+
+
+@pytest.mark.parametrize("precision", ["fp16", "fp32"])
+def test_no_weight_is_left_for_the_host_to_transpose_and_keep(tmp_path, precision):
+    folder = build(tmp_path, precision)
+    Cuda().prepare_plain(plain := read_graph(folder / "model.onnx"))
+    for graph in (plain.graph, graph_for_cuda(folder).model.graph, graph_for_cuda(folder, None).model.graph):
+        assert not nodes_of(graph, "Transpose")
 
 
 def test_a_draft_takes_a_captured_step(llama, kernels):
@@ -212,7 +234,7 @@ def test_the_plain_graph_attends_in_halves(tmp_path, family, precision):
 
 
 @needs_gpu
-@pytest.mark.parametrize("precision", ["int8", "int4", "fp16", "fp32"])
+@pytest.mark.parametrize("precision", ["int8", "int4", "bf16", "fp32"])
 @pytest.mark.parametrize("family", TINY)
 def test_paged_on_a_gpu(tmp_path, family, precision):
     folder = build_long(tmp_path, family, precision)

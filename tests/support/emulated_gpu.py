@@ -25,9 +25,16 @@ from lastword.runtime.session import open_session
 from lastword.runtime.sparsity import DENSE
 from lastword.runtime.step_costs import gpu_step_costs
 from lastword.runtime.stored_graph import read_graph
+from tests.support.families import TINY
 from tests.support.operators import installed_schema
 
 FLOAT, BFLOAT16 = ir.DataType.FLOAT, ir.DataType.BFLOAT16
+DEEP_GEMMA = TINY["gemma4 with shared caches"] | {
+    "num_hidden_layers": 35,
+    "layer_types": ["sliding_attention"] * 34 + ["full_attention"],
+    "num_kv_shared_layers": 0,
+}
+"""Has as many layers as E2B, whose embeddings are split among them."""
 _ONLY_MOVE = ("Gather", "ScatterND", "Reshape", "Slice", "Split", "Concat")
 
 _CONV = """<domain: "emulated", opset_import: ["" : 21, "com.microsoft" : 1]>
@@ -63,7 +70,7 @@ VarlenCausalConvWithState <activation> (x, weights, starts, bias, before) => (y,
 class HostMemory:
     """In place of a Gpu."""
 
-    kind, index, bytes_fetched = "cpu", 0, 0
+    kind, index, has_bfloat16, bytes_fetched = "cpu", 0, True, 0
 
     def zeros(self, size):
         data = np.zeros(size, np.uint8)

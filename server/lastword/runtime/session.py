@@ -22,7 +22,10 @@ _CUDA_SETTINGS = {
     "ep.cuda.fpa_intb_gemm": "1",  # the kernel that multiplies quantised weights without widening them first
     "session.use_device_allocator_for_initializers": "1",  # so that what it has repacked is freed
 }
-_CUDA_UNWANTED = ["MatMulNBitsFusion"]  # it folds biases in, which that kernel does not take
+_CUDA_UNWANTED = [
+    "MatMulNBitsFusion",  # it folds biases in, which that kernel does not take
+    "GatherSliceToSplitFusion",  # it would bring back the wide Splits that a captured graph cannot have
+]
 
 
 class _CudaSession(ort.InferenceSession):  # type: ignore[misc]

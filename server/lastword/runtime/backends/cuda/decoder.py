@@ -27,7 +27,7 @@ from lastword.runtime.backends.cuda.feeds import (
     power_of_two,
 )
 from lastword.runtime.backends.cuda.passes.top_logits import top_count
-from lastword.runtime.backends.cuda.rows import DeviceLogits, DeviceRow
+from lastword.runtime.backends.cuda.rows import DeviceLogits, device_rows
 from lastword.runtime.captures import alone_on_gpus, using_gpu
 from lastword.runtime.hidden_states import States
 from lastword.runtime.paged_decoder import Feeds, PagedDecoder
@@ -39,6 +39,7 @@ log = logging.getLogger(__name__)
 _ON_HOST = "attention_metadata"  # it sizes the launches
 _UNCAPTURED = -1
 _MOST_FAILURES = 3  # another thread may spoil a capture, by freeing a model
+_WIDEST_FLASH = 256  # heads. FlashAttention came with the same GPUs as bfloat16
 _ALIGNMENT = 64
 _LEAST_BUFFER = 1 << 16
 
@@ -96,12 +97,26 @@ class CudaDecoder(PagedDecoder[Tensor]):
             name: [self._uploaded(table.numpy().astype(self._types[name])) for table in pair]
             for name, pair in rotary.tables.items()
         }
+        self._has_flash = gpu.has_bfloat16 and all(
+            each.head_size <= _WIDEST_FLASH for each in signature.caches
+        )
         self._buffers: dict[Hashable, Buffer] = {}
         self._steps: dict[Hashable, _Step] = {}
         self._captured, self._failures = _Captured(), Counter[int]()
         self._latest: weakref.WeakSet[DeviceLogits] = weakref.WeakSet()
 
     def _rows(self, batch: Sequence[Chunk], is_long: bool) -> list[list[Row]]:
+        if self._has_flash or captured_shape(batch, self.cache.block_tokens):
+            return self._step(batch, is_long)
+        # The other kernel for prompts copies as many keys for every sequence as the longest one has.
+        rows = {
+            at: self._step([chunk], is_long)[0] for at, chunk in enumerate(batch) if len(chunk.token_ids) > 1
+        }
+        if answers := {at: chunk for at, chunk in enumerate(batch) if at not in rows}:
+            rows |= zip(answers, self._step([*answers.values()], is_long), strict=True)
+        return [rows[at] for at in range(len(batch))]
+
+    def _step(self, batch: Sequence[Chunk], is_long: bool) -> list[list[Row]]:
         counts, block_tokens = self.cache.block_counts, self.cache.block_tokens
         if shape := captured_shape(batch, block_tokens):
             feeds = padded_feeds(batch, counts, shape, block_tokens)
@@ -116,8 +131,7 @@ class CudaDecoder(PagedDecoder[Tensor]):
         data = self._gpu.download(totals.buffer, 0, totals.end)
         wanted = sum(chunk.logit_count for chunk in batch)
         self._latest.add(logits := DeviceLogits(self._gpu, step.logits.buffer, wanted, step.logits.shape[1]))
-        summaries = zip(ids.view(data), top.view(data), totals.view(data)[:, 0].tolist(), strict=True)
-        rows = (DeviceRow(logits, index, *summary) for index, summary in enumerate(summaries))
+        rows = device_rows(logits, ids.view(data), top.view(data), totals.view(data)[:, 0])
         return [list(itertools.islice(rows, chunk.logit_count)) for chunk in batch]
 
     def _states_of(self, batch: Sequence[Chunk], pools: Sequence[Tensor], is_long: bool) -> States:

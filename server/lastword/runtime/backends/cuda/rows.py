@@ -1,6 +1,7 @@
 """Rows of logits that stay on the GPU, unless their top few cannot answer."""
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,13 +31,21 @@ class DeviceLogits:
             self.row(index)
 
 
+def device_rows(
+    logits: DeviceLogits, ids: NDArray[np.int64], top: Logits, log_totals: Logits
+) -> Iterator["DeviceRow"]:
+    """`ids` and `top` are [rows, count]. Of the ids that tie for the last place, a GPU lists only some."""
+    order = ids.argsort(axis=1)
+    ids, top = np.take_along_axis(ids, order, axis=1), np.take_along_axis(top, order, axis=1)
+    floors = top.min(axis=1)
+    for index, is_above in enumerate(top > floors[:, None]):
+        few = Shortlist(ids[index][is_above], top[index][is_above], float(floors[index]))
+        yield DeviceRow(logits, index, few, float(log_totals[index]))
+
+
 class DeviceRow:
-    def __init__(
-        self, logits: DeviceLogits, index: int, ids: NDArray[np.int64], top: Logits, log_total: float
-    ) -> None:
-        """`ids` and `top` are the largest logits, with ties in any order."""
-        self._logits, self._index, self._log_total = logits, index, log_total
-        self._ids, self._top = ids, top
+    def __init__(self, logits: DeviceLogits, index: int, few: Shortlist, log_total: float) -> None:
+        self._logits, self._index, self._few, self._log_total = logits, index, few, log_total
 
     def __len__(self) -> int:
         return self._logits.vocabulary
@@ -48,22 +57,19 @@ class DeviceRow:
         return self._log_total
 
     def shortlist(self) -> Shortlist:
-        floor = float(self._top.min())  # of the ids that tie for it, the GPU has listed only some
-        above = np.flatnonzero(self._top > floor)
-        in_order = above[self._ids[above].argsort()]
-        return Shortlist(self._ids[in_order], self._top[in_order], floor)
+        return self._few
 
     def top(self, count: int) -> list[tuple[int, float]]:
-        if count > len((few := self.shortlist()).ids):
+        if count > len((few := self._few).ids):
             return HostRow(self.whole()).top(count)
         return [(int(few.ids[place]), logit) for place, logit in HostRow(few.logits).top(count)]
 
     def logit(self, token_id: int) -> float:
-        listed = self._top[self._ids == token_id]
+        listed = self._few.logits[self._few.ids == token_id]
         return float(listed[0] if len(listed) else self.whole()[token_id])
 
     def rank(self, token_id: int) -> int:
-        few = self.shortlist()
+        few = self._few
         if len(places := np.flatnonzero(few.ids == token_id)):
             return HostRow(few.logits).rank(int(places[0]))
         return HostRow(self.whole()).rank(token_id)

@@ -12,6 +12,7 @@ from lastword.runtime.backends.cuda.passes.matmuls import (
     inline_rotations,
 )
 from lastword.runtime.backends.cuda.passes.narrowing import is_worth_narrowing, narrow
+from lastword.runtime.backends.cuda.passes.splits import replace_wide_splits
 from lastword.runtime.backends.cuda.passes.top_logits import add_top_logits
 
 
@@ -19,6 +20,7 @@ def speed_up(model: ir.Model, vocabulary: int, dtype: ir.DataType | None) -> Non
     """`dtype` is for the activations. With None they stay as they are."""
     graph = model.graph
     dtype = dtype if is_worth_narrowing(graph) else None
+    replace_wide_splits(graph)
     fold_smoothing(graph)
     inline_rotations(graph)
     if dtype:

@@ -34,8 +34,8 @@ def narrow(graph: ir.Graph, dtype: ir.DataType) -> None:
     for node in list(graph):
         for port, weight in enumerate(node.inputs):
             tensor = weight.const_value if weight else None
-            is_wide = tensor is not None and tensor.dtype in (_FLOAT, _HALF) and tensor.dtype != dtype
-            if tensor is not None and is_wide and port not in _FLOAT_PORTS.get(node.op_type, ()):
+            is_other = tensor is not None and tensor.dtype.is_floating_point() and tensor.dtype != dtype
+            if tensor is not None and is_other and port not in _FLOAT_PORTS.get(node.op_type, ()):
                 if (key := (storage_of(tensor), tensor.shape.numpy())) not in narrowed:
                     narrowed[key] = add_weight(node, _converted(tensor, dtype))
                 node.replace_input_with(port, narrowed[key])
