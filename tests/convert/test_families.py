@@ -31,7 +31,7 @@ def build(tmp_path, name, settings, tensors=None, **options):
 def test_every_precision_is_smaller_than_fp32_and_near_it(tmp_path, family):
     folders = {each: build(tmp_path, each, FAMILIES[family], precision=each) for each in PRECISIONS}
     exact = stock_logits(folders["fp32"], TOKENS)
-    for precision, limit in {"fp16": 0.003, "int8": 0.04, "int4": 0.4}.items():
+    for precision, limit in {"fp16": 0.003, "bf16": 0.02, "int8": 0.04, "int4": 0.4}.items():
         error = np.linalg.norm(stock_logits(folders[precision], TOKENS) - exact) / np.linalg.norm(exact)
         assert 0 < error < limit, precision
         assert len(graph_bytes(folders[precision])[1]) < len(graph_bytes(folders["fp32"])[1])

@@ -25,6 +25,7 @@ from tests.support.operators import portable
 from tests.support.recorder import Recorder
 
 BUILDS = [(name, "int8") for name in CASES] + [(name, each) for name in TINY for each in ("int4", "fp16")]
+BUILDS += [("llama", "bf16"), ("qwen3_5_moe", "bf16")]
 
 
 @pytest.mark.parametrize(("name", "precision"), BUILDS)

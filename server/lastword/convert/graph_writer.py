@@ -47,7 +47,7 @@ class Stream:
         assert array.dtype == self._stored.dtype.numpy()
         assert index + array.size <= self._stored.size
         self._data_file.seek((self._stored.offset or 0) + index * array.itemsize)
-        self._data_file.write(np.ascontiguousarray(array).data)
+        self._data_file.write(array.ravel().view(np.uint8).data)
 
 
 class GraphWriter:

@@ -91,4 +91,6 @@ def _precision_of(folder: Path) -> str:
     types = {value.dtype for value in graph.initializers.values() if value.shape and len(value.shape) > 1}
     if types & {ir.DataType.INT8, ir.DataType.UINT8}:
         return "int8"
+    if ir.DataType.BFLOAT16 in types:
+        return "bf16"
     return "fp16" if ir.DataType.FLOAT16 in types else "fp32"

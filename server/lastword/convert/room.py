@@ -46,6 +46,7 @@ def expect_room(source: Source, model_folder: Path, precision: str | None, *, in
 
 def _check(hub: Hub, folder: Path, asked: str | None, memory: float, download: Download) -> None:
     usual, needs = _needs(hub, download)
+    needs |= {"bf16": needs["fp16"]} if asked == "bf16" and "fp16" in needs else {}
     precision = asked if asked in needs else usual
     troubles = {each: _trouble(need, download, folder, memory) for each, need in needs.items()}
     if not (trouble := troubles[precision]):

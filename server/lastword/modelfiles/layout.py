@@ -8,7 +8,7 @@ from lastword.core.errors import ModelError, quoted
 
 CONFIG_FILE = "config.pbtxt"
 GRAPH_FILE = "model.onnx"
-PRECISIONS = ("int8", "int6", "int4", "fp16", "fp32")
+PRECISIONS = ("int8", "int6", "int4", "bf16", "fp16", "fp32")
 
 _NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,127}")
 _VERSION = re.compile(r"[1-9][0-9]{0,17}")

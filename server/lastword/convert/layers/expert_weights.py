@@ -13,7 +13,7 @@ import onnx_ir as ir
 
 from lastword.convert.graph_writer import Floats
 from lastword.convert.layers.builder import Builder
-from lastword.convert.layers.linear import QuantizedWeights, to_halves
+from lastword.convert.layers.linear import FLOAT_TYPES, QuantizedWeights, to_floats
 from lastword.convert.quantize import Quantized, to_4_bits, to_8_bits
 from lastword.convert.sources.checkpoint import Checkpoint
 from lastword.core.errors import ModelError
@@ -148,14 +148,14 @@ def _interleaved(gate: Floats, up: Floats, padding: int) -> Floats:
 
 class _FloatStack:
     def __init__(self, builder: Builder, name: str, shape: tuple[int, ...]) -> None:
-        graph, self._name, self._is_half = builder.graph, name, builder.precision == "fp16"
-        self._stream = graph.stream(f"{name}.weight", np.float16 if self._is_half else np.float32, shape)
+        graph, self._name, self._precision = builder.graph, name, builder.precision
+        self._stream = graph.stream(f"{name}.weight", FLOAT_TYPES[self._precision], shape)
         self.values = [self._stream.value]
-        if self._is_half:
+        if self._precision != "fp32":
             self.values = [graph.op(f"{name}/widened", "Cast", *self.values, to=ir.DataType.FLOAT)]
 
     def write(self, rows: Floats) -> None:
-        self._stream.write(to_halves(self._name, rows) if self._is_half else rows)
+        self._stream.write(to_floats(self._name, rows, self._precision))
 
 
 class _QuantizedStack(QuantizedWeights):

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Protocol
+from typing import Any, Protocol
 
+import ml_dtypes
 import numpy as np
 import onnx_ir as ir
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from lastword.convert.graph_writer import MICROSOFT, Floats, GraphWriter
 from lastword.convert.layers.builder import Builder, Calibration
@@ -24,6 +25,7 @@ from lastword.core.errors import ModelError
 from lastword.kernels.packing import SIX_BIT_MARK
 from lastword.kernels.rotation import GROUP
 
+FLOAT_TYPES: dict[str, DTypeLike] = {"fp32": np.float32, "fp16": np.float16, "bf16": ml_dtypes.bfloat16}
 QKV = (".qkv_proj", ".q_proj", ".k_proj", ".v_proj")
 # At int4 with no calibration these keep 8 bits. Q, K and V cost 7% in size and save a third of the KL.
 _SENSITIVE = ("lm_head", *QKV)
@@ -85,10 +87,10 @@ def read_matrix(
     return matrix
 
 
-def to_halves(name: str, weights: Floats) -> NDArray[np.float16]:
-    if max(weights.max(), -weights.min()) > np.finfo(np.float16).max:
+def to_floats(name: str, weights: Floats, precision: str) -> NDArray[Any]:
+    if precision == "fp16" and max(weights.max(), -weights.min()) > np.finfo(np.float16).max:
         raise ModelError(f"{name} has weights too large for fp16: choose another precision")
-    return weights.astype(np.float16)
+    return weights.astype(FLOAT_TYPES[precision], copy=False)
 
 
 def _biased(graph: GraphWriter, name: str, y: ir.Value, bias: Floats) -> ir.Value:
@@ -109,8 +111,8 @@ def _reserve(
     graph, shape = builder.graph, (outputs, inputs)
     rotates = inputs % GROUP == 0 and not builder.feeds_routers and (is_tied or not is_table)
     match builder.precision:
-        case "fp32" | "fp16":
-            return _Float(graph, name, shape, is_half=builder.precision == "fp16", is_table=is_table)
+        case "fp32" | "fp16" | "bf16":
+            return _Float(graph, name, shape, builder.precision, is_table=is_table)
         case "int6" | "int4" if builder.calibration and rotates and not (is_table or name == "lm_head"):
             return _Calibrated(graph, name, shape, builder.calibration)
         case "int4" if not (is_table or name.endswith(_SENSITIVE)):
@@ -123,17 +125,19 @@ def _reserve(
                 if rotates
                 else _Quantized(graph, name, shape, to_8_bits)
             )
-    raise ModelError(f"there is no precision {builder.precision}: choose int8, int6, int4, fp16 or fp32")
+    raise ModelError(
+        f"there is no precision {builder.precision}: choose int8, int6, int4, bf16, fp16 or fp32"
+    )
 
 
 class _Float:
     def __init__(
-        self, graph: GraphWriter, name: str, shape: tuple[int, int], *, is_half: bool, is_table: bool
+        self, graph: GraphWriter, name: str, shape: tuple[int, int], precision: str, *, is_table: bool
     ) -> None:
         self._graph, self._name = graph, name
-        self._is_half, self._is_table = is_half, is_table
-        self._has_row_per_output = is_table or is_half  # a load packs halves a few rows at a time
-        dtype = np.float16 if is_half else np.float32
+        self._precision, self._is_half, self._is_table = precision, precision != "fp32", is_table
+        self._has_row_per_output = is_table or self._is_half  # a load packs halves a few rows at a time
+        dtype = FLOAT_TYPES[precision]
         self._stream = graph.stream(
             f"{name}.weight", dtype, shape if self._has_row_per_output else shape[::-1]
         )
@@ -141,7 +145,7 @@ class _Float:
 
     def write(self, rows: Floats) -> None:
         if self._has_row_per_output:
-            self._stream.write(to_halves(self._name, rows) if self._is_half else rows)
+            self._stream.write(to_floats(self._name, rows, self._precision))
         else:
             self._stream.write_columns(rows.T)
 

@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from lastword.convert.graph_writer import Floats, GraphWriter
 from lastword.convert.layers.builder import Builder
-from lastword.convert.layers.linear import read_linear, write_linear
+from lastword.convert.layers.linear import FLOAT_TYPES, read_linear, write_linear
 from lastword.convert.layers.smoothing import smoothing_factors
 from lastword.kernels.packing import PANEL
 
@@ -42,7 +42,7 @@ class GatedMLP:
         """`gate` and `up` are as `read_linear` gives them, and may be changed."""
         builder = self.builder
         down = read_linear(builder, f"{name}.down_proj", self.mlp_width, self.width, bias=self.bias)
-        if builder.precision in ("fp32", "fp16") or not (massive := _massive_neurons(x, gate[0], up[0])):
+        if builder.precision in FLOAT_TYPES or not (massive := _massive_neurons(x, gate[0], up[0])):
             return self._write(builder, name, x, gate, up, down)
         apart = [_take_out(array, massive) for array in gate], [_take_out(array, massive) for array in up]
         halves, columns = replace(builder, precision="fp16"), _take_out(down[0].T, massive).T

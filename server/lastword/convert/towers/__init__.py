@@ -57,7 +57,7 @@ def build_tower(
     checkpoint.skip(f"^(?!.*({family.TENSORS}))")
 
     # Fewer than 8 bits need calibration, and a tower has no inputs of its own to be calibrated on.
-    precision = precision if precision in ("fp32", "fp16") else "int8"
+    precision = {"fp32": "fp32", "fp16": "fp16", "bf16": "fp16"}.get(precision, "int8")
     (folder := folder / TOWER_FOLDER).mkdir()
     with (folder / DATA_FILE).open("wb") as data_file:
         graph = GraphWriter(data_file)

@@ -22,6 +22,7 @@ from lastword.runtime.lowering.edits import (
     unsupported,
 )
 from lastword.runtime.lowering.weights import (
+    HALVES,
     Fp4Matrix,
     HalfMatrix,
     PackedExperts,
@@ -77,11 +78,13 @@ def _narrowed(node: ir.Node, value: ir.Value) -> ir.Value:
     return insert_before(node, "Cast", [value], {"to": ir.DataType.FLOAT16}, domain="").outputs[0]
 
 
-def _halves(node: ir.Node, port: int) -> ir.Value | None:
+def _halves(
+    node: ir.Node, port: int, types: Sequence[ir.DataType] = (ir.DataType.FLOAT16,)
+) -> ir.Value | None:
     """The fp16 weights that a Cast widens for the CPU's sake."""
     cast = producer_of(input_at(node, port), "Cast")
     stored = cast.inputs[0] if cast else None
-    return stored if stored and stored.is_initializer() and stored.dtype == ir.DataType.FLOAT16 else None
+    return stored if stored and stored.is_initializer() and stored.dtype in types else None
 
 
 def _stacks(node: ir.Node, name: str) -> tuple[PackedExperts, PackedExperts] | None:
@@ -104,7 +107,7 @@ def _quantized_stack(node: ir.Node, ports: tuple[int, int, int]) -> tuple[Stored
 
 
 def _half_stack(node: ir.Node, port: int) -> tuple[StoredMatrix, int] | None:
-    halves = _halves(node, port)
+    halves = _halves(node, port, HALVES)
     if halves is None or halves.const_value is None:
         return None
     count, outputs, inputs = _stack_shape(node, halves.const_value)

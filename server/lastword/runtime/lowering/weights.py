@@ -24,6 +24,7 @@ from lastword.runtime.stored_graph import read_rows
 
 _WEIGHTS_AT_ONCE = 1 << 20  # few enough to stay in the CPU's cache, and enough to dwarf the calls
 _MOST_THREADS = 4  # more would only wait for the GIL
+HALVES = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
 _GROUP_SIZES = (16, 32, 64, 128, 256)
 
 _Rows = tuple[NDArray[Any], NDArray[np.float32], NDArray[np.uint8] | None]
@@ -88,7 +89,7 @@ class QuantizedMatrix:
 
 @dataclass(frozen=True)
 class HalfMatrix:
-    """fp16 weights. As int16s they take about the same room, and are rounded about as much again."""
+    """fp16 or bf16 weights. As int16s they take about the same room, and are rounded about as much again."""
 
     halves: ir.TensorProtocol
     inputs: int
@@ -103,7 +104,7 @@ class HalfMatrix:
         if not cast or not transpose or cast.attributes.get_int("to") != ir.DataType.FLOAT:
             return None
         halves = constant_at(transpose, 0)
-        if halves is None or halves.dtype != ir.DataType.FLOAT16 or len(halves.shape) != 2:
+        if halves is None or halves.dtype not in HALVES or len(halves.shape) != 2:
             return None
         outputs, inputs = halves.shape.numpy()
         is_swapped = list(transpose.attributes.get_ints("perm", [1, 0])) == [1, 0]
