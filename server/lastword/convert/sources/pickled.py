@@ -151,7 +151,9 @@ class _Unpickler(pickle.Unpickler):
             case "collections.OrderedDict":
                 return lambda items=(): _StateDict(items)
             case "torch._utils._rebuild_tensor" | "torch._utils._rebuild_tensor_v2":
-                return lambda storage, start, shape, strides, *_: _View(*storage, start, shape, strides)
+                return lambda storage, start, shape, strides, *_: _View(
+                    storage[0], storage[1], start, shape, strides
+                )
             case "torch._utils._rebuild_parameter":
                 return lambda tensor, *_: tensor
             case storage if storage in _TYPES:
