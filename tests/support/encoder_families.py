@@ -40,7 +40,8 @@ _GTE = _BERT | {
 CONFIGS = {
     "bert": _BERT | {"model_type": "bert", "type_vocab_size": 2},
     "xlm-roberta": _ROBERTA | {"model_type": "xlm-roberta", "type_vocab_size": 1},
-    "camembert": _ROBERTA | {"model_type": "camembert", "type_vocab_size": 1, "hidden_act": "relu"},
+    "camembert": _ROBERTA
+    | {"model_type": "camembert", "type_vocab_size": 1, "hidden_act": "relu", "tie_word_embeddings": False},
     "distilbert": {
         "model_type": "distilbert",
         "activation": "gelu",

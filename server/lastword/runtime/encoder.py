@@ -53,7 +53,6 @@ class GraphEncoder:
             session_options["library"] = kernels.library
         self._session = open_session(model, path.parent, **session_options)
         self.output, self.width = self._measure(output)
-        self.is_cross_encoder = self.output is EncoderOutput.TEXT_LOGITS and self.width == 1
 
     def run(self, texts: Ids) -> list[Floats]:
         return self.run_pairs(texts, [()] * len(texts))

@@ -41,8 +41,7 @@ class EncoderHeads:
             largest.append(graph.op(f"{name}/largest", "ReduceMax", padded, axis, keepdims=0))
         logits = graph.op(decoder, "Concat", *largest, axis=1)
         if bias:
-            parent = decoder.rpartition(".")[0]
-            holder = parent if f"{parent}.bias" in checkpoint else decoder
+            holder = decoder if f"{decoder}.bias" in checkpoint else decoder.rpartition(".")[0] or decoder
             logits = graph.op(
                 f"{decoder}/biased", "Add", logits, self._builder.copy_weight(f"{holder}.bias", words)
             )
