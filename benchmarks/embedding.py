@@ -122,7 +122,7 @@ class Table:
         for size, speeds in self._speeds.items():
             cells = (f"{spread(speeds[side])} | {ratio(speeds[side], speeds[PEER])}" for side in ours)
             rows.append([f"{size:,}", spread(speeds[PEER]), *cells])
-        least = {side: f"{min(cosines):.6f}" for side, cosines in self._cosines.items()}
+        least = {side: f"{np.min(cosines):.6f}" for side, cosines in self._cosines.items()}
         rows.append(["Least cosine", least[PEER], *(f"{least[side]} |" for side in ours)])
         return "\n".join(f"| {' | '.join(row)} |" for row in rows)
 
@@ -136,7 +136,8 @@ def measure(
     """`tuned` has the peer's settings for each size of call, and `rounds` each round's texts."""
     table = Table()
     for number, texts in enumerate(rounds):
-        exact = ask_peer(peer, PeerSettings(streams=1, batch_size=8, is_exact=True), [texts])
+        # Unpadded, since the peer gives NaN for a ModernBERT text whose padding is longer than a window.
+        exact = ask_peer(peer, PeerSettings(streams=1, batch_size=1, is_exact=True), [texts])
         for size, settings in tuned.items():
             sides = {PEER: functools.partial(ask_peer, peer, settings), **ours}
             for side in reversed(sides) if number % 2 else sides:

@@ -33,14 +33,14 @@ def seconds_to_embed(server: Lastword, tokens: int) -> float:
 @click.option("--threads", type=click.IntRange(1), default=default_threads())
 def main(lengths: list[int], precision: str, threads: int) -> None:
     """--tokens may be repeated."""
-    click.echo("| Tokens | Seconds | Peak memory above idle, MB |\n|---|---|---|")
+    click.echo("| Tokens | Seconds | Peak memory, MB |\n|---|---|---|")
     with tempfile.TemporaryDirectory() as repository:
         pull(MODELS["modernbert"], Path(repository, "modernbert"), precision=precision)
         with Lastword(Path(repository), threads) as server:
-            idle = server.megabytes()
+            click.echo(f"| Idle | | {server.megabytes():.0f} |")
             for tokens in sorted(lengths):  # since the peak never falls
                 seconds = seconds_to_embed(server, tokens)
-                click.echo(f"| {tokens:,} | {seconds:.2f} | {server.megabytes('VmHWM') - idle:.0f} |")
+                click.echo(f"| {tokens:,} | {seconds:.2f} | {server.megabytes('VmHWM'):.0f} |")
 
 
 if __name__ == "__main__":
