@@ -45,6 +45,7 @@ NOT_RUN = {
         )
     ],
     "docs/performance.md": [
+        "python benchmarks/peers/export_encoder.py",
         *(
             f".venv/bin/python -m benchmarks.{name}"
             for name in ("peers", "peers", "depth", "tools", "overheads", "embedding", "neighbours")
