@@ -46,7 +46,9 @@ def test_a_second_run_asks_the_hub_nothing_and_leaves_nothing(hub, first_runs, t
 
 def test_serve_builds_what_is_missing_and_serves_nothing_else(hub, first_runs, tmp_path):
     (hub.home / "data/lastword/models/broken/1").mkdir(parents=True)
-    with Server(HUB_ID, write_bert(tmp_path / "My Bert (2)"), env=hub.env()) as server:
+    with Server(
+        HUB_ID, write_bert(tmp_path / "My Bert (2)"), "--model-control-mode", "explicit", env=hub.env()
+    ) as server:
         assert (sorted(server.models()), server.status()) == (["model", "my-bert-2"], "SERVING")
         assert server.generate(model=HUB_ID, prompt="the", max_tokens=1).started.model == "model"
         refused = run_lastword("chat", "my-bert-2", "--address", server.address, input="")
