@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import sys
 
 import pexpect
 import pytest
@@ -88,3 +89,23 @@ def test_in_a_terminal_ctrl_c_stops_an_answer_and_keeps_the_chat(smollm_int8):
         terminal.sendline("/bye")
         terminal.expect(pexpect.EOF)
     assert terminal.exitstatus == 0
+
+
+TWO_SIGNALS = """
+import os, signal
+from lastword.convert.staging import exit_cleanly_on_signals
+exit_cleanly_on_signals()
+both = {signal.SIGINT, signal.SIGTERM}
+signal.pthread_sigmask(signal.SIG_BLOCK, both)
+for number in both:
+    os.kill(os.getpid(), number)
+try:
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, both)
+finally:
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [])  # any call that looks for signals
+"""
+
+
+def test_a_build_that_hears_of_ctrl_c_from_the_terminal_and_from_run_ends_quietly():
+    result = run_lastword(command=(sys.executable, "-c", TWO_SIGNALS))
+    assert (result.returncode, result.stderr) == (130, "")

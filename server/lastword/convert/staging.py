@@ -18,8 +18,8 @@ def exit_cleanly_on_signals() -> None:
     signals = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
     def unwind(number: int, frame: object) -> None:
-        for each in signals:
-            signal.signal(each, signal.SIG_IGN)
+        for each in signals:  # with SIG_IGN, one that is pending already would print a traceback
+            signal.signal(each, lambda number, frame: None)
         raise SystemExit(128 + number)
 
     for each in signals:
