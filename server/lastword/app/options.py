@@ -57,5 +57,6 @@ class Options:
 
     @property
     def startup_models(self) -> tuple[str, ...]:
-        loads_all = self.model_control_mode != "explicit" and not self.load_on_demand
+        is_chosen = self.model_control_mode == "explicit" and (self.load_model or not self.selection)
+        loads_all = not (is_chosen or self.load_on_demand)
         return ("*",) if loads_all else self.load_model
