@@ -12,12 +12,12 @@ from lastword.core.errors import ModelError
 from lastword.runtime import self_check
 from lastword.runtime.encoder import GraphEncoder
 from lastword.runtime.self_check import check_encoder
-from lastword.runtime.self_check.first_layers import keep_first_layers
+from lastword.runtime.self_check.first_layers import keep_first_layers, keep_first_words
 from lastword.runtime.signature import read_signature
 from lastword.runtime.stored_graph import read_graph
 from lastword.text.tokenizer import Tokenizer
 from tests.support import encoders, flawed
-from tests.support.decoders import build
+from tests.support.decoders import TOKENS, assert_near, build, load, logits_after
 from tests.support.families import TINY
 from tests.support.flawed import check
 from tests.support.invented import build_invented
@@ -111,6 +111,28 @@ def test_the_first_layers_end_once_each_kind_has_come(tmp_path, config, layers):
     assert len(read_signature(model).caches) == 2 * layers
     kept = {name.split(".")[2] for name in model.graph.initializers if name.startswith("model.layers.")}
     assert kept <= set(map(str, range(layers + 1)))
+
+
+@pytest.mark.parametrize(
+    ("name", "precision", "is_tied", "words"),
+    [
+        ("granite", "int8", True, 4233),
+        ("gemma4 with shared caches", "int4", True, 4233),
+        ("olmo3", "fp16", False, 4233),
+        ("olmo3", "fp32", False, 5001),  # whose head has a column for each word
+    ],
+)
+def test_the_first_words_keep_their_logits(tmp_path, kernels, name, precision, is_tied, words):
+    def read(path):
+        keep_first_words(model := read_graph(path))
+        return model
+
+    sizes = {"vocab_size": 5001, "vocab_size_per_layer_input": 5001, "tie_word_embeddings": is_tied}
+    folder = build_invented(tmp_path, TINY[name] | sizes, precision)
+    cut, whole = (
+        logits_after(load(folder, kernels, read=each).decoder, TOKENS, [50]) for each in (read, read_graph)
+    )
+    assert_near(cut, whole[:, :words], 1e-5)
 
 
 @pytest.mark.parametrize(

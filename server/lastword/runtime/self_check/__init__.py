@@ -16,7 +16,7 @@ from lastword.engine.embed.encoder import Encoder
 from lastword.runtime.cache_budget import CacheBudget
 from lastword.runtime.load import LoadedDecoder
 from lastword.runtime.memory import return_freed_memory
-from lastword.runtime.self_check.first_layers import keep_first_layers
+from lastword.runtime.self_check.first_layers import keep_first_layers, keep_first_words
 from lastword.runtime.self_check.trials import decoder_trials, encoder_trials, sample_texts
 from lastword.runtime.self_check.verdict import TOLERANCE, TOLERANCE_WITH_EXPERTS, Trial, judge
 from lastword.runtime.stored_graph import read_graph, weight_bytes
@@ -36,7 +36,7 @@ Load = Callable[..., LoadedDecoder]
 def load_checked(
     path: Path, budget: CacheBudget, tokenizer: Tokenizer, on_gpu: Load, on_cpu: Load
 ) -> LoadedDecoder:
-    """Of a large decoder the first layers and the head are compared, and then the whole with itself."""
+    """Of a large decoder the first layers and words are compared, and then the whole with itself."""
     model, small = read_graph(path), CacheBudget(budget.context_length, _CACHE_MEGABYTES)
     tolerance = TOLERANCE_WITH_EXPERTS if any("MoE" in node.op_type for node in model.graph) else TOLERANCE
     trials = functools.partial(decoder_trials, tokenizer=tokenizer, tolerance=tolerance)
@@ -87,4 +87,5 @@ def _check(path: Path, subject: str, reference: str, run: Callable[[], list[Tria
 
 def _read_first_layers(path: Path) -> ir.Model:
     keep_first_layers(model := read_graph(path))
+    keep_first_words(model)
     return model

@@ -1,4 +1,4 @@
-"""Cuts a stored decoder down to its first layers and its head.
+"""Cuts a stored decoder down to its first layers and the start of its vocabulary.
 
 The result predicts nothing, but it runs each kind of kernel that the whole does, on real weights.
 """
@@ -12,6 +12,7 @@ from lastword.runtime.signature import read_signature
 
 # With the number of terms that each sums. Its gain comes after them.
 _NORMS = {"SimplifiedLayerNormalization": 1, "SkipSimplifiedLayerNormalization": 2}
+_WORDS, _TILE = 4096, 256  # a cut head keeps its width's remainder, by which kernels are chosen
 _LEAST_LAYERS = 2  # the first alone attends too little for a fault in its cache to show
 
 
@@ -52,6 +53,33 @@ def keep_first_layers(model: ir.Model) -> bool:
     for name in [name for name, value in graph.initializers.items() if not value.uses()]:
         del graph.initializers[name]
     return True
+
+
+def keep_first_words(model: ir.Model) -> None:
+    """Tables and the head can outweigh several layers. Only ours are known to have a row for each word."""
+    graph, vocabulary = model.graph, read_signature(model).vocabulary
+    words = _WORDS + vocabulary % _TILE
+    sized = {
+        value: value.const_value for value in graph.initializers.values() if vocabulary in (value.shape or ())
+    }
+    is_also_a_width = any(node.attributes.get_int("K") == vocabulary for node in graph)
+    if model.producer_name != "lastword" or vocabulary <= words or is_also_a_width:
+        return
+    if not all(tensor is not None and tensor.shape[0] == vocabulary for tensor in sized.values()):
+        return
+    for value, tensor in sized.items():
+        assert isinstance(tensor, ir.ExternalTensor)
+        value.shape = ir.Shape([words, *tensor.shape[1:]])
+        place = tensor.location, tensor.offset, tensor.nbytes // vocabulary * words
+        value.const_value = ir.ExternalTensor(
+            *place, tensor.dtype, shape=value.shape.copy(), name=str(value.name), base_dir=tensor.base_dir
+        )
+    for node in graph:
+        if node.attributes.get_int("N") == vocabulary:
+            node.attributes.add(ir.AttrInt64("N", words))
+    for value in graph.outputs:
+        if value.name == "logits" and value.shape:
+            value.shape = ir.Shape([*value.shape[:-1], words])
 
 
 def _gain_shape(norm: ir.Node) -> ir.Shape | None:

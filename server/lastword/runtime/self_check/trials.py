@@ -65,7 +65,8 @@ def decoder_trials(
     longest = tested.decoder.cache.block_tokens + 6 * _ROWS  # so that it has a second block
     for loaded in (tested, reference):
         longest = loaded.decoder.cache.longest(min(longest, loaded.signature.positions or longest))
-    texts = sample_texts(tokenizer, longest)
+    words = tested.signature.vocabulary  # which may have been cut
+    texts = [[token_id % words for token_id in text] for text in sample_texts(tokenizer, longest)]
     trials = _logit_trials(tested, reference, texts, tolerance)
     if tested.encoder and reference.encoder:
         trials += encoder_trials(tested.encoder, reference.encoder, texts[1:4], "hidden states", tolerance)
