@@ -1,8 +1,9 @@
-// What a worker calls to learn whether the context is lost.
+// What a worker calls to learn whether the context is lost, and the benchmark to name the card.
 
 #include <cuda_runtime_api.h>
 #include <unistd.h>
 
+#include <cstdio>
 #include <cstdlib>
 
 extern "C" {
@@ -14,6 +15,11 @@ cudaError_t cudaStreamQuery(cudaStream_t) {
 
 cudaError_t cudaThreadExchangeStreamCaptureMode(cudaStreamCaptureMode*) {
     return cudaSuccess;
+}
+
+int cuDeviceGetName(char* name, int size, int) {
+    snprintf(name, size, "the stand-in");
+    return 0;
 }
 
 }  // extern "C"

@@ -1,0 +1,1 @@
+"""lastword on a GPU, beside transformers and vLLM. `make gpu` runs it."""
