@@ -9,7 +9,7 @@ import pytest
 
 from lastword.convert.pull import pull
 from lastword.engine.embed.encoder import PoolingEncoder
-from lastword.runtime import packed_encoder
+from lastword.runtime.backends.cuda.encoders import encoder as packed_encoder
 from lastword.runtime.load_encoder import load_encoder
 from lastword.runtime.self_check import check_encoder
 from lastword.text.tokenizer import Tokenizer

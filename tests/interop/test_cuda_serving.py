@@ -1,13 +1,19 @@
 """A server on the stand-in for CUDA, which computes nothing, and can lose its context."""
 
+import gc
 import re
 import shutil
 import time
+from contextlib import suppress
+from unittest import mock
 
 import pytest
 
 from lastword.core.errors import ModelError
-from tests.interop.standin import environment
+from lastword.repository.assembly import Hardware, load_version
+from lastword.repository.config import Config
+from lastword.runtime import self_check
+from tests.interop.standin import device_bytes, environment, standin_process
 from tests.support import encoders, flawed
 from tests.support.decoders import build
 from tests.support.server import Server, finish, wait_for
@@ -77,6 +83,26 @@ def test_auto_leaves_a_gpu_that_the_wheel_has_no_code_for(repository):
     with Server("--model-repository", repository, env=environment(capability=100)) as server:
         server.wait_for_log("running on cpu .* since GPU 0 has compute capability 10.0")
         assert server.generate(model="on-gpu", prompt="a", max_tokens=2).ids
+
+
+def load_with_any_verdict(folder, *, passes):
+    """Gives the device's bytes before, while it is loaded, and once it is dropped or refused."""
+    before, loaded = device_bytes(), None
+    as_large = mock.patch.multiple(self_check, WHOLE_BYTES=0, judge=lambda trials: (passes, ""))
+    with as_large, suppress(ModelError):
+        loaded = load_version(folder, Config(kv_cache_megabytes=64), Hardware("cuda", 1, None))
+    during = device_bytes()
+    del loaded
+    gc.collect()
+    return before, during, device_bytes()
+
+
+def test_the_self_check_leaves_nothing_of_its_own_on_the_gpu(repository):
+    with standin_process() as call:
+        before, during, after = call(load_with_any_verdict, repository / "on-gpu/1", passes=True)
+        assert (before, after) == (0, 0)
+        assert 64 << 20 <= during < 128 << 20  # and not the first layers' cache too
+        assert call(load_with_any_verdict, repository / "on-gpu/1", passes=False)[2] == 0
 
 
 def test_a_real_model_passes_in_bfloat16_and_fails_with_one_block_misplaced(smollm_fp32, kernels):

@@ -18,7 +18,18 @@ SMALL |= {"num_attention_heads": 2, "num_key_value_heads": 1}
 
 def test_it_prints_a_rate_for_each_count_of_streams_but_none_for_wrong_numbers(tmp_path):
     checkpoint = write_random_llama(tmp_path / "small", LLAMA_8B | SMALL)
-    flags = ["--precision", "int8", "--streams", "1", "--streams", "8", "--answer-tokens", "64", "--rounds", "1"]
+    flags = [
+        "--precision",
+        "int8",
+        "--streams",
+        "1",
+        "--streams",
+        "8",
+        "--answer-tokens",
+        "64",
+        "--rounds",
+        "1",
+    ]
     command = (
         sys.executable,
         "-m",

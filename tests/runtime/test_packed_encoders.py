@@ -4,9 +4,9 @@ import numpy as np
 import onnx_ir as ir
 import pytest
 
-from lastword.runtime import packed_encoder
-from lastword.runtime.lowering.packed_encoders import activation_type
-from lastword.runtime.packed_encoder import PackedEncoder, PooledEncoder
+from lastword.runtime.backends.cuda.encoders import encoder as packed_encoder
+from lastword.runtime.backends.cuda.encoders.encoder import PackedEncoder, PooledEncoder
+from lastword.runtime.backends.cuda.encoders.graph import activation_type
 from lastword.runtime.stored_graph import read_graph
 from tests.support.decoders import relative_error
 from tests.support.gpu_encoders import (

@@ -50,8 +50,7 @@ def lacked_cudnn(error: BaseException | None) -> bool:
     return error is not None and ("cuDNN is unavailable" in str(error) or lacked_cudnn(error.__cause__))
 
 
-def capability(device_id: int) -> tuple[int, int]:
-    """A GPU's compute capability, such as (9, 0)."""
+def _capability(device_id: int) -> tuple[int, int]:
     driver, gpu, major, minor = ctypes.CDLL(_DRIVER), ctypes.c_int(), ctypes.c_int(), ctypes.c_int()
     driver.cuDeviceGet(ctypes.byref(gpu), device_id)
     for part, attribute in zip((major, minor), _CAPABILITY, strict=True):
@@ -103,7 +102,7 @@ def _library_obstacle() -> _Obstacle | None:
 
 def _code_obstacle(device_id: int) -> _Obstacle | None:
     """Without code for the GPU a model would load, and then fail in its first kernel."""
-    major, minor = capability(device_id)
+    major, minor = _capability(device_id)
     if any(code.runs_on((major, minor)) for code in code_in(_PROVIDER)):
         return None
     built = ", ".join("{}.{}".format(*code.capability) for code in sorted(code_in(_PROVIDER)))

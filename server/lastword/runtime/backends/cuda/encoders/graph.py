@@ -9,11 +9,10 @@ from dataclasses import dataclass
 import onnx_ir as ir
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
-from lastword.runtime.lowering.dense_weights import add_weight, make_weights_dense
+from lastword.runtime.backends.cuda.encoders.attention import pack_attention
+from lastword.runtime.backends.cuda.encoders.weights import add_weight, as_type, make_weights_dense
 from lastword.runtime.lowering.edits import add_input, insert_before, nodes_of, producer_of, replace
-from lastword.runtime.lowering.packed_attention import pack_attention
 from lastword.runtime.lowering.weights import matrix_of
-from lastword.runtime.stored_graph import read_array
 
 _FLOAT, _HALF, _BFLOAT = ir.DataType.FLOAT, ir.DataType.FLOAT16, ir.DataType.BFLOAT16
 _FLOATS = (_FLOAT, _HALF, _BFLOAT)
@@ -101,7 +100,7 @@ def _narrow(graph: ir.Graph, rows: ir.Value, dtype: ir.DataType) -> None:
             if value and (tensor := value.const_value) is not None and tensor.dtype in set(_FLOATS) - {dtype}:
                 name = f"{value.name}/narrow"
                 if name not in graph.initializers:
-                    add_weight(graph, name, ir.tensor(read_array(tensor).astype(dtype.numpy())))
+                    add_weight(graph, name, as_type(tensor, dtype))
                 node.replace_input_with(port, graph.initializers[name])
         if node.op_type == _ATTENTION and dtype == _BFLOAT:  # which it has no kernel for
             for port in (port for port in (0, 1, 2, 3, 6) if node.inputs[port:] and node.inputs[port]):

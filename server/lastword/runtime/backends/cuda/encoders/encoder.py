@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 
 from lastword.engine.embed.encoder import Floats, Ids
 from lastword.modelfiles.encoder_output import EncoderOutput
-from lastword.runtime.lowering.packed_attention import ALIGNMENT, attention_feeds
-from lastword.runtime.lowering.packed_encoders import pack_encoder
+from lastword.runtime.backends.cuda.encoders.attention import ALIGNMENT, attention_feeds
+from lastword.runtime.backends.cuda.encoders.graph import pack_encoder
+from lastword.runtime.captures import using_gpu
 from lastword.runtime.session import open_session
 from lastword.runtime.stored_graph import read_graph, weight_bytes
 
@@ -21,6 +22,7 @@ _OUTPUTS = {
     ("logits", 3): EncoderOutput.TOKEN_LOGITS,
     ("max_logits", 2): EncoderOutput.VOCABULARY_LOGITS,
 }
+_ARENA = {"arena_extend_strategy": "kNextPowerOfTwo"}  # or each run that is a little larger would add its own
 _MOST_PADDED_TOKENS = 1 << 15  # no layer computes padding, but pooling and attention's scratch hold it
 
 
@@ -36,7 +38,9 @@ class PackedEncoder:
         graphs = pack_encoder(model, read_graph(path), dtype)
         self.weight_bytes = weight_bytes(graphs.on_device)
         self._indexer = open_session(graphs.on_host, path.parent, threads=1)
-        self._session = open_session(graphs.on_device, path.parent, **session_options)
+        self._session = open_session(
+            graphs.on_device, path.parent, provider_options=_ARENA, **session_options
+        )
 
     def run(self, texts: Ids) -> list[Floats]:
         return self.run_pairs(texts, [()] * len(texts))
@@ -68,7 +72,8 @@ class PackedEncoder:
     def _run(self, output: str, feeds: dict[str, NDArray[Any]]) -> Floats:
         """Only this output leaves the device."""
         inputs = {each.name: feeds[each.name] for each in self._session.get_inputs()}
-        return np.asarray(self._session.run([output], inputs)[0])
+        with using_gpu():
+            return np.asarray(self._session.run([output], inputs)[0])
 
 
 class PooledEncoder(PackedEncoder):

@@ -7,7 +7,7 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
-from lastword.runtime.lowering.dense_weights import add_weight
+from lastword.runtime.backends.cuda.encoders.weights import add_weight
 from lastword.runtime.lowering.edits import add_input, constant_at, input_at, insert_before, replace
 from lastword.runtime.stored_graph import read_array
 

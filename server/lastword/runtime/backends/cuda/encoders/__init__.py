@@ -1,0 +1,1 @@
+"""Encoders that `pull` built, on a GPU: packed, in 16 bits, and pooled there."""
