@@ -43,8 +43,8 @@ def test_every_family_is_paged_and_passes_the_self_check(tmp_path, kernels, devi
 
 
 def test_a_prompt_of_several_chunks_and_the_steps_after_it(llama, kernels, device):
-    decoder, ends = load(llama, kernels, context=4096, device=device).decoder, np.arange(2590, 2601)
-    expected = stock_logits(llama, LONG_TEXT)[ends - 1]
+    decoder, ends = load(llama, kernels, context=4096, device=device).decoder, range(2590, 2601)
+    expected = stock_logits(llama, LONG_TEXT)[-len(ends) :]
     for row, wanted in zip(logits_after(decoder, LONG_TEXT, ends), expected, strict=True):
         assert relative_error(row, wanted) < NOISE
 

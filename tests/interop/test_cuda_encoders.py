@@ -1,10 +1,10 @@
 """What encoders ask of a GPU, on the stand-in. tests/runtime/test_packed_encoders.py checks their numbers."""
 
+import functools
 from unittest import mock
 
 import numpy as np
 import onnx_ir as ir
-import onnxruntime as ort
 import pytest
 
 from lastword.convert.pull import pull
@@ -12,6 +12,7 @@ from lastword.engine.embed.encoder import PoolingEncoder
 from lastword.runtime.backends.cuda.encoders import encoder as packed_encoder
 from lastword.runtime.load_encoder import load_encoder
 from lastword.runtime.self_check import check_encoder
+from lastword.runtime.session import open_session
 from lastword.text.tokenizer import Tokenizer
 from tests.interop.standin import environment, standin_process, tracing
 from tests.support.encoders import MINILM, RERANKER, word_tokenizer, write_json, write_modules
@@ -29,14 +30,8 @@ def on_standin():
 
 def trace_a_step(folder):
     """Its session refuses any node that CUDA would leave to the CPU."""
-    open_session = ort.InferenceSession
-
-    def strictly(model, options, providers, **others):
-        if providers[0][0] == "CUDAExecutionProvider":
-            options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
-        return open_session(model, options, providers, **others)
-
-    with mock.patch.object(ort, "InferenceSession", strictly):
+    strictly = functools.partial(open_session, settings={"session.disable_cpu_ep_fallback": "1"})
+    with mock.patch.object(packed_encoder, "open_session", strictly):
         encoder = load_encoder(folder / "model.onnx", threads=1, kernels=None, device="cuda")
     with tracing() as trace:
         if isinstance(encoder, PoolingEncoder):

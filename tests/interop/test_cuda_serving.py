@@ -1,10 +1,12 @@
 """A server on the stand-in for CUDA, which computes nothing, and can lose its context."""
 
 import gc
+import logging
 import re
 import shutil
 import time
 from contextlib import suppress
+from dataclasses import replace
 from unittest import mock
 
 import pytest
@@ -13,9 +15,13 @@ from lastword.core.errors import ModelError
 from lastword.repository.assembly import Hardware, load_version
 from lastword.repository.config import Config
 from lastword.runtime import self_check
+from lastword.runtime.cache_budget import CacheBudget
+from lastword.runtime.self_check import load_checked
+from lastword.text.tokenizer import Tokenizer
 from tests.interop.standin import device_bytes, environment, standin_process
 from tests.support import encoders, flawed
-from tests.support.decoders import build
+from tests.support.decoders import build, load
+from tests.support.emulated_gpu import emulated_decoder
 from tests.support.server import Server, finish, wait_for
 
 ENDLESS = {"prompt": "the cat", "max_tokens": 30_000, "ignore_eos": True}
@@ -105,7 +111,19 @@ def test_the_self_check_leaves_nothing_of_its_own_on_the_gpu(repository):
         assert call(load_with_any_verdict, repository / "on-gpu/1", passes=False)[2] == 0
 
 
-def test_a_real_model_passes_in_bfloat16_and_fails_with_one_block_misplaced(smollm_fp32, kernels):
-    flawed.check(smollm_fp32, kernels, edit=flawed.round_activations)
+def test_cudas_own_decoder_passes_on_a_real_model_and_fails_with_a_block_misplaced(
+    smollm_int8, kernels, caplog
+):
+    """Its graph, feeds and rows, with bfloat16 emulated on the CPU."""
+    caplog.set_level(logging.INFO, "lastword")
+    path, tokenizer = smollm_int8 / "model.onnx", Tokenizer(smollm_int8 / "tokenizer.json")
+    reference, emulated = load(smollm_int8, kernels), emulated_decoder(smollm_int8, kernels, blocks=48)
+
+    def check(decoder):
+        on_gpu = replace(reference, decoder=decoder)
+        load_checked(path, CacheBudget(1024), tokenizer, lambda *_, read: on_gpu, lambda *_, read: reference)
+
+    check(emulated)
+    assert "the model passed the self-check against the CPU" in caplog.text
     with pytest.raises(ModelError, match="the logits of text 1 in the steps of one answer differ by"):
-        flawed.check(smollm_fp32, kernels, gpu_kernels=kernels, fault=flawed.wrong_first_block)
+        check(flawed.Flawed(reference.decoder, **flawed.wrong_first_block()))

@@ -2,23 +2,15 @@
 
 from pathlib import Path
 
-from lastword.engine.embed.encoder import Floats, Ids
 from lastword.kernels import Kernels
 from lastword.runtime.backends.cuda.device import Gpu
 from lastword.runtime.backends.cuda.encoders.encoder import PackedEncoder, PooledEncoder
 from lastword.runtime.backends.cuda.encoders.graph import activation_type
-from lastword.runtime.captures import using_gpu
 from lastword.runtime.devices import check_device
 from lastword.runtime.encoder import GraphEncoder
 from lastword.runtime.stored_graph import read_graph
 
 LoadedEncoder = GraphEncoder | PackedEncoder
-
-
-class _StoredOnGpu(GraphEncoder):
-    def run_pairs(self, texts: Ids, type_ids: Ids) -> list[Floats]:
-        with using_gpu():
-            return super().run_pairs(texts, type_ids)
 
 
 def load_encoder(
@@ -30,8 +22,7 @@ def load_encoder(
         return GraphEncoder(path, kernels=kernels, threads=threads)
     model = read_graph(path)
     if model.producer_name != "lastword":
-        with using_gpu():
-            return _StoredOnGpu(path, threads=threads, device=device, device_id=device_id)
+        return GraphEncoder(path, threads=threads, device=device, device_id=device_id)
     dtype = activation_type(model.graph, has_bfloat16=Gpu(device_id).has_bfloat16)
     kind = PooledEncoder if model.graph.outputs[0].name == "last_hidden_state" else PackedEncoder
     return kind(path, dtype, threads=1, device=device, device_id=device_id)

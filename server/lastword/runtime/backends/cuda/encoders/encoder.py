@@ -12,7 +12,6 @@ from lastword.engine.embed.encoder import Floats, Ids
 from lastword.modelfiles.encoder_output import EncoderOutput
 from lastword.runtime.backends.cuda.encoders.attention import ALIGNMENT, attention_feeds
 from lastword.runtime.backends.cuda.encoders.graph import pack_encoder
-from lastword.runtime.captures import using_gpu
 from lastword.runtime.session import open_session
 from lastword.runtime.stored_graph import read_graph, weight_bytes
 
@@ -72,8 +71,7 @@ class PackedEncoder:
     def _run(self, output: str, feeds: dict[str, NDArray[Any]]) -> Floats:
         """Only this output leaves the device."""
         inputs = {each.name: feeds[each.name] for each in self._session.get_inputs()}
-        with using_gpu():
-            return np.asarray(self._session.run([output], inputs)[0])
+        return np.asarray(self._session.run([output], inputs)[0])
 
 
 class PooledEncoder(PackedEncoder):
