@@ -88,8 +88,9 @@ def test_a_gpu_is_taken_only_if_the_wheel_has_code_for_it(driver, monkeypatch, c
 @pytest.mark.filterwarnings("ignore:Specified provider")
 def test_a_provider_that_fails_to_start_is_no_fall_back(tmp_path, monkeypatch):
     monkeypatch.setattr(devices, "_cuda_obstacle", lambda device_id: None)
+    folder = build(tmp_path)
     with pytest.raises(ModelError, match=r"ONNX Runtime (could not start cuda|cannot load)"):
-        load(build(tmp_path), None, device="cuda")
+        open_session(read_graph(folder / "model.onnx"), folder, threads=1, device="cuda")
 
 
 def test_the_cpu_needs_no_checks_and_no_other_device_exists():
