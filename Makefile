@@ -6,7 +6,7 @@ KERNELS := $(filter %.c,$(C_FILES))
 C_FLAGS := -std=c11 -O3 -ffp-contract=off -Werror -Wall -Wextra -Wconversion -Wshadow -Wvla \
            -Wno-unused-parameter -Wno-missing-field-initializers
 
-.PHONY: serve test lint stubs interop sanitize trained fuzz wheel lock
+.PHONY: serve test lint stubs interop sanitize trained fuzz gpu wheel lock
 
 serve: .venv/installed
 	$(BIN)/lastword serve --model-repository model_repository $(FLAGS)
@@ -28,6 +28,13 @@ interop: sanitize
 # Models with gigabytes of weights, one at a time. Builds and references are kept under build/trained/.
 trained: .venv/installed-dev
 	$(BIN)/pytest -q --capture=no --durations 10 tests/trained/test_*.py
+
+# On a machine with a GPU. $(PYTHON) runs the peers, and with OFFLINE=1 also the rest, and nothing is installed.
+GPU_PYTHON := $(if $(OFFLINE),$(PYTHON),$(BIN)/python)
+gpu: $(if $(OFFLINE),,.venv/installed-cuda)
+	$(GPU_PYTHON) -m pytest -q tests/gpu/test_*.py
+	$(GPU_PYTHON) -m pytest -q tests/runtime/test_cuda.py -k on_a_gpu
+	$(GPU_PYTHON) -m benchmarks.gpu --peer-python $(PYTHON) $(FLAGS)
 
 # Ten minutes for each of our parsers. FLAGS may name some, or set --seconds.
 fuzz: .venv/installed-dev
@@ -76,4 +83,8 @@ $(BIN)/python:
 
 .venv/installed-dev: .venv/installed
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $@
+
+.venv/installed-cuda: .venv/installed-dev
+	$(BIN)/pip install --quiet --editable '.[cuda]'
 	touch $@

@@ -75,11 +75,22 @@ class Process:
 
 
 class Lastword(Process):
-    def __init__(self, repository: Path, threads: int, entry: Sequence[object] = ("lastword",)) -> None:
+    def __init__(
+        self, repository: Path, threads: int, entry: Sequence[object] = ("lastword",), device: str = "cpu"
+    ) -> None:
         """`entry` is the module to run, and any arguments of its own."""
         # As pip does when it installs. A checkout that may write no bytecode would compile at every start.
         compileall.compile_dir(lastword.__path__[0], quiet=2)
-        command = [sys.executable, "-m", *entry, "serve", "--model-repository", repository, "--device", "cpu"]
+        command = [
+            sys.executable,
+            "-m",
+            *entry,
+            "serve",
+            "--model-repository",
+            repository,
+            "--device",
+            device,
+        ]
         super().__init__([*command, "--threads", threads, "--metrics-port", 0], "--grpc-port")
         backoff = [(f"grpc.{bound}_reconnect_backoff_ms", 100) for bound in ("initial", "max")]
         self.channel = grpc.insecure_channel(f"127.0.0.1:{self.port}", backoff)

@@ -21,6 +21,7 @@ NOT_RUN = {
     ],
     "clients/python/README.md": ["pip install", "request.tools.add"],
     "clients/typescript/README.md": ["cd clients/typescript", "import { Client }", "const messages"],
+    "docs/gpu-checks.md": ["make gpu"],  # it needs a GPU
     "docs/models.md": ["optimum-cli export", "pip install '.[optimum]'"],
     "docs/scoring.md": ["pip install 'lm-eval"],  # test_lm_eval.py runs the harness
     # tests/interop/test_agents.py runs all but the first, with a scripted model.
