@@ -12,8 +12,18 @@ from huggingface_hub import hf_hub_download
 
 from lastword.requests.generate import validate
 from lastword.v1 import inference_pb2 as pb
+from tests.interop.published import chat_templates
 from tests.interop.tools import run, venv
-from tests.support.pictures import FAMILIES, message, model_that_sees, noise, saved, write_files
+from tests.support.pictures import (
+    FAMILIES,
+    message,
+    model_that_sees,
+    noise,
+    png,
+    saved,
+    seeing_files,
+    write_files,
+)
 
 SMOLVLM = "HuggingFaceTB/SmolVLM-256M-Instruct"
 SMALL_TILES = {"size": {"longest_edge": 128}, "max_image_size": {"longest_edge": 32}}
@@ -39,6 +49,16 @@ CASES = {
     "qwen": ("qwen", QWEN, False),
     "qwen with few pixels": ("qwen", {"min_pixels": 2048, "max_pixels": 20_000}, True),
 }
+TEMPLATES = {
+    "trl/idefics3": "idefics3",
+    "trl/smolvlm": "idefics3",
+    "trl/gemma3": "gemma3",
+    "trl/qwen3_vl": "qwen",
+    "trl/qwen3_5_think": "qwen",
+    "trl/qwen3_8": "qwen",
+    "llama.cpp/Qwen3.5-4B": "qwen",
+}
+"""Published ones, with their families."""
 
 
 def write_pictures(folder):
@@ -66,7 +86,7 @@ def write_pictures(folder):
     return chats, [[("user", ["See", path])] for path in others]
 
 
-def write_version(folder, family, changes):
+def write_version(folder, family, changes, template=None):
     """SmolVLM's own files. The other families, which are gated or large, borrow its tokenizer."""
     names = ("tokenizer.json", "tokenizer_config.json", "preprocessor_config.json", "processor_config.json")
     files = {name: json.loads(Path(hf_hub_download(SMOLVLM, name)).read_text()) for name in names}
@@ -84,6 +104,8 @@ def write_version(folder, family, changes):
             "processor_config.json": FAMILIES[family].processor,
         }
     files["preprocessor_config.json"] |= changes
+    if template:
+        files["tokenizer_config.json"]["chat_template"] = chat_templates()[template].read_text()
     return write_files(folder, files), files["tokenizer_config.json"]["chat_template"]
 
 
@@ -108,6 +130,10 @@ def originals(tmp_path_factory):
         folder, template = write_version(root / name, family, changes)
         cases[name] = folder, template, chats + more * is_cheap
         job[name] = family, str(folder), [*map(for_transformers, cases[name][2])]
+    for name, family in TEMPLATES.items():
+        folder, template = write_version(root / name, family, FAMILIES[family].images, name)
+        cases[name] = folder, template, chats[1:]
+        job[name] = family, str(folder), [*map(for_transformers, chats[1:])]
     # Pillow's releases round differently, so both sides have the same.
     packages = ("--no-compile", "transformers~=5.27.0", "jinja2", f"pillow=={version('pillow')}")
     script = Path(__file__).with_name("process_pictures.py")
@@ -115,7 +141,7 @@ def originals(tmp_path_factory):
     return {name: (*case, results[name]) for name, case in cases.items()}
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", [*CASES, *TEMPLATES])
 def test_ids_and_pixels_are_those_of_transformers(originals, name):
     folder, template, chats, results = originals[name]
     model = model_that_sees(folder, template)
@@ -127,3 +153,22 @@ def test_ids_and_pixels_are_those_of_transformers(originals, name):
         request = validate(pb.GenerateRequest(messages=messages), model, b"")
         tiles = [[*tile.pixels.shape, hashlib.sha256(tile.pixels).hexdigest()] for tile in request.images]
         assert {"ids": list(request.prompt), "tiles": tiles} == expected, chat
+
+
+@pytest.mark.parametrize("tools", [[], [{"name": "look"}]], ids=["no tools", "tools"])
+@pytest.mark.parametrize("name", TEMPLATES)
+def test_a_published_template_shows_the_pictures_of_every_role_beside_their_texts(tmp_path, name, tools):
+    folder = write_files(tmp_path, seeing_files(TEMPLATES[name]))
+    model = model_that_sees(folder, chat_templates()[name].read_text())
+    roles = ["system", "user", "assistant", "user", "user", "assistant", "tool", "system", "user"]
+    files = [png((25 * index, 0, 0)) for index in range(len(roles))]
+    messages = [message(f"Text{at}", files[at], f"After{at}", role=role) for at, role in enumerate(roles)]
+    messages[5]["tool_calls"], messages[6]["tool_call_id"] = [{"id": "a", "name": "look"}], "a"
+    request = validate(pb.GenerateRequest(messages=messages, tools=tools), model, b"")
+    for index, file in enumerate(files):
+        whole = validate(pb.GenerateRequest(messages=[message(file)]), model, b"").images[-1]
+        (tile,) = (tile for tile in request.images if tile.digest == whole.digest)
+        before, after = map(
+            model.tokenizer.decode, (request.prompt[: tile.start], request.prompt[tile.end :])
+        )
+        assert (f"Text{index}" in before, f"After{index}" in after) == (True, True)

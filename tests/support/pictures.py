@@ -155,5 +155,5 @@ def write_files(folder, files):
 def model_that_sees(folder, template, context_length=100_000):
     """For `validate`, with no server."""
     tokenizer = Tokenizer(folder / "tokenizer.json")
-    model = model_of(tokenizer, template, context_length)
+    model = model_of(tokenizer, template, context_length, eos_ids=[tokenizer.token_id("<|im_end|>")])
     return dataclasses.replace(model, image_processor=read_image_processor(folder, tokenizer))
