@@ -51,7 +51,7 @@ def check_image_count(field: str, count: int, model: Model) -> None:
 
 def read_picture(field: str, image: pb.Image, model: Model) -> Picture:
     if (processor := processor_of(model)) is None:
-        message = f"{field} is an image, but {model.name} cannot see: send only text, or use a vision model"
+        message = f"{field} is an image, but {model.name} cannot see: that takes a vision model, on the CPU"
         raise Refusal(Reason.UNSUPPORTED_BY_MODEL, message, field=field)
     file = read_header(field, image.data)
     return Picture(file, processor.layout(file), processor)
