@@ -32,7 +32,19 @@ _RESPONSES = [
     {"type": "function_call", "call_id": "c", "name": "clock", "arguments": "{}"},
     {"type": "function_call_output", "call_id": "c", "output": "9"},
 ]
+_URL = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}
+_BLOCK = {"type": "image", "source": {"type": "base64", "data": "AAAA"}}
 _BODIES = [
+    {
+        "messages": [*_OPENAI[:2], {**_OPENAI[2], "content": [_URL], "images": ["AAAA"]}],
+        "input": [{**_HI, "content": [_URL]}],
+    },
+    {
+        "messages": [{**_HI, "content": [{"type": "tool_result", "content": [_BLOCK]}, _BLOCK]}],
+        "system": [_BLOCK],
+    },
+    {"prompt": "[img-0]", "images": ["AAAA"], "raw": True},
+    {"prompt": {"prompt_string": "<__media__>", "multimodal_data": ["AAAA"]}},
     {"messages": _OPENAI, "tools": [{"type": "function", "function": _FUNCTION}], "stream": True},
     {"messages": _ANTHROPIC, "tools": [{"name": "clock", "input_schema": _SCHEMA}], "max_tokens": 40},
     {"input": _RESPONSES, "tools": [{"type": "function", **_FUNCTION}], "text": {"format": {"type": "text"}}},
