@@ -25,7 +25,7 @@ class Config(DecoderConfig):
 
 
 def read_config(settings: Settings) -> Config:
-    if settings.text("model_type") == "gemma3":  # which also sees images: we build its language model alone
+    if settings.text("model_type") == "gemma3":  # which also sees: convert/towers/ builds that part
         settings = settings.section("text_config")
         settings.forbid("final_logit_softcapping")  # which transformers applies only to a model of text
     settings = settings.with_defaults(

@@ -1,4 +1,4 @@
-"""Qwen3.5, 3.6 and 3.8, without their image encoder and their head for drafts.
+"""Qwen3.5, 3.6 and 3.8, without their head for drafts. convert/towers/qwen3_vl.py builds their tower.
 
 Three layers in four are a gated delta net, and the fourth is attention with a gate on its result. A norm's
 gain is stored less 1, but for the delta net's own.

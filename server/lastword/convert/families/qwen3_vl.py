@@ -1,4 +1,4 @@
-"""Qwen3-VL, which also sees images. Its language model alone is a Qwen3 with no windows."""
+"""Qwen3-VL's decoder, which is a Qwen3 with no windows. convert/towers/qwen3_vl.py builds the rest."""
 
 from lastword.convert.families import qwen3
 from lastword.convert.layers.builder import Builder
