@@ -85,6 +85,8 @@ def main(seconds: float, threads: int, models: Path) -> None:
             for job in JOBS:
                 vectors = caller.submit(_bulk, job, server.port, seconds)
                 later = [each - alone for each in _query_times(server, vectors.done)]
+                if not vectors.result():
+                    raise click.ClickException(f"no vector came of {job}: give it more --seconds")
                 delays.append(max(later))
                 figures = statistics.median(later), statistics.quantiles(later, n=20)[-1], max(later)
                 rows.append([job, str(len(later)), *map(number, (*figures, vectors.result() / seconds))])

@@ -77,6 +77,10 @@ def test_each_model_lists_its_tasks_and_refuses_the_others(server):
         assert ((refused := refusal_of(attempt)).reason, refused.message) == ("UNSUPPORTED_BY_MODEL", message)
 
 
+def test_an_empty_name_passes_over_rerankers(server):
+    assert refusal_of(lambda: server.classify(texts=["a"])).message.endswith("many, moods, tagger, topics")
+
+
 def test_each_kind_of_head_has_its_own_activation(server):
     logits = scores(server, "moods", raw_scores=True)
     assert (np.diff(logits) < 0).all()

@@ -16,7 +16,7 @@ from lastword.convert.families import find_family
 from lastword.convert.graph_writer import Floats
 from lastword.convert.layers.decoder import DecoderConfig
 from lastword.convert.sources import Source
-from lastword.convert.sources.checkpoint import Checkpoint, has_checkpoint
+from lastword.convert.sources.checkpoint import Checkpoint, has_checkpoint, has_pickled_checkpoint
 from lastword.core.errors import ModelError
 from lastword.modelfiles.encoder_output import count_labels, has_head
 from lastword.modelfiles.headless import SCORE_FILE, SCORE_TENSOR
@@ -34,11 +34,8 @@ def is_headless_decoder(source: Source) -> bool:
     """Fetches no weights. Qwen's call themselves ForCausalLM, so modules.json decides."""
     settings = Settings(read_json(path) if (path := source.file("config.json")) else {})
     looks_ahead = settings.raw("is_causal") is False or settings.raw("use_bidirectional_attention") is True
-    if (
-        looks_ahead
-        or not find_family(settings.raw("model_type"), DecoderConfig)
-        or not has_checkpoint(source)
-    ):
+    has_weights = has_checkpoint(source) or has_pickled_checkpoint(source)
+    if looks_ahead or not has_weights or not find_family(settings.raw("model_type"), DecoderConfig):
         return False
     kinds = {module.kind for module in read_modules(path)} if (path := source.file(MODULES_FILE)) else set()
     return bool(kinds & {"Pooling", "LogitScore"}) or has_head(settings, _CLASSIFIER)
