@@ -105,7 +105,7 @@ def _open(name: str, revision: str | None, adapter: str | None, adapter_revision
 
 def _fill(source: Source, folder: Path, precision: str | None, rope: RopeChange, title: str) -> None:
     if is_headless_decoder(source):
-        _build_decoder(source, folder, precision or _exact_precision(source), rope, title)
+        _build_decoder(source, folder, precision, rope, title)
     elif is_encoder(source):
         _refuse_rope_change(source, rope)
         build_encoder(source, folder, precision, title)
@@ -182,7 +182,8 @@ def _build_decoder(source: Source, folder: Path, precision: str | None, rope: Ro
         copy_decoder_files(source, folder)
         _record(folder, "max_position_embeddings", config.positions)
         build_tower(source, folder, settings, config, precision or "int8")
-        _write_graph(family, config, source, folder, precision or "int8", title)
+        precision = precision or (_exact_precision(source) if is_headless_decoder(source) else "int8")
+        _write_graph(family, config, source, folder, precision, title)
     else:
         _refuse_rope_change(source, rope)
         refuse_adapter(source)

@@ -195,6 +195,8 @@ class Catalog:
 
     def _only_one_for(self, task: Task | None) -> Entry:
         able = [entry for entry in self.entries.values() if entry.may_do(task)]
+        if task is Task.CLASSIFY:  # which any reranker can, so those count only where nothing else does
+            able = [entry for entry in able if not entry.may_do(Task.RERANK)] or able
         loading = [entry for entry in able if entry.state is State.LOADING]
         usable = [e for e in able if e.state is State.READY or (self.loads_on_demand and not e.failure)]
         if loading and not (usable and self.has_started_up):
