@@ -73,7 +73,7 @@ def is_installed(python: str, name: str) -> bool:
     "--checkpoint", type=_FOLDER, help="With Llama's layers. By default random, of Llama 8B's shape."
 )
 @click.option(
-    "--precision", "precisions", type=click.Choice(PRECISIONS), multiple=True, default=["fp16", "int8"]
+    "--precision", "precisions", type=click.Choice(PRECISIONS), multiple=True, default=["bf16", "int8"]
 )
 @click.option("--streams", type=click.IntRange(1, 256), multiple=True, default=[1, 8, 64])
 @click.option("--prompt-tokens", type=click.IntRange(1), default=128)

@@ -119,6 +119,7 @@ def test_the_first_layers_end_once_each_kind_has_come(tmp_path, config, layers):
         ("granite", "int8", True, 4233),
         ("gemma4 with shared caches", "int4", True, 4233),
         ("olmo3", "fp16", False, 4233),
+        ("olmo3", "bf16", False, 4233),
         ("olmo3", "fp32", False, 5001),  # whose head has a column for each word
     ],
 )
