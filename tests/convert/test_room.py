@@ -7,6 +7,7 @@ import huggingface_hub
 import pytest
 
 from lastword.convert.pull import pull
+from lastword.modelfiles.layout import PRECISIONS
 from tests.support.encoders import write_bert, write_modules
 from tests.support.mock_hub import HUB_ID, MockHub
 from tests.support.pulling import complaint_about
@@ -66,6 +67,14 @@ def test_a_model_may_be_built_for_a_larger_machine_and_what_is_fetched_needs_no_
     pull(HUB_ID, tmp_path / "model")
     machine(memory=1, disk=10)
     assert pull(HUB_ID, tmp_path / "model").name == "2"
+
+
+@pytest.mark.parametrize("precision", PRECISIONS)
+def test_every_precision_has_its_own_estimate(hub, machine, tmp_path, precision):
+    machine(memory=1, disk=99)
+    assert f"at {precision} needs" in complaint_about(
+        HUB_ID, tmp_path, precision=precision, check_memory=True
+    )
 
 
 def test_run_checks_the_memory(hub):
