@@ -105,7 +105,7 @@ def test_each_of_many_layers_gets_its_own_embedding(tmp_path, kernels):
 def test_without_flash_attention_prompts_run_apart_from_answers(llama, kernels):
     memory = HostMemory()
     memory.has_bfloat16 = False
-    decoder = emulated_decoder(llama, kernels, None, memory=memory)
+    decoder = emulated_decoder(llama, kernels, FLOAT, memory=memory)
     batch = [Chunk(at, 0, TOKENS[:end], in_blocks(decoder, [at]), 1) for at, end in enumerate((1, 9, 1, 20))]
     assert relative_error(logits_of(decoder, *batch), stock_logits(llama, TOKENS)[[0, 8, 0, 19]]) < 3e-3
 
