@@ -8,12 +8,14 @@ import hashlib
 
 import numpy as np
 import pytest
+from safetensors.numpy import load_file, save_file
 
 from lastword.convert.pull import pull
 from lastword.repository.assembly import Hardware, load_version
 from lastword.repository.config import Config
 from tests.support.decoders import load, logits_after
 from tests.support.encoders import bert_tensors, write_bert, write_json, write_modules
+from tests.support.heads import write_classifier, write_splade, write_tagger
 from tests.support.tiny import FAMILIES, LLAMA, llama_tensors, write_checkpoint
 
 SAMPLED = {"temperature": 1, "top_k": 20, "top_p": 0.95, "repetition_penalty": 1.05, "eos_token_id": [9, 7]}
@@ -28,6 +30,7 @@ FINGERPRINTS = {
     ("generate", "int6"): "c6738c70d76d3889499552bfbabd29b7",
     ("generate", "int4"): "6c8de4f5ff35ae380bdcaef95e27de81",
     ("generate", "fp16"): "8b3dadbcb794f97f67f801aff2bda549",
+    ("generate", "bf16"): "e5067c4d00bf799d1a8c315ca9ce303f",
     ("generate", "fp32"): "4ccbf457fb13d7878aeff304161ee20c",
     ("chat", "int8"): "0bd7893f73fc4856c7ae8721b305fcf5",
     ("generate and embed", "int8"): "3d5ece1f3e43bcf8c234376bf4a705c5",
@@ -38,6 +41,9 @@ FINGERPRINTS = {
     ("rerank", "int8"): "44bb48606473bde3d42d9e3bf8d55cd7",
     ("rerank", "fp16"): "e296654b925432b437ac603b6cda3cd5",
     ("rerank", "fp32"): "06a32cb5742013da042d6e4570e33940",
+    ("classify", "fp16"): "92323cd110447c3aee6f505384aca64b",
+    ("tag", "fp16"): "6d89a16e9ce68324f988368bee710b0c",
+    ("embed sparsely", "fp16"): "dc7322cf113e03be81f01d12eb5f821c",
 }
 
 # Its widths are no multiples of 64, so it keeps 16-bit activations, as all of 949af48's builds do.
@@ -83,6 +89,17 @@ def reranker(folder):
     return write_bert(folder, tensors=fixed(bert_tensors()), cross=True)
 
 
+def refixed(write):
+    """For a checkpoint that is written with random weights."""
+
+    def rewrite(folder):
+        write(folder)
+        save_file(fixed(load_file(folder / "model.safetensors")), folder / "model.safetensors")
+        return folder
+
+    return rewrite
+
+
 MODELS = {
     "generate": (decoder, Config()),
     "chat": (chat, Config(context_length=100, default_max_tokens=7)),
@@ -90,6 +107,9 @@ MODELS = {
     "embed": (embedder, Config()),
     "embed with settings": (embedder, Config(pooling="mean", prompts=PROMPTS[:1], context_length=20)),
     "rerank": (reranker, Config()),
+    "classify": (refixed(write_classifier), Config()),
+    "tag": (refixed(write_tagger), Config()),
+    "embed sparsely": (refixed(write_splade), Config()),
 }
 
 

@@ -84,7 +84,7 @@ def web_scripts():
 
 def torch_python():
     """The Python that runs the originals which we compare with."""
-    originals = ("transformers~=5.27.0", "sentence-transformers~=6.3.0", "peft~=0.22.0")
+    originals = ("transformers~=5.27.0", "sentence-transformers~=6.3.0", "peft~=0.22.0", "pillow")
     builder = ("onnxruntime-genai~=0.18.0", "onnx-ir~=1.2.0")
     return conda("originals", *TORCH, pip=(*originals, *builder)) / "bin/python"
 
