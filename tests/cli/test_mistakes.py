@@ -12,7 +12,7 @@ from lastword.convert.pull import pull
 from lastword.core.errors import ModelError
 from lastword.runtime.load import GraphFile
 from tests.support.encoders import write_bert, write_json, write_modules
-from tests.support.mock_hub import MockHub
+from tests.support.mock_hub import HUB_ID, MockHub
 from tests.support.pulling import complaint_about
 from tests.support.server import Server, run_lastword
 from tests.support.tiny import write_checkpoint
@@ -91,6 +91,13 @@ def test_a_misspelt_name_is_offered_the_stored_one(things, tmp_path):
     assert result.stderr.endswith("Did you mean llama?\n")
 
 
+def test_a_stored_name_or_its_start_is_offered_what_would_work(things, tmp_path):
+    with MockHub(things / "checkpoint", tmp_path) as hub:
+        assert hub.pull(HUB_ID, "--name", "tiny-1b").returncode == 0
+        assert hub.pull("tiny-1b").stderr.endswith(f"Did you mean {HUB_ID}?\n")
+        assert hub.pull("tiny").stderr.endswith("Did you mean tiny-1b?\n")
+
+
 @pytest.mark.parametrize(
     ("repository", "remedy"),
     [
@@ -145,3 +152,4 @@ def test_an_image_that_is_no_file(server, image, what):
 
 def test_another_tools_command():
     assert "Did you mean 'ls'?" in CliRunner().invoke(main, ["list"]).stderr
+    assert "Did you mean '--help'?" in CliRunner().invoke(main, ["help"]).stderr

@@ -73,6 +73,7 @@ def test_rm_of_a_link_leaves_what_it_leads_to(root):
     ("name", "complaint"),
     [
         ("lama", "did you mean llama?"),
+        ("LLaMA", "did you mean llama?"),
         ("llama:7", "has no version '7'; it has 1, 2"),
         ("llama:", "has no version ''"),
         ("..", "there is no model"),

@@ -177,6 +177,7 @@ def test_a_sparse_vector_has_only_what_is_not_zero(server):
 def test_the_command_line_writes_sparse_vectors(server):
     command = ("embed", "--address", server.address, "--model", "splade")
     assert "give --sparse" in run_lastword(*command, input="a b").stderr
+    assert "leave out --sparse" in run_lastword(*command[:-1], "embedder", "--sparse", input="a").stderr
     written = json.loads(run_lastword(*command, "--sparse", input="a b").stdout)
     [embedding], _ = server.embed(model="splade", texts=["a b"], sparse=True)
     assert written["token_ids"] == embedding.token_ids

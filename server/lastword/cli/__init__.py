@@ -26,6 +26,7 @@ _ELSEWHERE = {
     "delete": "rm",
     "download": "pull",
     "start": "serve",
+    "help": "--help",
 }
 """What people who come from other tools type."""
 _EPILOG = "To begin: lastword run HuggingFaceTB/SmolLM2-360M-Instruct"

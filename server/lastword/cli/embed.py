@@ -69,6 +69,7 @@ def _embed(server: Connection, request: pb.EmbedRequest, batch: Sequence[Item]) 
             yield from response.batch.embeddings
     except grpc.RpcError as error:
         message = re.sub(r"set (truncate|sparse)", r"give --\1", server.explain(error))
+        message = message.replace("leave out sparse", "leave out --sparse")
         raise click.ClickException(
             re.sub(r"^texts\[(\d+)\]", lambda found: batch[int(found[1])].place, message)
         ) from error

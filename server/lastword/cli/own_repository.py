@@ -87,8 +87,13 @@ def named(root: Path, text: str) -> list[Stored]:
 
 
 def nearest_name(root: Path, text: str) -> str | None:
-    names = {name for each in stored_versions(root) for name in (each.name, each.origin) if name}
-    return next(iter(difflib.get_close_matches(text, names, n=1, cutoff=0.85)), None)
+    """For a name that is misspelt, in another case, or only the start of one, as Ollama's are."""
+    names = {
+        name.lower(): name for each in stored_versions(root) for name in (each.name, each.origin) if name
+    }
+    begun = [name for name in sorted(names) if name.startswith(f"{text.lower()}-")]
+    near = difflib.get_close_matches(text.lower(), names, n=1, cutoff=0.85) or begun
+    return names[near[0]] if near else None
 
 
 def default_name(source: str) -> str:

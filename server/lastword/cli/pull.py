@@ -6,6 +6,7 @@ import click
 
 from lastword.cli.own_repository import (
     default_name,
+    named,
     nearest_name,
     one_build_at_a_time,
     own_repository,
@@ -71,14 +72,15 @@ def pull(
             before = versions_in(root / name)
             folder = build(source, root / name, version=version, reuse=version is None, **options)
     except NotFetched as error:
-        near = nearest_name(root, source)
+        origins = [each.origin for each in named(root, source)]  # as when a name from `ls` is to be updated
+        near = origins[-1] if origins else nearest_name(root, source)
         raise click.ClickException(
-            f"{error}{f'. Did you mean {near}?' if near not in (None, source) else ''}"
+            f"{error}{f'. Did you mean {near}?' if near and near != source else ''}"
         ) from error
     except ModelError as error:
         raise click.ClickException(str(error)) from error
     except OSError as error:
         raise click.ClickException(f"cannot read {error.filename}: {error.strerror}") from error
     if int(folder.name) in before:
-        note(f"Up to date: {name}:{folder.name} is the same. --version builds another all the same.")
+        note(f"Up to date: {name}:{folder.name}. To build another all the same, give --version.")
     click.echo(folder)

@@ -104,7 +104,7 @@ def _default_cache_dir() -> Path:
 @_flag(
     "--http-port",
     type=_PORT,
-    help="Also serve the OpenAI, Anthropic, llama.cpp and Ollama routes, and a playground.",
+    help="Also serve the OpenAI, Anthropic, llama.cpp, Ollama, TEI and Cohere routes, and a playground.",
 )
 @_flag(
     "--cors-origin",
