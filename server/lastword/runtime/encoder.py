@@ -15,6 +15,7 @@ from lastword.modelfiles.encoder_output import EncoderOutput
 from lastword.runtime.lowering import lower_encoder
 from lastword.runtime.lowering.encoders import pads_activations, unpad_output
 from lastword.runtime.lowering.weights import matrix_of, pack_all
+from lastword.runtime.pausing import run_with_pauses
 from lastword.runtime.session import open_session
 from lastword.runtime.stored_graph import read_graph, weight_bytes
 
@@ -33,6 +34,10 @@ _PADDING_WORTH_A_PACKED_RUN = 192
 # On our operators, only the ids and the mask are padded.
 _PADDING_WORTH_A_LOWERED_RUN = 1 << 16
 
+# A longer text pauses, after about the work that so many tokens are for a model of BERT's size.
+_CHUNK_TOKENS = 256
+_CHUNK_CPU_SECONDS = 0.4
+
 
 class GraphEncoder:
     def __init__(self, path: Path, *, kernels: Kernels | None = None, **session_options: Any) -> None:
@@ -45,12 +50,15 @@ class GraphEncoder:
 
         self.kernels, self._gives_packed = "plain", False
         self._packed: dict[str, NDArray[np.uint8]] = {}
+        self.chunk_tokens: int | None = None
         if kernels and _suits_our_operators(model):
             self._gives_packed = unpad_output(model.graph)
             self.kernels, self._packed = kernels.instruction_set, pack_all(lower_encoder(model, kernels))
             if not pads_activations(model.graph):
                 self._max_padding = _PADDING_WORTH_A_LOWERED_RUN
             session_options["library"] = kernels.library
+            self.chunk_tokens, self._operators = _CHUNK_TOKENS, kernels
+            self._chunk_seconds = _CHUNK_CPU_SECONDS / session_options["threads"]
         self._session = open_session(model, path.parent, **session_options)
         self.output, self.width = self._measure(output)
 
@@ -65,6 +73,11 @@ class GraphEncoder:
             for index, row in zip(batch, rows, strict=True):
                 states[index] = row[: len(texts[index])] if self.output.is_per_token else row[None]
         return [states[index] for index in range(len(texts))]
+
+    def run_with_pauses(self, text: Sequence[int], type_ids: Sequence[int]) -> Iterator[Floats | None]:
+        return run_with_pauses(
+            lambda: self.run_pairs([text], [type_ids])[0], self._operators, self._chunk_seconds
+        )
 
     def _run_padded(self, texts: Ids, type_ids: Ids) -> list[Floats]:
         lengths = np.array([len(text) for text in texts])

@@ -30,6 +30,18 @@ class CausalEncoder(Encoder, Protocol):
 
 
 @runtime_checkable
+class PausingEncoder(Encoder, Protocol):
+    """It can only take a text whole, but can leave off in the middle of that and run others."""
+
+    @property
+    def chunk_tokens(self) -> int | None:
+        """The longest text that needs no pause. None if this graph has nowhere to pause."""
+
+    def run_with_pauses(self, text: Sequence[int], type_ids: Sequence[int]) -> Iterator[Floats | None]:
+        """Gives None at each pause, then what `run_pairs` would. Until it is dropped it holds activations."""
+
+
+@runtime_checkable
 class CrossEncoder(Encoder, Protocol):
     def run_pairs(self, texts: Ids, type_ids: Ids) -> list[Floats]:
         """As `run`, with which half of a pair each token is in. A text that is no pair has no type ids."""

@@ -13,7 +13,14 @@ import numpy as np
 from lastword.core.endings import Ending, StopReason, ending_for
 from lastword.core.events import Admitted, Ended, Event, Result
 from lastword.core.requests import EmbeddingRequest, Text
-from lastword.engine.embed.encoder import CausalEncoder, CrossEncoder, Encoder, Floats, PoolingEncoder
+from lastword.engine.embed.encoder import (
+    CausalEncoder,
+    CrossEncoder,
+    Encoder,
+    Floats,
+    PausingEncoder,
+    PoolingEncoder,
+)
 from lastword.engine.embed.heads import AnyHead, Head, Pooling
 from lastword.engine.embed.scheduler import EmbeddingLimits, EmbeddingScheduler, Job, Plan, Reading
 from lastword.engine.faults import together_or_alone
@@ -33,7 +40,7 @@ class EmbeddingEngine:
             and Pooling.MAX not in head.poolings
         ):
             self._pooled_head = head
-        chunk_tokens = encoder.chunk_tokens if isinstance(encoder, CausalEncoder) else None
+        chunk_tokens = encoder.chunk_tokens if isinstance(encoder, CausalEncoder | PausingEncoder) else None
         self._scheduler = EmbeddingScheduler(limits, chunk_tokens)
         self._jobs: dict[EmbeddingRequest, Job] = {}
 
@@ -86,14 +93,11 @@ class EmbeddingEngine:
 
     def _read_on(self, job: Job) -> dict[int, Floats]:
         """Encodes the next chunk of its first unfinished text. Gives the text's states once it has all."""
-        assert isinstance(self._encoder, CausalEncoder)
-        text = job.request.texts[job.sent]
-        reading = job.reading = job.reading or Reading(self._encoder.run_in_chunks(text.token_ids))
-        reading.states.append(next(reading.chunks))
-        if sum(map(len, reading.states)) < len(text):
+        job.reading = job.reading or _read(self._encoder, job.request.texts[job.sent])
+        if (states := next(job.reading)) is None:
             return {}
         job.reading = None
-        return {job.sent: np.concatenate(reading.states)}
+        return {job.sent: states}
 
     def _encode(self, texts: list[Text]) -> list[Floats]:
         if not texts:
@@ -134,3 +138,14 @@ class EmbeddingEngine:
     def _end(self, job: Job, ending: Ending) -> Ended:
         self.cancel(job.request)
         return Ended(job.request, ending)
+
+
+def _read(encoder: Encoder, text: Text) -> Reading:
+    if isinstance(encoder, CausalEncoder):
+        chunks = []
+        for chunk in encoder.run_in_chunks(text.token_ids):
+            chunks.append(chunk)
+            yield np.concatenate(chunks) if sum(map(len, chunks)) == len(text) else None
+    else:
+        assert isinstance(encoder, PausingEncoder)
+        yield from encoder.run_with_pauses(text.token_ids, text.type_ids or ())

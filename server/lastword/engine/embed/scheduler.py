@@ -7,13 +7,13 @@
 - Jobs that fit in a step whole go together, and no bulk work is added to delay them.
 - Otherwise a step has the leader's first unfinished text, so that vectors flow with every step, and the
   texts nearest to it in length, so that little is padded.
-- A decoder takes a long text in chunks, each a step to itself, and holds a cache for it meanwhile. Another
-  may begin only if it is at most half as long, so all those caches come to less than two of the longest.
+- A long text goes in chunks of work, each a step to itself, and holds a cache or activations meanwhile.
+  Another may begin only if it is at most half as long, so together they hold less than two of the longest.
 """
 
 import math
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,13 +26,8 @@ from lastword.engine.ledger import Ledger
 LOOKAHEAD = 256
 """How far past its first unfinished text a job may run. It bounds the vectors that are held back."""
 
-
-@dataclass
-class Reading:
-    """A text that is being encoded in chunks."""
-
-    chunks: Iterator[Floats]
-    states: list[Floats] = field(default_factory=list)
+Reading = Iterator[Floats | None]
+"""A text that is being encoded in chunks. It gives None for each but the last, and then the text's states."""
 
 
 class Job:
