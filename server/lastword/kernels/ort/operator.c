@@ -1,5 +1,10 @@
 /* An operator's access to its attributes, tensors and threads. */
+#define _POSIX_C_SOURCE 200809L
 #include "operator.h"
+
+#include <time.h>
+
+EXPORT void lastword_pause_every(double seconds, bool (*pause)(void));
 
 static bool succeeded(const OrtApi *api, OrtStatus *status) {
     if (status) api->ReleaseStatus(status);
@@ -53,7 +58,7 @@ void give_back(const Call *call, void *memory) {
     succeeded(call->api, call->api->AllocatorFree(call->allocator, memory));
 }
 
-Problem run_tasks(const Call *call, void (*task)(void *, size_t), size_t count, void *shared) {
+static Problem run_together(const Call *call, void (*task)(void *, size_t), size_t count, void *shared) {
     if (count == 1) {
         task(shared, 0);
     } else if (count > 1) {
@@ -61,6 +66,50 @@ Problem run_tasks(const Call *call, void (*task)(void *, size_t), size_t count, 
         const OrtApi *api = call->api;
         OrtStatus *status = api->KernelContext_ParallelFor(call->context, task, count, 0, shared);
         REQUIRE(succeeded(api, status), "the threads could not run every task");
+    }
+    return NULL;
+}
+
+/* Enough that threads seldom wait for a wave's last task, yet a tenth of a second of the longest attention. */
+enum { WAVE_TASKS_PER_THREAD = 256 };
+
+static _Thread_local struct {
+    bool (*pause)(void);
+    double seconds, since;
+} pausing;
+
+static double now(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
+}
+
+/* Graphs that this thread runs will call `pause` after each `seconds` of work, and fail if it returns false. */
+void lastword_pause_every(double seconds, bool (*pause)(void)) {
+    pausing.pause = pause, pausing.seconds = seconds, pausing.since = now();
+}
+
+typedef struct {
+    void (*task)(void *, size_t);
+    void *shared;
+    size_t first;
+} Wave;
+
+static void wave_task(void *shared, size_t index) {
+    const Wave *wave = shared;
+    wave->task(wave->shared, wave->first + index);
+}
+
+Problem run_tasks(const Call *call, void (*task)(void *, size_t), size_t count, void *shared) {
+    if (!pausing.pause) return run_together(call, task, count, shared);
+    const size_t most = WAVE_TASKS_PER_THREAD * larger(call->threads, 1);
+    for (Wave wave = {task, shared, 0}; wave.first < count; wave.first += most) {
+        if (now() - pausing.since >= pausing.seconds) {
+            REQUIRE(pausing.pause(), "the run was stopped");
+            pausing.since = now();
+        }
+        const Problem problem = run_together(call, wave_task, smaller(most, count - wave.first), &wave);
+        if (problem) return problem;
     }
     return NULL;
 }

@@ -75,7 +75,7 @@ void *borrow(const Call *call, size_t bytes);
 void give_back(const Call *call, void *memory);
 
 /* Runs task(shared, 0) to task(shared, count - 1) on the session's threads, in any order.
- * After a problem, some of their output may be unwritten. */
+ * The run may pause between them. After a problem, some of their output may be unwritten. */
 __attribute__((warn_unused_result))
 Problem run_tasks(const Call *call, void (*task)(void *, size_t), size_t count, void *shared);
 
