@@ -13,6 +13,7 @@ from lastword.core.errors import ModelError
 from lastword.runtime.load import GraphFile
 from tests.support.encoders import write_bert, write_json, write_modules
 from tests.support.mock_hub import HUB_ID, MockHub
+from tests.support.pictures import png
 from tests.support.pulling import complaint_about
 from tests.support.server import Server, run_lastword
 from tests.support.tiny import write_checkpoint
@@ -33,7 +34,8 @@ def things(tmp_path_factory):
     write_json(folder / "resnet/config.json", {"model_type": "resnet"})
     write_checkpoint(folder / "mamba", model_type="mamba2")
     write_modules(write_bert(folder / "jina", model_type="jina_bert"), ("Pooling", {"pooling_mode": "cls"}))
-    pull(str(write_checkpoint(folder / "checkpoint")), folder / "models/llama")
+    (write_checkpoint(folder / "checkpoint") / "chat_template.jinja").write_text("{{ messages[0].content }}")
+    pull(str(folder / "checkpoint"), folder / "models/llama")
     shutil.copytree(folder / "checkpoint", folder / "models/unbuilt")
     return folder
 
@@ -148,6 +150,32 @@ def test_a_wrong_address(server):
 )
 def test_an_image_that_is_no_file(server, image, what):
     assert what in complaint("generate", "--address", server.address, "--image", image, "Hi")
+
+
+def test_a_picture_for_a_model_that_cannot_see(server, tmp_path):
+    (path := tmp_path / "cat.png").write_bytes(png())
+    line = complaint("generate", "--address", server.address, "--image", str(path), "Hi")
+    assert "attachment 1 is an image, but llama cannot see" in line
+
+
+@pytest.mark.parametrize("is_there", [True, False])
+def test_a_picture_that_is_only_named(server, tmp_path, is_there):
+    if is_there:
+        (tmp_path / "Cat.PNG").write_bytes(png())
+    arguments = [
+        "generate",
+        "--address",
+        server.address,
+        "--max-tokens",
+        "1",
+        f"Is '{tmp_path}/Cat.PNG' red?",
+    ]
+    assert ("use --image FILE" in CliRunner().invoke(main, arguments).stderr) is is_there
+
+
+def test_a_count_past_32_bits():
+    result = CliRunner().invoke(main, ["generate", "--max-tokens", str(2**31), "Hi"])
+    assert (result.exit_code, "'--max-tokens': 2147483648 is not in" in result.stderr) == (2, True)
 
 
 def test_another_tools_command():

@@ -135,6 +135,11 @@ def test_a_senseless_rope_change_is_refused(tmp_path, options):
     ("family", "settings", "named"),
     [
         ("gemma3", {"attn_logit_softcapping": 50.0}, "attn_logit_softcapping to 50.0"),
+        (
+            "gemma3",
+            {"use_bidirectional_attention": True, "architectures": ["Gemma3ForCausalLM"]},
+            "use_bidirectional_attention",
+        ),
         ("gemma3", {"hidden_activation": "gelu"}, "hidden_activation"),
         ("gemma3", {"layer_types": ["full_attention"]}, "must list 3"),
         ("gemma3", {"rope_parameters": {"rope_theta": 500}}, "rope_parameters.rope_theta"),

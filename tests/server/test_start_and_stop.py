@@ -75,6 +75,7 @@ def test_a_second_server_on_the_same_port_exits_and_names_it(real, smollm_int8, 
         "serve", "--model-repository", smollm_int8.parents[1], *free, flag, taken.split(":")[1]
     )
     assert (result.returncode, f"cannot listen on {taken}" in result.stderr) == (1, True)
+    assert "add_port" not in result.stderr
 
 
 @pytest.mark.parametrize(

@@ -22,6 +22,9 @@ log = logging.getLogger(__name__)
 def listen_for_grpc(server: grpc.aio.Server, options: Options, credentials: Credentials) -> str:
     """Gives the address, with the real port."""
     wanted = _address(options.host, options.grpc_port)
+    _listen(
+        options.host, options.grpc_port, "--grpc-port"
+    ).close()  # gRPC would log a failure in its own words
     try:
         if credentials.certificates:
             port = server.add_secure_port(wanted, credentials.certificates.credentials())

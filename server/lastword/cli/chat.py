@@ -17,6 +17,7 @@ from lastword.cli.talk import (
     as_text,
     make_request,
     model_option,
+    note_unsent_picture,
     opening,
     read_image,
     show,
@@ -27,6 +28,7 @@ from lastword.cli.terminal import note
 from lastword.v1 import inference_pb2 as pb
 from lastword.v1.inference_pb2_grpc import InferenceServiceStub
 
+_OLLAMAS_COMMANDS = ("/set", "/show", "/load", "/save")
 _HELP = "Ctrl-C stops an answer. /clear starts again, /image FILE shows a picture, and Ctrl-D or /bye leaves."
 
 
@@ -49,7 +51,7 @@ def converse(server: Connection, system: str | None, images: Sequence[bytes], **
         try:
             if line in ("/bye", "/exit", "/quit"):
                 return
-            if line in ("/help", "/?"):
+            if line in ("/help", "/?") or word in _OLLAMAS_COMMANDS:
                 note(_HELP)
             elif line == "/clear":
                 history, images = [], []
@@ -57,6 +59,8 @@ def converse(server: Connection, system: str | None, images: Sequence[bytes], **
                 images = [*images, read_image(_path_in(rest))]
                 note("[it goes with your next message]")
             else:
+                if not images:
+                    note_unsent_picture(line, "/image FILE")
                 turn, images = user_message(line, images), []
                 request = make_request(messages=[*opening(system), *history, turn], **options)
                 history = _exchange(server, request, [*history, turn])

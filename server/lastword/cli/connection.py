@@ -20,6 +20,7 @@ Command = Callable[..., None]
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 _CHANNEL_OPTIONS = [("grpc.max_receive_message_length", -1)]
 _LOCAL = re.compile(r"(localhost|127\.[\d.]+|\[::1\]):\d+")
+_IMAGE_FIELD = re.compile(r"^messages\[\d+]\.parts\[(\d+)]\.image(?:\.data)?")
 
 
 def all_of(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
@@ -72,6 +73,7 @@ class Connection:
             return f"the server at {self.address} is not lastword, or is an older one: check --address"
         if error.code() is grpc.StatusCode.UNAUTHENTICATED and not self.metadata:
             details = "this call needs a key: give --api-key, or set LASTWORD_API_KEY"
+        details = _IMAGE_FIELD.sub(lambda found: f"attachment {int(found[1]) + 1}", details)
         return f"{details} ({error.code().name})"
 
     def check_generates(self, model: str, error: grpc.RpcError, *, needs_template: bool) -> None:

@@ -1,6 +1,7 @@
 """`generate`, and what `chat` and `run` share with it. Only the answer goes to standard output."""
 
 import os
+import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -17,7 +18,8 @@ from lastword.system.files import decode_text
 from lastword.v1 import inference_pb2 as pb
 from lastword.v1.inference_pb2_grpc import InferenceServiceStub
 
-_INT32 = click.IntRange(-(2**31), 2**31 - 1)
+_LONGEST_PATH = 1024
+_PICTURE_NAME = re.compile(r"""[^\s'"]+\.(?:png|jpe?g|webp|gif)\b""", re.IGNORECASE)
 
 
 class CutShort(click.ClickException):
@@ -28,6 +30,11 @@ class Stopped(KeyboardInterrupt):
     def __init__(self, text: str) -> None:
         self.text = text
         """Of the answer so far, without its thoughts, which may be unclosed."""
+
+
+def _int32(text: str) -> int:
+    """A function, since --help would print an IntRange's ends."""
+    return int(click.IntRange(-(2**31), 2**31 - 1)(text))
 
 
 def _not_empty(context: click.Context, option: click.Parameter, value: str | None) -> str | None:
@@ -65,6 +72,15 @@ def read_image(path: str) -> bytes:
     return data
 
 
+def note_unsent_picture(text: str, remedy: str) -> None:
+    """Ollama sends a picture that a prompt names. Here a model would make up what it shows."""
+    for word in text.split():
+        found = len(word) < _LONGEST_PATH and _PICTURE_NAME.search(word)
+        if found and os.path.isfile(os.path.expanduser(found[0])):  # noqa: PTH111, PTH113
+            note(f"[only the name of {quoted(found[0])} is sent: to show the picture, use {remedy}]")
+            return
+
+
 model_option = click.option(
     "--model", default="", show_default=False, help="Needed if the server has several."
 )
@@ -83,14 +99,14 @@ answer_options = all_of(
         callback=lambda context, option, paths: [read_image(path) for path in paths],
         help="A picture, for a model that can see. May be repeated.",
     ),
-    click.option("--max-tokens", type=_INT32, metavar="INTEGER", help="The longest answer."),
+    click.option("--max-tokens", type=_int32, metavar="INTEGER", help="The longest answer."),
     click.option(
-        "--max-reasoning-tokens", type=_INT32, metavar="INTEGER", help="Close a thought at this length."
+        "--max-reasoning-tokens", type=_int32, metavar="INTEGER", help="Close a thought at this length."
     ),
     click.option("--reasoning-effort", metavar="LEVEL", help="none, low, medium or high."),
     click.option("--stop", multiple=True, help="Text that ends the answer. May be repeated."),
     click.option("--temperature", type=float, help="0 always takes the likeliest token."),
-    click.option("--top-k", type=_INT32, metavar="INTEGER", help="Draw from this many tokens."),
+    click.option("--top-k", type=_int32, metavar="INTEGER", help="Draw from this many tokens."),
     click.option("--top-p", type=float, help="Draw from the tokens that make up this probability."),
     click.option(
         "--json-schema", metavar="JSON|FILE", callback=_inline_or_file, help="The answer matches it."
@@ -136,6 +152,8 @@ def answer_once(
     needs_template = next((flag for flag, value in given.items() if value), None)
     if raw and needs_template:
         raise click.UsageError(f"{needs_template} needs the chat template, which --raw leaves out")
+    if not images:
+        note_unsent_picture(text, "--image FILE")
     request = make_request(prompt=text, **options)
     if not raw:
         request = make_request(messages=[*opening(system), user_message(text, images)], **options)
