@@ -6,6 +6,7 @@ from contextlib import ExitStack
 import numpy as np
 import pytest
 
+from lastword.v1 import models_pb2
 from tests.interop.relay import Relay, cut
 from tests.interop.releases import FORMATS, check_out
 from tests.interop.tools import run
@@ -120,9 +121,11 @@ def test_a_version_keeps_its_fingerprint_and_its_token_ids(servers, model):
         listed = server.models()[model]
         assert listed.fingerprint, listed.state_reason
         ids = [server.prompt_ids(model=model, text=text) for text in TEXTS]
-        return listed.fingerprint, listed.tasks, listed.context_length, listed.reproducible, ids
+        return listed.fingerprint, list(listed.tasks), listed.context_length, listed.reproducible, ids
 
     old, new = map(facts, servers)
+    if model in RERANKERS:  # which have gained a task
+        old[1].append(models_pb2.TASK_CLASSIFY)
     assert new == old
 
 
