@@ -22,9 +22,8 @@ log = logging.getLogger(__name__)
 def listen_for_grpc(server: grpc.aio.Server, options: Options, credentials: Credentials) -> str:
     """Gives the address, with the real port."""
     wanted = _address(options.host, options.grpc_port)
-    _listen(
-        options.host, options.grpc_port, "--grpc-port"
-    ).close()  # gRPC would log a failure in its own words
+    if options.grpc_port:  # if it is taken, gRPC would also log that in its own words
+        _listen(options.host, options.grpc_port, "--grpc-port").close()
     try:
         if credentials.certificates:
             port = server.add_secure_port(wanted, credentials.certificates.credentials())
