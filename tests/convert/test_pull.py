@@ -149,6 +149,23 @@ def test_an_interrupted_pull_leaves_nothing(tmp_path, number):
     assert not list(tmp_path.iterdir())
 
 
+SIGNAL_IN_A_FINALIZER = """
+import signal, time
+from lastword.convert.staging import exit_cleanly_on_signals
+class Garbage:
+    def __del__(self):
+        signal.raise_signal(signal.SIGTERM)
+exit_cleanly_on_signals()
+Garbage()
+time.sleep(30)
+"""
+
+
+def test_a_signal_that_lands_in_a_finalizer_is_not_lost():
+    result = subprocess.run([sys.executable, "-c", SIGNAL_IN_A_FINALIZER], capture_output=True, text=True)
+    assert (result.returncode, result.stderr) == (128 + signal.SIGTERM, "")
+
+
 def test_a_killed_pull_shows_no_model_and_the_next_one_clears_up(source, tmp_path):
     repository = tmp_path / "repository"
     interrupt_a_pull(repository, signal.SIGKILL)

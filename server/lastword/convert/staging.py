@@ -5,6 +5,8 @@ The work is done in a hidden folder, which is renamed when it is complete and re
 
 import os
 import signal
+import sys
+import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -12,19 +14,37 @@ from pathlib import Path
 from lastword.core.errors import ModelError
 from lastword.system.scratch import remove_abandoned, scratch_folder
 
+_RESEND_SECONDS = 0.1
+
+
+class _Signalled(SystemExit):
+    def __init__(self, number: int) -> None:
+        super().__init__(128 + number)
+        self.number = number
+
 
 def exit_cleanly_on_signals() -> None:
     """Makes a signal that ends the process unwind it first, and keeps a second from cutting that short."""
-    signals = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+    signals = [signal.SIGINT, signal.SIGTERM]
+    if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:  # as it is under nohup
+        signals.append(signal.SIGHUP)
 
     def unwind(number: int, frame: object) -> None:
         for each in signals:  # with SIG_IGN, one that is pending already would print a traceback
             signal.signal(each, lambda number, frame: None)
-        raise SystemExit(128 + number)
+        raise _Signalled(number)
+
+    def resend(dropped: "sys.UnraisableHookArgs") -> None:
+        """Python drops what is raised in a finalizer, which is where a signal during a collection lands."""
+        if not isinstance(dropped.exc_value, _Signalled):
+            sys.__unraisablehook__(dropped)
+            return
+        exit_cleanly_on_signals()
+        threading.Timer(_RESEND_SECONDS, os.kill, (os.getpid(), dropped.exc_value.number)).start()
 
     for each in signals:
-        if each is not signal.SIGHUP or signal.getsignal(each) is not signal.SIG_IGN:  # as under nohup
-            signal.signal(each, unwind)
+        signal.signal(each, unwind)
+    sys.unraisablehook = resend
 
 
 @contextmanager
