@@ -132,6 +132,10 @@ def test_hundreds_of_optional_properties_come_in_any_order():
         (record(next={"$ref": "#"}), "Unsatisfiable"),
         ({"$ref": "#/$defs/missing"}, "points to nothing"),
         ({"multipleOf": 0}, "must be above 0"),
+        ({"multipleOf": True}, "multipleOf at '#' must be a number"),
+        ({"minimum": False}, "minimum at '#' must be a number"),
+        ({"maxLength": True}, "maxLength at '#' must be a count"),
+        ({"minItems": True}, "minItems at '#' must be a count"),
         ({"patternProperties": {"(?=a)": TEXT}}, "of patternProperties cannot be enforced"),
     ],
 )

@@ -4,7 +4,7 @@ import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, get_args
 from urllib.parse import unquote, urljoin
 
 from lastword.core.errors import quoted
@@ -208,9 +208,11 @@ class _Keywords:
         return self._document.schema(raw, f"{self._path}/{step}", self._base)
 
     def _get(self, keyword: str, kind: Any, what: str, default: Any) -> Any:
-        if keyword in self._raw and not isinstance(self._raw[keyword], kind):
+        value = self._raw.get(keyword, default)
+        is_stray_flag = isinstance(value, bool) and bool not in get_args(kind)  # which passes for an int
+        if keyword in self._raw and (is_stray_flag or not isinstance(value, kind)):
             raise self._fault(keyword, what)
-        return self._raw.get(keyword, default)
+        return value
 
     def _fault(self, keyword: str, what: str) -> TranslationError:
         return TranslationError(f"{keyword} at {quoted(self._path)} must be {what}")

@@ -11,8 +11,10 @@ from typing import Any
 from lastword.core.errors import quoted
 from lastword.text.grammar.lark import TranslationError
 
-_BOUNDS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum")
-NUMBER_WORDS = dict.fromkeys((*_BOUNDS, "multipleOf"), (int | float, "a number"))
+NUMBER_WORDS: Mapping[str, tuple[Any, str]] = {
+    **dict.fromkeys(("minimum", "maximum", "multipleOf"), (int | float, "a number")),
+    **dict.fromkeys(("exclusiveMinimum", "exclusiveMaximum"), (int | float | bool, "a number")),  # draft 4
+}
 TEXT_WORDS: Mapping[str, tuple[Any, str]] = {
     **dict.fromkeys(("minLength", "maxLength"), (int | float, "a count")),
     **dict.fromkeys(("pattern", "format"), (str, "a string")),
