@@ -5,18 +5,27 @@ Each load gives the volley for a round, for `volleys.keep_sending`. Rounds diffe
 
 import functools
 import json
+import math
 import random
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from grpc_health.v1 import health_pb2
+from PIL import Image
+
 from benchmarks.volleys import Shot, Volley, over_grpc, over_http
+from lastword.core import limits
+from lastword.rpc.triton.protocol_pb2 import ModelInferRequest
+from lastword.rpc.triton.tensors import packed
 from lastword.v1 import inference_pb2 as pb
+from tests.support.pictures import drawn, saved
 from tests.support.smollm import HELLO, PROSE
 
 CHAT, EMBEDDER, RERANKER = "chat", "embedder", "reranker"
 """The models that loads name. The first has SmolLM2's tokenizer."""
 DECODER, TEMPLATED = "decoder", "templated"
 """As CHAT, but the one also embeds, and the other has TEMPLATE."""
+SEEING = "seeing"
 
 TEMPLATE = """{% for m in messages %}{{ m.content }}\
 {% if m.content == "loop" %}{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}\
@@ -116,8 +125,42 @@ def http_chat(text: str, **fields: object) -> Shot:
     return over_http("/v1/chat/completions", model=CHAT, messages=said(text), **fields)
 
 
-def _huge_text() -> str:
-    return PROSE * (15_000_000 // len(PROSE.encode()))
+def _huge_text(size: int = 15_000_000) -> str:
+    return PROSE * (size // len(PROSE.encode()))
+
+
+def _empty_messages() -> list[Shot]:
+    first, each = generate(), pb.GenerateRequest(messages=[{}]).SerializeToString()
+    return [first._replace(body=first.body + each * 16_000_000)] * 2
+
+
+def _probes() -> list[Shot]:
+    request = health_pb2.HealthCheckRequest(service=_huge_text())
+    return [Shot("grpc.health.v1.Health/Check", request.SerializeToString())] * 60
+
+
+def _open_streams() -> list[Shot]:
+    text = {"name": "text_input", "datatype": "BYTES", "shape": [1]}
+    request = ModelInferRequest(model_name=CHAT, inputs=[text], raw_input_contents=[packed(_huge_text())])
+    shot = Shot("inference.GRPCInferenceService/ModelStreamInfer", request.SerializeToString())
+    # Only once the last has been opened is any sent.
+    return [shot._replace(silence=3.5)] * 60
+
+
+def _pictures(count: int, make: Callable[[], bytes]) -> Load:
+    """Each has its own salt, or only the first would be decoded."""
+    parts = functools.cache(lambda: [{"image": {"data": make()}}, {"text": "What is it?"}])
+
+    def volley(number: int) -> Volley:
+        fields = {"messages": [{"role": "user", "parts": parts()}], "max_tokens": 1}
+        return Volley([generate(SEEING, cache_salt=f"{number}.{index}", **fields) for index in range(count)])
+
+    return Load(volley, (SEEING,))
+
+
+def _largest_picture(kind: str, **options: object) -> Load:
+    side = math.isqrt(limits.IMAGE_PIXELS)
+    return _pictures(8, lambda: saved(Image.new("RGBA", (side, side), (200, 0, 0, 100)), kind, **options))
 
 
 LOADS = {
@@ -131,6 +174,14 @@ LOADS = {
     "digits": _same(lambda: [generate(prompt="1" * (1 << 20))]),
     "large-chats": _same(lambda: [generate(messages=said(_huge_text()))] * 60),
     "large-http-chats": _same(lambda: [http_chat(_huge_text())] * 200),
+    "largest-chats": _same(lambda: [generate(messages=said(_huge_text(33_000_000)))] * 30),
+    "empty-messages": _same(_empty_messages),
+    "large-probes": _same(_probes),
+    "open-streams": _same(_open_streams),
+    "http-vectors": _same(lambda: [over_http("/v1/embeddings", model=EMBEDDER, input=["a"] * 16_384)] * 3),
+    "photos": _pictures(60, lambda: saved(drawn(size=(4032, 3024)), "JPEG")),
+    "largest-pngs": _largest_picture("PNG", compress_level=1),
+    "largest-webps": _largest_picture("WEBP", lossless=True, method=0),
     "32-answers": _same(lambda: _answers(32)),
     "288-answers": _same(lambda: _answers(288)),
     "long-prompt": Load(_long_prompt),

@@ -19,8 +19,8 @@ import click
 import grpc
 from grpc_health.v1 import health_pb2
 
-from benchmarks import hostile
-from benchmarks.hostile import CHAT, DECODER, EMBEDDER, LOADS, RERANKER, TEMPLATED
+from benchmarks import hostile, image_memory
+from benchmarks.hostile import CHAT, DECODER, EMBEDDER, LOADS, RERANKER, SEEING, TEMPLATED
 from benchmarks.models import MODELS_OPTION, Model
 from benchmarks.sizes import KINDS
 from benchmarks.volleys import SERVED, Target, Volley, keep_sending, send
@@ -37,6 +37,7 @@ DELAY_SECONDS, HEALTH_SECONDS, MEGABYTES, GROWTH = 1, 0.25, 512, 12
 _LEAST_MEGABYTES = 4  # less is the allocator's noise, and nothing to divide by
 _ALONE_SECONDS, _PROBE_PAUSE, _SAMPLE_PAUSE, _PATIENCE = 1.5, 0.25, 0.01, 10  # seconds
 _TURNS = 7
+_HUB_IDS = {EMBEDDER: encoders.MINILM, RERANKER: encoders.RERANKER, SEEING: image_memory.HUB_ID}
 _NEIGHBOUR, _OTHER = "neighbour", "other"
 _WITH_1024_FILES = ("sh", "-c", 'ulimit -Sn 1024 && exec "$@"', "sh")
 
@@ -58,7 +59,7 @@ class Repositories:
             for name in names:
                 self._add(root / name, is_scripted=is_scripted and name == CHAT)
             for index in range(unloaded):
-                _link(root / f"unloaded-{index}", self._encoder(encoders.MINILM))
+                _link(root / f"unloaded-{index}", self._pulled(encoders.MINILM))
             flags = ["--device", "cpu", "--api-key", _NEIGHBOUR, "--api-key", _OTHER]
             if unloaded:
                 flags += ["--load-on-demand", *(f"--load-model={name}" for name in names)]
@@ -72,8 +73,8 @@ class Repositories:
     def _add(self, folder: Path, *, is_scripted: bool) -> None:
         if is_scripted:
             write_scripted_version(folder / "1", is_free=True)
-        elif hub_id := {EMBEDDER: encoders.MINILM, RERANKER: encoders.RERANKER}.get(folder.name):
-            _link(folder, self._encoder(hub_id))
+        elif hub_id := _HUB_IDS.get(folder.name):
+            _link(folder, self._pulled(hub_id))
         else:
             _link(folder, self._decoder)
         if folder.name == DECODER:
@@ -87,7 +88,7 @@ class Repositories:
     def _decoder(self) -> Path:
         return Model(self._models, self._size, "int8").version
 
-    def _encoder(self, hub_id: str) -> Path:
+    def _pulled(self, hub_id: str) -> Path:
         if not versions_in(folder := self._models / hub_id.rpartition("/")[2]):
             pull(hub_id, folder)
         return folder / str(max(versions_in(folder)))

@@ -8,7 +8,7 @@ import itertools
 import json
 import resource
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -19,6 +19,7 @@ from google.protobuf.message import Message
 from lastword.v1 import inference_pb2 as pb
 
 _HOST = "127.0.0.1"
+_SERVICE = pb.DESCRIPTOR.services_by_name["InferenceService"].full_name
 _SLICE = 256 << 10
 _PAUSE_SECONDS = 0.25  # between volleys; the least pushback
 SERVED = ("OK", "200")
@@ -32,8 +33,10 @@ class Target(NamedTuple):
 
 class Shot(NamedTuple):
     route: str
-    """A method of InferenceService, or an HTTP path. Empty for a connection that says nothing."""
+    """A gRPC service and method, or an HTTP path. Empty for a connection that says nothing."""
     body: bytes = b""
+    silence: float = 0
+    """The seconds for which a gRPC call is open before its request is sent."""
 
 
 @dataclass(frozen=True)
@@ -45,7 +48,8 @@ class Volley:
 
 
 def over_grpc(request: Message) -> Shot:
-    return Shot(request.DESCRIPTOR.name.removesuffix("Request"), request.SerializeToString())
+    method = request.DESCRIPTOR.name.removesuffix("Request")
+    return Shot(f"{_SERVICE}/{method}", request.SerializeToString())
 
 
 def over_http(path: str, **body: object) -> Shot:
@@ -98,9 +102,13 @@ async def _send(volley: Volley, target: Target, outcomes: Counter[str]) -> None:
 
 
 async def _call(channel: grpc.aio.Channel, shot: Shot, target: Target, reads: bool) -> str:
-    service = pb.DESCRIPTOR.services_by_name["InferenceService"].full_name
-    method = channel.unary_stream(f"/{service}/{shot.route}")  # on the wire, a unary reply is a stream of one
-    call = method(shot.body, metadata=[("authorization", f"Bearer {target.key}")])
+    async def late() -> AsyncIterator[bytes]:
+        await asyncio.sleep(shot.silence)
+        yield shot.body
+
+    # On the wire, a unary request or reply is a stream of one.
+    make, request = (channel.stream_stream, late()) if shot.silence else (channel.unary_stream, shot.body)
+    call = make(f"/{shot.route}")(request, metadata=[("authorization", f"Bearer {target.key}")])
     try:
         if not reads:
             await asyncio.Event().wait()
@@ -123,7 +131,8 @@ async def _post(shot: Shot, target: Target) -> str:
         first_line = asyncio.ensure_future(reader.readline())
         try:
             for start in range(0, len(shot.body), _SLICE):
-                if first_line.done():  # it was refused
+                if first_line.done():  # it was refused, and the server would wait for the rest
+                    writer.write_eof()
                     break
                 writer.write(shot.body[start : start + _SLICE])
                 await writer.drain()

@@ -4,10 +4,11 @@ import json
 import re
 from pathlib import Path
 
-from benchmarks.hostile import CHAT, DECODER, EMBEDDER, RERANKER, TEMPLATE, TEMPLATED, random_ids
+from benchmarks.hostile import CHAT, DECODER, EMBEDDER, RERANKER, SEEING, TEMPLATE, TEMPLATED, random_ids
 from lastword.convert.pull import pull
 from lastword.modelfiles.layout import versions_in
 from tests.support.encoders import write_bert, write_json, write_modules
+from tests.support.pictures import pull_seeing
 from tests.support.scripted_server import write_config
 from tests.support.server import Client
 from tests.support.smollm import EOS, VOCABULARY, smollm_file
@@ -26,6 +27,7 @@ def write_repository(root: Path, sources: Path) -> None:
     for name in (EMBEDDER, REPLACED_EMBEDDER):
         pull(str(embedder), root / name)
     pull(str(write_bert(sources / "reranker", cross=True)), root / RERANKER)
+    pull_seeing(sources / SEEING, root / SEEING, "idefics3")
     for name, vocabulary in ((CHAT, VOCABULARY), (REPLACED_CHAT, 1024)):  # neighbours name ids of the whole
         pull(str(_write_decoder(sources / name, vocabulary)), root / name, precision="int8")
     write_config(root / CHAT, aliases=f"{DECODER},{TEMPLATED}", pooling="lasttoken", kv_cache_megabytes=3)

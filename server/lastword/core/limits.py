@@ -9,6 +9,10 @@ from collections.abc import Sized
 from lastword.core.errors import invalid
 
 MESSAGE_BYTES = 32 << 20
+PARSED_BYTES = 96 << 20
+"""For a gRPC request, as rpc/wire.py weighs it."""
+WHOLE_ANSWER_BYTES = 64 << 20
+"""For the messages of answers that a front gathers into one reply. Only logprobs can come to that."""
 MAX_TOKENS = 65_536
 TEXTS = 16_384
 LOGPROBS = 100
@@ -37,6 +41,7 @@ PIXEL_BYTES_PER_REQUEST = 128 << 20
 
 # What keys share (service/budget.py). One key gets at most half of each.
 REQUEST_BYTES = 128 << 20
+ARRIVING_BYTES = 136 << 20
 UNREAD_BYTES = 192 << 20
 PIXEL_BYTES = 512 << 20
 CALLS_BEING_PREPARED = 2048

@@ -43,6 +43,8 @@ class Stream(ABC, Generic[Response]):
         """Without one, a fault is a Refusal."""
         self.on_unread: Callable[[Stream[Any]], None] = lambda _: None
         """Called when `unread_bytes` may have changed."""
+        self.gather: Callable[[int], object] | None = None
+        """Where a front keeps all for one reply, this gets each message's size first, and may refuse."""
         self._writing_bytes = 0
         self._is_open = True
         self._has_failed = self._has_sent = self._is_told = False
@@ -58,13 +60,14 @@ class Stream(ABC, Generic[Response]):
         return self.backlog_bytes + self._writing_bytes
 
     async def responses(self) -> AsyncGenerator[Response]:
-        """Raises Refusal in place of its first item, if at all. A writer may throw its own fault in."""
+        """Raises Refusal in place of its first item, or for `gather`. A writer may throw its own fault in."""
         await self._until(lambda: self.has_started)
         if self._refusal:
             raise self._refusal
         try:
             while await self._until(self._has_unsent):
-                yield self._writing(response := self._take())
+                self._gather(response := self._take())
+                yield self._writing(response)
                 self._writing_bytes = 0
                 self.on_unread(self)
                 self._has_sent = True
@@ -81,6 +84,15 @@ class Stream(ABC, Generic[Response]):
         except Exception as error:
             self.fail(error)
         yield self._done_after_fault()
+
+    def _gather(self, response: Response) -> None:
+        try:
+            if self.gather:
+                self.gather(response.ByteSize())
+        except Refusal as refusal:
+            self.call.refusal, self.call.ending = refusal, None
+            self._close()
+            raise
 
     def _writing(self, response: Response) -> Response:
         self._writing_bytes = _WRITE_BYTES + _COPIES * response.ByteSize()

@@ -1,7 +1,7 @@
 """One choice of a reply, as its stream fills it in, and the parts of it that all dialects write alike."""
 
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from google.protobuf.duration_pb2 import Duration
@@ -14,14 +14,36 @@ _RAN_OUT = (pb.STOP_REASON_MAX_TOKENS, pb.STOP_REASON_CONTEXT_FULL, pb.STOP_REAS
 _PROSE = (pb.TEXT_KIND_PROSE, pb.TEXT_KIND_UNSPECIFIED)
 
 
+class Deltas:
+    """Kept as they are on the wire, where they take a fifth of the memory or less."""
+
+    def __init__(self) -> None:
+        self._encoded: list[bytes] = []
+
+    def append(self, delta: pb.Delta) -> None:
+        self._encoded.append(delta.SerializeToString())
+
+    def __iter__(self) -> Iterator[pb.Delta]:
+        return map(pb.Delta.FromString, self._encoded)
+
+
 @dataclass
 class Answer:
     index: int
     started: pb.Started
-    deltas: list[pb.Delta] = field(default_factory=list)
+    deltas: Deltas = field(default_factory=Deltas)
+    """Empty in a stream."""
     done: pb.Done = field(default_factory=pb.Done)
     token_count: int = 0
+    score_count: int = 0
+    """Of the prompt's tokens."""
+    began_a_call: bool = False
     started_at: float = field(default_factory=time.monotonic)
+
+    def note(self, delta: pb.Delta) -> None:
+        self.token_count += len(delta.token_ids)
+        self.score_count += len(delta.prompt_logprobs)
+        self.began_a_call |= delta.kind == pb.TEXT_KIND_TOOL_CALL
 
     @property
     def ran_out(self) -> bool:
@@ -70,8 +92,7 @@ class Answer:
         }
         if stop := done.WhichOneof("stop"):
             ending[stop] = getattr(done, stop)
-        began_a_call = any(delta.kind == pb.TEXT_KIND_TOOL_CALL for delta in self.deltas)
-        if began_a_call and done.stop_reason != pb.STOP_REASON_TOOL_CALLS:
+        if self.began_a_call and done.stop_reason != pb.STOP_REASON_TOOL_CALLS:
             ending["text"] = done.text  # a call that was cut would otherwise leave no trace
         return ending
 
@@ -84,7 +105,7 @@ def reasoning(deltas: Iterable[pb.Delta]) -> str:
     return "".join(delta.text for delta in deltas if delta.kind == pb.TEXT_KIND_REASONING)
 
 
-def logprobs(deltas: Sequence[pb.Delta]) -> LongList:
+def logprobs(deltas: Iterable[pb.Delta]) -> LongList:
     return LongList(
         lambda: (
             _token(record) | {"top_logprobs": map(_token, record.top)}

@@ -4,11 +4,12 @@ They are Anthropic's content blocks, and the output items of OpenAI's Responses.
 """
 
 import enum
+import itertools
 from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from lastword.http.answer import Answer, prose, reasoning
+from lastword.http.answer import Answer, Deltas, prose, reasoning
 from lastword.v1 import inference_pb2 as pb
 
 
@@ -25,13 +26,19 @@ class Block:
     call_id: str = ""
     tool: str = ""
     pieces: list[str] = field(default_factory=list)
-    deltas: list[pb.Delta] = field(default_factory=list)
+    deltas: Deltas = field(default_factory=Deltas)
+    """Those that have logprobs."""
     is_whole: bool = False
 
     @property
     def text(self) -> str:
         """A call's is its arguments."""
         return "".join(self.pieces)
+
+    def keep(self, deltas: Sequence[pb.Delta]) -> None:
+        for delta in deltas:
+            if delta.logprobs:
+                self.deltas.append(delta)
 
 
 @dataclass(frozen=True)
@@ -85,7 +92,7 @@ class Blocks:
         if not self.all:
             return
         last = self.all[-1]
-        last.deltas += self._textless
+        last.keep(self._textless)
         is_called = any(call.id == last.call_id for call in answer.done.tool_calls)
         last.is_whole = is_called if last.kind is Kind.CALL else not answer.ran_out
         yield Closed(last)
@@ -93,13 +100,13 @@ class Blocks:
     def _grow(self, text: str, deltas: Sequence[pb.Delta]) -> Grown:
         block = self.all[-1]
         block.pieces.append(text)
-        block.deltas += deltas
+        block.keep(deltas)
         return Grown(block, text, deltas)
 
 
 def blocks_of(answer: Answer) -> list[Block]:
     """For a reply that is not streamed. It leaves out a call that was cut, so that no client acts on one."""
     blocks = Blocks()
-    for changes in (*map(blocks.add, answer.deltas), blocks.end(answer)):
+    for changes in itertools.chain(map(blocks.add, answer.deltas), [blocks.end(answer)]):
         deque(changes, maxlen=0)
     return [block for block in blocks.all if block.is_whole or block.kind is not Kind.CALL]

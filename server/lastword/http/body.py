@@ -5,7 +5,7 @@ import itertools
 import json
 import re
 import secrets
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from http import HTTPStatus
 from typing import Any
@@ -34,7 +34,7 @@ _STRING_PIECE = re.compile(r'(?:[^"\\]{1,256}+|\\.){1,256}+', re.DOTALL)
 _MARK = re.compile(r'[][{},"]')
 
 
-async def receive(request: web.Request, hold: Callable[[int], None]) -> bytes:
+async def receive(request: web.Request, hold: Callable[[int], object]) -> bytes:
     """Whatever the content type says, since curl calls JSON a form. `hold` may refuse each further piece."""
     if (encoding := request.headers.get("Content-Encoding", "identity")).lower() != "identity":
         message = f"the body is encoded as {quoted(encoding)}: send it uncompressed"
@@ -78,35 +78,65 @@ class LongList:
     """Its items are made and encoded a few at a time, so that none costs more for there being many."""
 
     items: Callable[[], Iterable[object]]
+    batch_size: int = _BATCH
 
-    def encoded(self) -> bytes:
+    def pieces(self) -> Iterator[bytes]:
         items = iter(self.items())
-        batches = iter(lambda: list(itertools.islice(items, _BATCH)), [])
-        return b"[%b]" % b",".join(encode(batch)[1:-1] for batch in batches)
+        yield b"["
+        for index, batch in enumerate(iter(lambda: list(itertools.islice(items, self.batch_size)), [])):
+            data, long_lists = _with_gaps(batch)
+            yield from _filled(b"," * bool(index) + data[1:-1], long_lists)
+        yield b"]"
 
 
 def encode(value: object) -> bytes:
-    """Any iterable is a list, and a function is its result.
+    return b"".join(pieces(value))
+
+
+def pieces(value: object) -> Iterator[bytes]:
+    """Any iterable is a list, and a function is its result. A LongList is encoded only as it is taken.
 
     It is all ASCII, because some clients would end a line at U+2028.
     """
+    return _filled(*_with_gaps(value))
+
+
+def take(pieces: Iterator[bytes], size: int) -> bytes:
+    """At least so many bytes, unless they are the last."""
+    taken = bytearray()
+    while len(taken) < size and (piece := next(pieces, None)) is not None:
+        taken += piece
+    return bytes(taken)
+
+
+def server_sent(data: Json, name: str = "") -> bytes:
+    return b"".join(server_sent_pieces(data, name))
+
+
+def server_sent_pieces(data: Json, name: str) -> Iterator[bytes]:
+    return itertools.chain(
+        [f"event: {name}\ndata: ".encode() if name else b"data: "], pieces(data), [b"\n\n"]
+    )
+
+
+def _with_gaps(value: object) -> tuple[bytes, list[LongList]]:
     long_lists = []
 
     def expanded(lazy: LongList | Iterable[object] | Callable[[], object]) -> object:
         if not isinstance(lazy, LongList):
             return _expanded(lazy)
-        long_lists.append(lazy.encoded())
+        long_lists.append(lazy)
         return _GAP
 
-    data = json.dumps(value, separators=(",", ":"), allow_nan=False, default=expanded).encode()
-    if not long_lists:
-        return data
-    pairs = zip(data.split(f'"{_GAP}"'.encode()), [*long_lists, b""], strict=True)
-    return b"".join(itertools.chain.from_iterable(pairs))
+    return json.dumps(value, separators=(",", ":"), allow_nan=False, default=expanded).encode(), long_lists
 
 
-def server_sent(data: Json, name: str = "") -> bytes:
-    return (f"event: {name}\n".encode() if name else b"") + b"data: " + encode(data) + b"\n\n"
+def _filled(data: bytes, long_lists: list[LongList]) -> Iterator[bytes]:
+    *parts, last = data.split(f'"{_GAP}"'.encode(), len(long_lists))
+    for part, long_list in zip(parts, long_lists, strict=True):
+        yield part
+        yield from long_list.pieces()
+    yield last
 
 
 def _expanded(lazy: Iterable[object] | Callable[[], object]) -> object:

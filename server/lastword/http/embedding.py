@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from aiohttp import web
 
 from lastword.http import unsupported
+from lastword.http.body import LongList
 from lastword.http.exchange import Exchange
 from lastword.http.fields import Fields, Value
 from lastword.http.settings import read_input_limit
@@ -20,6 +21,9 @@ _NORMS = {-1: False, 2: True}
 class Embedded:
     embeddings: list[pb.Embedding]
     done: pb.EmbedDone
+
+    def rows(self, write: Callable[[pb.Embedding], object] = lambda row: row.values) -> LongList:
+        return LongList(lambda: map(write, self.embeddings))
 
     @property
     def ending(self) -> dict[str, object]:
@@ -76,7 +80,7 @@ async def embed(
 ) -> web.Response:
     proto.request_id = exchange.request_id
     embeddings: list[pb.Embedding] = []
-    async with exchange.services.inference.embed(proto, exchange.headers) as events:
+    async with exchange.services.inference.embed(proto, exchange.headers, is_gathered=True) as events:
         async for event in events:
             embeddings += event.batch.embeddings
     check_whole(event.done)

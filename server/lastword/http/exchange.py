@@ -1,5 +1,6 @@
 """A dialect's routes, and one HTTP request and its reply as a route sees them."""
 
+import functools
 import itertools
 import logging
 import re
@@ -16,6 +17,7 @@ from lastword.core import limits
 from lastword.core.errors import Reason, Refusal, invalid
 from lastword.http import body, ignored
 from lastword.http.fields import Fields
+from lastword.http.large_replies import UnfinishedReply
 from lastword.http.status import headers_of, status_of
 from lastword.service import Call, Catalog
 from lastword.service.calls import CallTracker, trace_headers
@@ -30,6 +32,8 @@ _Result = TypeVar("_Result")
 _REQUEST_ID = re.compile(r"[ -~]{1,256}")
 _COPIES = 2  # a body is kept as JSON's values, and as a proto
 _INLINE_BYTES = 4 << 10  # a body that is parsed sooner than a thread is woken
+_WHOLE_BYTES = 8 << 20  # a longer reply has no Content-Length
+_PART_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -142,10 +146,23 @@ class Exchange:
     async def build_reply(self, build: Callable[[], object], *, is_large: bool) -> web.Response:
         if not is_large:
             return self.reply(build())
-        tracker = self.services.tracker
-        data = await tracker.preparation.run(self.key_digest, lambda: body.encode(build()), is_long=True)
-        tracker.unread.hold_reply(self.key_digest, len(data))
-        return self._respond(data, HTTPStatus.OK)
+
+        def encoding() -> Iterator[bytes]:
+            yield from body.pieces(build())
+
+        data = await self.take(pieces := encoding(), _WHOLE_BYTES)
+        self.services.tracker.unread.hold_reply(self.key_digest, len(data))
+        if len(data) < _WHOLE_BYTES:
+            return self._respond(data, HTTPStatus.OK)
+        reply = UnfinishedReply(body=data, content_type="application/json")
+        reply.more = functools.partial(self.take, pieces)
+        self._label(reply)
+        return reply
+
+    async def take(self, pieces: Iterator[bytes], size: int = _PART_BYTES) -> bytes:
+        """The next part of what is too long to encode on the loop."""
+        work = functools.partial(body.take, pieces, size)
+        return await self.services.tracker.preparation.run(self.key_digest, work, is_long=True)
 
     def refuse(self, error: Exception) -> web.Response:
         refusal = self.explain(error)

@@ -19,6 +19,7 @@ from lastword.http.anthropic import ANTHROPIC
 from lastword.http.cohere import COHERE
 from lastword.http.connections import Connections
 from lastword.http.exchange import Dialect, Exchange, Route, Services
+from lastword.http.large_replies import PIECE_BYTES, is_large, write_large
 from lastword.http.llama_cpp import LLAMA_CPP
 from lastword.http.ollama import OLLAMA
 from lastword.http.openai import OPENAI
@@ -41,7 +42,6 @@ log.addFilter(lambda record: not (record.exc_info and isinstance(record.exc_info
 _DIALECTS = (playground.PLAYGROUND, ANTHROPIC, OPENAI, OLLAMA, TEI, COHERE, LLAMA_CPP)
 _BACKLOG = 4096
 _LINGER_SECONDS = 120  # many clients read a refusal only once they have sent their whole body
-_PIECE_BYTES = 64 << 10
 
 
 class Tls(Protocol):
@@ -80,7 +80,7 @@ class Gateway:
             auto_decompress=False,
             access_log=None,
             logger=log,
-            read_bufsize=_PIECE_BYTES,
+            read_bufsize=PIECE_BYTES,
             lingering_time=_LINGER_SECONDS,
         )
 
@@ -95,16 +95,10 @@ class Gateway:
     async def _serve(self, dialect: Dialect, route: Route, request: web.Request) -> web.StreamResponse:
         response = await self._answer(dialect, route, request)
         replies = self._services.tracker.replies
-        body = response.body if isinstance(response, web.Response) else None
-        if isinstance(body, bytes) and len(body) > _PIECE_BYTES and request.method != "HEAD":
-            response = web.StreamResponse(status=response.status, headers=response.headers)
-            if self._services.catalog.is_draining:
-                response.force_close()
-            try:
-                await _write_large(request, response, body)
-            except (ConnectionError, asyncio.CancelledError):
-                replies.lost(None)
-                raise
+        if is_large(response) and request.method != "HEAD":
+            response = await write_large(
+                request, response, replies, closes=self._services.catalog.is_draining
+            )
         replies.sent()
         return response
 
@@ -140,17 +134,6 @@ class Gateway:
             refused = exchange.refuse(error)
             forget_frames(error)
             return refused
-
-
-async def _write_large(request: web.Request, response: web.StreamResponse, body: bytes) -> None:
-    """Returns when the kernel has it all. In one piece, it would seem written as soon as TLS had taken it."""
-    response.content_length = len(body)
-    if request.transport:
-        request.transport.set_write_buffer_limits(high=1)
-    await response.prepare(request)
-    for start in range(0, len(body), _PIECE_BYTES):
-        await response.write(body[start : start + _PIECE_BYTES])
-    await response.write_eof()
 
 
 def _check_verb(route: Route, verb: str) -> None:

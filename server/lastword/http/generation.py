@@ -18,6 +18,7 @@ from lastword.core.errors import Refusal, invalid
 from lastword.http.answer import Answer
 from lastword.http.body import Json
 from lastword.http.exchange import Exchange
+from lastword.http.large_replies import write_in_pieces
 from lastword.http.status import check_whole
 from lastword.v1 import inference_pb2 as pb
 
@@ -68,6 +69,8 @@ class Writer(ABC):
 
     ping = b""
     """Sent in a pause, as while a long prompt is read, or clients and proxies would give the stream up."""
+    repeats_logprobs = False
+    """Whether a stream's last frames have them all again."""
 
     @abstractmethod
     def whole(self, answers: Sequence[Answer]) -> object: ...
@@ -95,23 +98,28 @@ class Writer(ABC):
 async def generate(exchange: Exchange, job: Job, writer: Writer) -> web.StreamResponse:
     if job.streams:
         return await _stream(exchange, job, writer)
-    async with _running(exchange, job) as choices:
-        async for _ in choices:
-            pass
-    deltas = (delta for answer in choices.answers for delta in answer.deltas)
-    is_large = sum(len(delta.token_ids) + len(delta.prompt_logprobs) for delta in deltas) > _BULK_TOKENS
+    async with _running(exchange, job, is_gathered=True) as choices:
+        async for answer, event in choices:
+            if event.HasField("delta"):
+                answer.deltas.append(event.delta)
+    is_large = sum(answer.token_count + answer.score_count for answer in choices.answers) > _BULK_TOKENS
     return await exchange.build_reply(lambda: writer.whole(choices.answers), is_large=is_large)
 
 
 async def _stream(exchange: Exchange, job: Job, writer: Writer) -> web.StreamResponse:
-    response = None
+    response, ends_large = None, writer.repeats_logprobs and job.proto.HasField("logprobs")
     try:
-        async with _running(exchange, job) as choices:
+        async with _running(exchange, job, is_gathered=ends_large) as choices:
             first = await anext(choices)
             response = await exchange.open_stream()
             await response.write(b"".join(_frames(job, writer, *first)))
             while not choices.have_ended:
-                await response.write(await _next_frames(job, writer, choices))
+                frames = await _next_frames(job, writer, choices)
+                if ends_large and choices.have_ended:
+                    while part := await exchange.take(frames):
+                        await write_in_pieces(response, part)
+                else:
+                    await response.write(b"".join(frames))
         last_frames = b"".join(writer.close(choices.answers))
     except Exception as error:
         if response is None or isinstance(error, ConnectionError):
@@ -121,12 +129,12 @@ async def _stream(exchange: Exchange, job: Job, writer: Writer) -> web.StreamRes
     return response
 
 
-async def _next_frames(job: Job, writer: Writer, choices: "_Choices") -> bytes:
+async def _next_frames(job: Job, writer: Writer, choices: "_Choices") -> Iterator[bytes]:
     try:
         async with asyncio.timeout(_PING_SECONDS if writer.ping else None):
-            return b"".join(_frames(job, writer, *await anext(choices)))
+            return _frames(job, writer, *await anext(choices))
     except TimeoutError:
-        return writer.ping
+        return iter([writer.ping])
 
 
 def _frames(job: Job, writer: Writer, answer: Answer, event: pb.GenerateResponse) -> Iterator[bytes]:
@@ -178,8 +186,7 @@ class _Choices:
             self._answers[index] = Answer(index, event.started)
         answer = self._answers[index]
         if event.HasField("delta"):
-            answer.deltas.append(event.delta)
-            answer.token_count += len(event.delta.token_ids)
+            answer.note(event.delta)
         if event.HasField("done"):
             check_whole(event.done)
             answer.done = event.done
@@ -188,13 +195,15 @@ class _Choices:
 
 
 @asynccontextmanager
-async def _running(exchange: Exchange, job: Job) -> AsyncIterator[_Choices]:
+async def _running(exchange: Exchange, job: Job, *, is_gathered: bool) -> AsyncIterator[_Choices]:
     choices = _Choices(job.size)
     async with AsyncExitStack() as calls:
         streams = [
             await calls.enter_async_context(call)
             for request, ids in job.requests(exchange.request_id)
-            for call in exchange.services.inference.generate_choices(request, exchange.headers, ids)
+            for call in exchange.services.inference.generate_choices(
+                request, exchange.headers, ids, is_gathered=is_gathered
+            )
         ]
         readers = [asyncio.create_task(choices.forward(*numbered)) for numbered in enumerate(streams)]
         try:

@@ -16,9 +16,13 @@ async def usable_models(exchange: Exchange) -> list[pb.Model]:
 
 
 async def named_model(exchange: Exchange, name: str, task: Task | None = None) -> pb.Model:
-    # A path or a query may hold bytes that are not UTF-8.
-    proto = pb.GetModelRequest(model=name.encode(errors="replace").decode())
+    proto = pb.GetModelRequest(model=as_text(name))
     return (await exchange.services.models.get(proto, exchange.headers, task)).model
+
+
+def as_text(name: str) -> str:
+    """A path or a query may hold bytes that are not UTF-8."""
+    return name.encode(errors="replace").decode()
 
 
 def tasks_of(model: pb.Model) -> list[str]:

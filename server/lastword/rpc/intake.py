@@ -1,4 +1,4 @@
-"""Has calls take turns to receive their request.
+"""Receives requests: in turns, counted as they arrive, and weighed before they are parsed.
 
 gRPC would take in every request at once, and a request's size shows only when all of it is in memory.
 So each method is served as if its request came in a stream, which flow control holds back until we read it.
@@ -9,30 +9,68 @@ import functools
 import inspect
 import secrets
 from collections.abc import AsyncIterator, Awaitable, Callable, Hashable
-from typing import Any
+from typing import Any, Generic, NamedTuple, NoReturn, TypeVar
 
 import grpc
-from google.protobuf.message import DecodeError, Message
+from google.protobuf.message import DecodeError
 
 from lastword.core import limits
 from lastword.core.errors import Reason, Refusal, forget_frames, invalid
+from lastword.rpc.arrivals import Arrivals, Read
 from lastword.rpc.bursts import Bursts
 from lastword.rpc.status import Context, abort_with
+from lastword.rpc.wire import weigh
 from lastword.service import Call
 from lastword.service.budget import Budget, Turns
 from lastword.service.calls import CallTracker
 from lastword.service.keys import NOBODY
 
 _Handler = Any  # grpc.RpcMethodHandler, which only its stubs make generic
+_Request = TypeVar("_Request")
+
 _FIRST_REQUEST_SECONDS = 0.2
-_NEVER_WAITS = "/grpc.health."
+_PROBES = (
+    "/grpc.health.",
+    *(f"/inference.GRPCInferenceService/{name}" for name in ("ServerLive", "ServerReady", "ModelReady")),
+)
+_ONLY_SMALL = (*_PROBES, "/grpc.reflection.", "/xds.")  # since they need no key
+
+
+class Received(NamedTuple, Generic[_Request]):
+    """What a method that takes a stream is given, for each request."""
+
+    request: _Request
+    size: int
+    """In memory."""
+
+
+class _Method(NamedTuple):
+    path: str
+    handler: _Handler
+
+    @property
+    def name(self) -> str:
+        return self.path.rpartition("/")[2]
+
+    async def parse(self, data: bytes) -> Received[Any]:
+        if self.path.startswith(_ONLY_SMALL):
+            limits.check_bytes("the request", len(data), limits.SMALL_REQUEST_BYTES)
+        parse = self.handler.request_deserializer
+        try:
+            size = await weigh(data, parse(b"").DESCRIPTOR)
+            return Received(parse(data), size)
+        except DecodeError:
+            raise invalid(
+                "the request", "is not this method's message, or has text that is not UTF-8"
+            ) from None
 
 
 class Intake(grpc.aio.ServerInterceptor):
     def __init__(self, tracker: CallTracker) -> None:
         self._tracker = tracker
-        self._arriving = Budget(limits.CALLS_ARRIVING, "calls waiting to be received")
+        self._waiting = Budget(limits.CALLS_ARRIVING, "calls waiting to be received")
         self._turns = Turns(limits.REQUESTS_RECEIVED_AT_ONCE)
+        self._arrivals = Arrivals()
         self._bursts = Bursts()
         self._handlers: dict[str, _Handler] = {}
 
@@ -41,73 +79,76 @@ class Intake(grpc.aio.ServerInterceptor):
     ) -> _Handler:
         path = handler_call_details.method
         if path not in self._handlers and (handler := await continuation(handler_call_details)):
-            self._handlers[path] = self._taking_turns(path, handler)
+            self._handlers[path] = self._in_our_hands(_Method(path, handler))
         return self._handlers.get(path)
 
-    def _taking_turns(self, path: str, handler: _Handler) -> _Handler:
-        if inspect.iscoroutinefunction(handler.stream_stream):
-            return handler._replace(
-                stream_stream=functools.partial(self._serve_stream, handler.stream_stream)
-            )
-        method = handler.unary_unary or handler.unary_stream
-        if path.startswith(_NEVER_WAITS) or not inspect.iscoroutinefunction(method):
-            return handler
-
-        async def serve(_: object, context: Context) -> Any:
-            call = Call(path.rpartition("/")[2], "")
-            request: Message | None
-            try:
-                request = await self._receive(call, context, handler.request_deserializer)
-                with self._bursts.serving(call.key_digest):
-                    reply = await method(request, context)
-            except grpc.aio.AbortError as error:  # gRPC keeps it, and with it this frame
-                forget_frames(error)
-                raise
-            finally:
-                request = None
-            if reply is not None:
-                self._tracker.unread.hold_reply(call.key_digest, reply.ByteSize())
-            return reply
-
+    def _in_our_hands(self, method: _Method) -> _Handler:
+        handler = method.handler
+        if not inspect.iscoroutinefunction(
+            handler.unary_unary or handler.unary_stream or handler.stream_stream
+        ):
+            return handler  # one that is not implemented, and reads nothing
         make = grpc.stream_unary_rpc_method_handler
         if handler.response_streaming:
             make = grpc.stream_stream_rpc_method_handler
-        return make(serve, None, handler.response_serializer)
+        serve = self._serve_stream if handler.request_streaming else self._serve_one
+        return make(functools.partial(serve, method), None, handler.response_serializer)
 
-    async def _serve_stream(self, method: _Handler, requests: AsyncIterator[Any], context: Context) -> None:
-        """A stream may rightly be silent, so only its first request takes a turn, and only a brief one."""
+    async def _serve_one(self, method: _Method, _: object, context: Context) -> Any:
+        call, handler = Call(method.name, ""), method.handler
+        try:
+            request = await self._receive(method, call, context)
+            with self._bursts.serving(call.key_digest):
+                reply = await (handler.unary_unary or handler.unary_stream)(request, context)
+        except grpc.aio.AbortError as error:  # gRPC keeps it, and with it this frame
+            forget_frames(error)
+            raise
+        finally:
+            request = None
+        if reply is not None:
+            self._tracker.unread.hold_reply(call.key_digest, reply.ByteSize())
+        return reply
 
-        async def in_turn() -> AsyncIterator[Any]:
-            async with self._turns.turn(self._sender(Call("", ""), context)):
-                first = [asyncio.ensure_future(anext(requests, None))]
-                await asyncio.wait(first, timeout=_FIRST_REQUEST_SECONDS)
-            request = await first.pop()
-            while request is not None:
-                yield request
-                request = await anext(requests, None)
-
-        await method(in_turn(), context)
-
-    async def _receive(self, call: Call, context: Context, parse: Callable[[bytes], Message]) -> Message:
+    async def _receive(self, method: _Method, call: Call, context: Context) -> Any:
         sender = self._sender(call, context)
         try:
-            with self._arriving.one_more(call.key_digest):
-                await self._bursts.wait_out(call.key_digest)
-                async with self._turns.turn(sender):
-                    data = await self._read(context)
-            if not isinstance(data, bytes):
+            if method.path.startswith(_PROBES):
+                received = await self._read(method, call, context)
+            else:
+                received = await self._read_in_turn(method, call, context, sender)
+            if received is None:
                 raise invalid("the request", "is missing")
-            self._tracker.requests.hold(call.key_digest, len(data))
-            try:
-                return parse(data)
-            except DecodeError:
-                raise invalid(
-                    "the request", "is not this method's message, or has text that is not UTF-8"
-                ) from None
+            self._tracker.requests.hold(call.key_digest, received.size)
         except Refusal as refusal:
-            call.request_id, call.refusal = secrets.token_hex(12), refusal
-            self._tracker.report(call)
-            await abort_with(refusal, context)
+            await self._refuse(call, refusal, context)
+        return received.request
+
+    async def _serve_stream(self, method: _Method, _: object, context: Context) -> None:
+        """A stream may rightly be silent, so only its first request takes a turn, and only a brief one."""
+        call = Call(method.name, "")
+        read = functools.partial(self._read, method, call, context, may_be_silent=True)
+        reading: list[asyncio.Task[Received[Any] | None]] = []  # so that no frame keeps a request
+
+        async def requests() -> AsyncIterator[Any]:
+            async with self._turns.turn(self._sender(call, context)):
+                reading.append(asyncio.create_task(read()))
+                await asyncio.wait(reading, timeout=_FIRST_REQUEST_SECONDS)
+            while await reading[0]:
+                yield reading.pop().result()
+                reading.append(asyncio.create_task(read()))
+
+        try:
+            await method.handler.stream_stream(requests(), context)
+        except Refusal as refusal:
+            await self._refuse(call, refusal, context)
+        finally:
+            while reading:
+                reading.pop().cancel()
+
+    async def _refuse(self, call: Call, refusal: Refusal, context: Context) -> NoReturn:
+        call.request_id, call.refusal = secrets.token_hex(12), refusal
+        self._tracker.report(call)
+        await abort_with(refusal, context)
 
     def _sender(self, call: Call, context: Context) -> Hashable:
         """On an open server each connection is one. All who lack a needed key are one together."""
@@ -119,23 +160,50 @@ class Intake(grpc.aio.ServerInterceptor):
         call.key_name, call.key_digest = key.name, key.digest
         return key.digest or context.peer()
 
-    async def _read(self, context: Context) -> Any:
-        """A request may take its time for as long as it keeps no other waiting."""
-        loop = asyncio.get_running_loop()
+    async def _read_in_turn(
+        self, method: _Method, call: Call, context: Context, sender: Hashable
+    ) -> Received[Any] | None:
+        has_begun = False
+        try:
+            with self._waiting.one_more(call.key_digest):
+                await self._bursts.wait_out(call.key_digest)
+                async with self._turns.turn(sender):
+                    has_begun = True
+                    return await self._read(method, call, context)
+        finally:
+            if not has_begun:
+                self._arrivals.note_unread(context.peer())
+
+    async def _read(
+        self, method: _Method, call: Call, context: Context, *, may_be_silent: bool = False
+    ) -> Received[Any] | None:
+        """None at the end. A request may take its time for as long as it keeps no other waiting."""
+        loop, refusals = asyncio.get_running_loop(), list[Refusal]()
         next_look: asyncio.TimerHandle
+
+        def refuse(refusal: Refusal) -> None:
+            if not refusals:
+                patience.reschedule(0)
+            refusals.append(refusal)
 
         def look() -> None:
             nonlocal next_look
             next_look = loop.call_later(limits.SILENT_SECONDS, look)
-            if self._turns.is_wanted:
-                patience.reschedule(0)
+            if self._turns.is_wanted and not may_be_silent:
+                late = f"the request took over {limits.SILENT_SECONDS} s to arrive, and others were waiting"
+                refuse(Refusal(Reason.QUEUE_FULL, f"{late}: retry shortly"))
 
         next_look = loop.call_later(limits.SILENT_SECONDS, look)
         try:
             async with asyncio.timeout(None) as patience:
-                return await context.read()
+                with self._arrivals.reading(
+                    context.peer(), read := Read(call.key_digest, may_be_silent, refuse)
+                ):
+                    if not isinstance(data := await context.read(), bytes):
+                        return None
+                    read.size = len(data)
+                    return await method.parse(data)
         except TimeoutError:
-            message = f"the request took over {limits.SILENT_SECONDS} s to arrive, and others were waiting"
-            raise Refusal(Reason.QUEUE_FULL, f"{message}: retry shortly") from None
+            raise refusals[0] from None
         finally:
             next_look.cancel()

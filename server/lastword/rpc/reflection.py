@@ -15,6 +15,7 @@ from grpc_reflection.v1alpha import reflection_pb2
 from grpc_reflection.v1alpha.reflection_pb2 import ServerReflectionRequest as Request
 from grpc_reflection.v1alpha.reflection_pb2 import ServerReflectionResponse as Response
 
+from lastword.rpc.intake import Received
 from lastword.rpc.status import Context
 
 _ALPHA, _STABLE = "grpc.reflection.v1alpha", "grpc.reflection.v1"
@@ -25,8 +26,8 @@ def add_reflection(server: grpc.aio.Server, services: Sequence[str]) -> None:
     _describe_stable_version()
     names = [f"{package}.ServerReflection" for package in (_STABLE, _ALPHA)]
 
-    async def answer_all(requests: AsyncIterator[Request], context: Context) -> None:
-        async for request in requests:
+    async def answer_all(requests: AsyncIterator[Received[Request]], context: Context) -> None:
+        async for request, _ in requests:
             await context.write(_answer(request, [*services, *names]))
 
     handler = grpc.stream_stream_rpc_method_handler(

@@ -25,7 +25,10 @@ class Budget:
 
     def check_room(self, key: Hashable, amount: int = 1) -> None:
         if not self.has_room(key, amount):
-            raise Refusal(Reason.QUEUE_FULL, f"there are too many {self._what}: retry shortly")
+            raise self.refusal()
+
+    def refusal(self) -> Refusal:
+        return Refusal(Reason.QUEUE_FULL, f"there are too many {self._what}: retry shortly")
 
     def add(self, key: Hashable, amount: int) -> None:
         """With or without room. A negative amount is given back."""

@@ -185,6 +185,12 @@ class PendingReplies:
         """This task's reply will not arrive whole: with no `ending`, because its caller has left."""
         self._cut(this_task(), ending)
 
+    def refuse(self, task: asyncio.Task[Any], refusal: Refusal) -> None:
+        """Stops another task, whose caller will be given this in place of the rest."""
+        for call in self._calls.get(task, ()):
+            call.refusal, call.ending = refusal, None
+        task.cancel()
+
     def abandon(self) -> None:
         """For a process that is about to exit."""
         for task in self._calls:

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from lastword.core import limits
 from lastword.core.endings import Ending, StopReason, ending_for
-from lastword.core.errors import Reason, Refusal
+from lastword.core.errors import Reason, Refusal, invalid
 from lastword.core.requests import Request, Task
 from lastword.hosting.answer_stream import AnswerStream, SentAnswer
 from lastword.hosting.call import Call
@@ -27,7 +27,10 @@ from lastword.service.keys import Key
 from lastword.v1 import inference_pb2 as pb
 
 Responses = AbstractAsyncContextManager[AsyncGenerator[Response]]
-"""A Refusal comes before the first response or not at all. Leaving the block stops the work."""
+"""Leaving the block stops the work. A Refusal comes before the first response, unless they are gathered.
+
+A front that keeps them all, to make one reply of, says so. They then count as unread until its task ends.
+"""
 
 _Proto = (
     pb.GenerateRequest
@@ -54,11 +57,13 @@ class Inference:
         self._tracker = tracker
         self._gaps_of = gaps_of
 
-    def generate(self, proto: pb.GenerateRequest, headers: Headers) -> Responses[pb.GenerateResponse]:
-        return next(self.generate_choices(proto, headers, [proto.request_id]))
+    def generate(
+        self, proto: pb.GenerateRequest, headers: Headers, *, is_gathered: bool = False
+    ) -> Responses[pb.GenerateResponse]:
+        return next(self.generate_choices(proto, headers, [proto.request_id], is_gathered=is_gathered))
 
     def generate_choices(
-        self, proto: pb.GenerateRequest, headers: Headers, request_ids: Sequence[str]
+        self, proto: pb.GenerateRequest, headers: Headers, request_ids: Sequence[str], *, is_gathered: bool
     ) -> Iterator[Responses[pb.GenerateResponse]]:
         """A call for each id, each with the next seed. The request is validated, and held, only once."""
         # By fingerprint, since another version may go live between two calls.
@@ -73,20 +78,24 @@ class Inference:
 
         for index, request_id in enumerate(request_ids):
             make = functools.partial(make_stream, index)
-            yield self._run(Task.GENERATE, proto, headers, make, request_id, is_repeat=index > 0)
+            yield self._run(
+                Task.GENERATE, proto, headers, make, request_id, is_repeat=index > 0, is_gathered=is_gathered
+            )
 
     def _answer_stream(self, request: Request, so_far: AnswerSoFar, model: Model, call: Call) -> AnswerStream:
         stream = AnswerStream(request, so_far, model, call, self._gaps_of(call))
         stream.sent = SentAnswer(request.resumed, so_far.text[: so_far.received], request.sampling.seed)
         return stream
 
-    def embed(self, proto: pb.EmbedRequest, headers: Headers) -> Responses[pb.EmbedResponse]:
+    def embed(
+        self, proto: pb.EmbedRequest, headers: Headers, *, is_gathered: bool = False
+    ) -> Responses[pb.EmbedResponse]:
         def make_stream(model: Embedder, call: Call, key: Key) -> VectorStream:
             stream = VectorStream(validate_embed(proto, model), model, call)
             stream.sent = SentVectors(model.fingerprint)
             return stream
 
-        return self._run(Task.EMBED, proto, headers, make_stream, proto.request_id)
+        return self._run(Task.EMBED, proto, headers, make_stream, proto.request_id, is_gathered=is_gathered)
 
     async def rerank(self, proto: pb.RerankRequest, headers: Headers) -> pb.RerankResponse:
         def make_stream(model: Embedder, call: Call, key: Key) -> ScoreStream:
@@ -130,6 +139,7 @@ class Inference:
         request_id: str,
         *,
         is_repeat: bool = False,
+        is_gathered: bool = False,
     ) -> AsyncIterator[AsyncGenerator[Response]]:
         """`make_stream` validates, so it is given a thread. It gets the kind of model that the task has."""
         with self._tracker.receive(task.name.title(), headers, request_id) as (call, key):
@@ -143,6 +153,7 @@ class Inference:
                     stream = self._unprepared(proto, runner.model, call)
                 self._tracker.requests.hold(key.digest, 0 if is_repeat else stream.request_bytes)
                 stream.on_unread = self._tracker.unread.update
+                stream.gather = self._gatherer(task, key) if is_gathered else None
                 self._tracker.check_accepting()  # again, since a drain may have begun meanwhile
                 if not stream.foregone_ending:
                     runner.submit(stream)
@@ -160,6 +171,18 @@ class Inference:
             finally:
                 stream.leave()
                 self._tracker.count(call)
+
+    def _gatherer(self, task: Task, key: Key) -> Callable[[int], None]:
+        hold = self._tracker.unread.gatherer(key.digest)
+
+        def gather(size: int) -> None:
+            if hold(size) > limits.WHOLE_ANSWER_BYTES and task is Task.GENERATE:
+                most = f"{limits.WHOLE_ANSWER_BYTES >> 20} MiB"
+                raise invalid(
+                    "logprobs", f"took over {most}, which is too much for one reply: ask for fewer, or stream"
+                )
+
+        return gather
 
     def _unprepared(self, proto: _Proto, model: Model, call: Call) -> AnswerStream:
         """For a request whose time was up before it had been read."""

@@ -1,7 +1,7 @@
 """/completion and /infill"""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from aiohttp import web
 
@@ -100,7 +100,7 @@ class _CompletionWriter(Writer):
         place = {"index": answer.index, "stop": False, "id_slot": -1, "tokens_predicted": count}
         return server_sent(place | {"content": part.text, "tokens": part.token_ids} | beside)
 
-    def _probabilities(self, deltas: Sequence[pb.Delta]) -> Json:
+    def _probabilities(self, deltas: Iterable[pb.Delta]) -> Json:
         return {"completion_probabilities": logprobs(deltas)} if self._job.proto.HasField("logprobs") else {}
 
     def _result(self, answer: Answer) -> Json:

@@ -2,7 +2,7 @@
 
 from aiohttp import web
 
-from lastword.http.body import Json
+from lastword.http.body import Json, LongList
 from lastword.http.counting import prompt_ids
 from lastword.http.embedding import Embedded, embed, read_embed
 from lastword.http.exchange import Exchange
@@ -69,9 +69,9 @@ def _read_embed(fields: Fields) -> pb.EmbedRequest:
     return read_embed(fields, "content", "input")
 
 
-def _write_vectors(embedded: Embedded) -> list[Json]:
+def _write_vectors(embedded: Embedded) -> LongList:
     """Each is a list of one, since llama.cpp can also give a vector for every token."""
-    return [{"index": row.index, "embedding": [row.values]} for row in embedded.embeddings]
+    return embedded.rows(lambda row: {"index": row.index, "embedding": [row.values]})
 
 
 def _read_tokenize(fields: Fields) -> tuple[pb.TokenizeRequest, bool, bool]:

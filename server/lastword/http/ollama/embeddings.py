@@ -19,7 +19,7 @@ async def embed_many(exchange: Exchange) -> web.Response:
     def write(embedded: Embedded) -> Json:
         return {
             "model": keep_alive.name,
-            "embeddings": [row.values for row in embedded.embeddings],
+            "embeddings": embedded.rows(),
             **keep_alive.durations(),
             "prompt_eval_count": embedded.done.usage.prompt_token_count,
             "lastword": embedded.ending,

@@ -1,7 +1,7 @@
 """An answer as Ollama writes it: a line of JSON for each piece, of which the last has `done`."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 
 from lastword.core.errors import Refusal, TooLong
@@ -46,7 +46,7 @@ class OllamaWriter(Writer):
     def fail(self, refusal: Refusal) -> Iterator[bytes]:
         yield _line(error_body(refusal))
 
-    def _piece(self, deltas: Sequence[pb.Delta], calls: Sequence[pb.ToolCall] = ()) -> Json:
+    def _piece(self, deltas: Iterable[pb.Delta], calls: Sequence[pb.ToolCall] = ()) -> Json:
         text = prose(deltas)
         extras = _present(thinking=reasoning(deltas), tool_calls=[_call(*pair) for pair in enumerate(calls)])
         return {

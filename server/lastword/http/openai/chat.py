@@ -3,7 +3,7 @@
 With `continues`, a last message of the assistant's is continued, as on the paths that only llama.cpp has.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from typing import ClassVar
 
@@ -97,10 +97,10 @@ class _ChatWriter(ChoicesWriter):
             kind, own = "function", {"arguments": call.arguments}
         return {"id": call.id, "type": kind, kind: {"name": call.name, **own}} if call.name else {kind: own}
 
-    def _logprobs(self, deltas: Sequence[pb.Delta]) -> Json:
+    def _logprobs(self, deltas: Iterable[pb.Delta]) -> Json:
         return {"logprobs": {"content": logprobs(deltas), "refusal": None}} if self.wants_logprobs else {}
 
 
-def _texts(deltas: Sequence[pb.Delta]) -> Json:
+def _texts(deltas: Iterable[pb.Delta]) -> Json:
     texts = {"content": prose(deltas), "reasoning_content": reasoning(deltas)}
     return {name: text for name, text in texts.items() if text}

@@ -47,8 +47,10 @@ class ChoicesWriter(Writer):
         self._identity = {"id": f"{self.id_prefix}-{secrets.token_hex(12)}", "created": int(time.time())}
 
     def whole(self, answers: Sequence[Answer]) -> Json:
-        choices = [self.choice(answer, self.whole_content(answer), is_last=True) for answer in answers]
-        return self._envelope(self.whole_object, answers[0], choices) | self._totals(answers)
+        choices = (self.choice(answer, self.whole_content(answer), is_last=True) for answer in answers)
+        return self._envelope(self.whole_object, answers[0], LongList(lambda: choices, 1)) | self._totals(
+            answers
+        )
 
     def progress(self, answer: Answer, report: Json) -> Iterator[bytes]:
         yield self.chunk(answer, self.no_content, beside=report)
@@ -83,7 +85,7 @@ class ChoicesWriter(Writer):
     def wants_logprobs(self) -> bool:
         return self._job.proto.HasField("logprobs")
 
-    def prompt_logprobs(self, deltas: Sequence[pb.Delta], *, from_start: bool = False) -> Json:
+    def prompt_logprobs(self, deltas: Iterable[pb.Delta], *, from_start: bool = False) -> Json:
         """vLLM's field, in which the prompt's first token has null."""
         if (count := self._prompt_alternatives) is None:
             return {}
@@ -92,7 +94,7 @@ class ChoicesWriter(Writer):
         entries = LongList(lambda: itertools.chain(first, (_ranked(record, count) for record in records)))
         return {"prompt_logprobs": entries} if first or records else {}
 
-    def _envelope(self, kind: str, answer: Answer, choices: list[Json]) -> Json:
+    def _envelope(self, kind: str, answer: Answer, choices: list[Json] | LongList) -> Json:
         source = {"model": answer.started.model, "system_fingerprint": answer.started.fingerprint}
         return {**self._identity, "object": kind, **source, "choices": choices}
 

@@ -31,14 +31,11 @@ def _read_embed(fields: Fields) -> tuple[pb.EmbedRequest, str]:
 
 
 def _write_vectors(encoding: str, embedded: Embedded) -> Json:
-    data = [
-        {
-            "object": "embedding",
-            "index": row.index,
-            "embedding": _packed(row) if encoding == "base64" else row.values,
-        }
-        for row in embedded.embeddings
-    ]
+    def write(row: pb.Embedding) -> Json:
+        vector = _packed(row) if encoding == "base64" else row.values
+        return {"object": "embedding", "index": row.index, "embedding": vector}
+
+    data = embedded.rows(write)
     return _listing(embedded.done.model, embedded.done.usage) | {"data": data, "lastword": embedded.ending}
 
 

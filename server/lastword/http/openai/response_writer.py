@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from lastword.core.errors import Refusal
 from lastword.http.answer import Answer, logprobs
 from lastword.http.blocks import Block, Blocks, Change, Closed, Grown, Kind, Opened, blocks_of
-from lastword.http.body import Json, server_sent
+from lastword.http.body import Json, server_sent, server_sent_pieces
 from lastword.http.free_text import FreeText
 from lastword.http.generation import Writer
 from lastword.http.openai.errors import error_body
@@ -20,6 +20,8 @@ from lastword.v1 import inference_pb2 as pb
 
 
 class ResponseWriter(Writer):
+    repeats_logprobs = True
+
     def __init__(self, settings: Json, tools: Origins, *, adds_carrier: bool) -> None:
         self._key = secrets.token_hex(12)
         identity = {"id": f"resp_{self._key}", "object": "response", "created_at": int(time.time())}
@@ -42,7 +44,7 @@ class ResponseWriter(Writer):
     def begin(self, answer: Answer) -> Iterator[bytes]:
         self._response["model"] = answer.started.model
         for name in ("created", "in_progress"):
-            yield self._event(name, response=self._response | {"status": "in_progress", "output": []})
+            yield from self._event(name, response=self._response | {"status": "in_progress", "output": []})
 
     def add(self, answer: Answer, delta: pb.Delta) -> Iterator[bytes]:
         return self._events(self._blocks.add(delta))
@@ -53,9 +55,9 @@ class ResponseWriter(Writer):
         yield from self._events(self._blocks.end(answer))
         response = self._ended(answer, self._blocks.all)
         for carrier in response["output"][(index := len(self._blocks.all)) :]:
-            yield self._event("output_item.added", output_index=index, item=carrier)
-            yield self._event("output_item.done", output_index=index, item=carrier)
-        yield self._event(response["status"], response=response)
+            yield from self._event("output_item.added", output_index=index, item=carrier)
+            yield from self._event("output_item.done", output_index=index, item=carrier)
+        yield from self._event(response["status"], response=response)
 
     def fail(self, refusal: Refusal) -> Iterator[bytes]:
         body = error_body(refusal)
@@ -68,11 +70,11 @@ class ResponseWriter(Writer):
             "error": {"code": "server_error", "message": str(refusal)},
             "lastword": body["lastword"],
         }
-        yield self._event("failed", response=self._response | failed)
+        yield from self._event("failed", response=self._response | failed)
 
-    def _event(self, name: str, /, **data: object) -> bytes:
+    def _event(self, name: str, /, **data: object) -> Iterator[bytes]:
         kind = f"response.{name}"
-        return server_sent({"type": kind, "sequence_number": next(self._numbers), **data}, kind)
+        return server_sent_pieces({"type": kind, "sequence_number": next(self._numbers), **data}, kind)
 
     def _events(self, changes: Iterable[Change]) -> Iterator[bytes]:
         for change in changes:
@@ -80,12 +82,12 @@ class ResponseWriter(Writer):
             if isinstance(change, Opened):
                 item = self._item(block) | {"status": "in_progress"}
                 empty = item if block.kind is Kind.CALL else item | {"content": []}
-                yield self._event("output_item.added", output_index=block.index, item=empty)
+                yield from self._event("output_item.added", output_index=block.index, item=empty)
             place = {"item_id": self._id(block), "output_index": block.index}
             for name, data in self._call_events(change) if block.kind is Kind.CALL else _text_events(change):
-                yield self._event(name, **place, **data)
+                yield from self._event(name, **place, **data)
             if isinstance(change, Closed):
-                yield self._event("output_item.done", output_index=block.index, item=self._item(block))
+                yield from self._event("output_item.done", output_index=block.index, item=self._item(block))
 
     def _call_events(self, change: Change) -> Iterator[tuple[str, Json]]:
         origin = self._tools[change.block.tool]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from aiohttp import web
 
-from lastword.http.body import Json, LongList
+from lastword.http.body import Json
 from lastword.http.embedding import Embedded, embed, read_embed, read_settings
 from lastword.http.exchange import Exchange
 from lastword.http.fields import Fields
@@ -27,13 +27,13 @@ def read_dense(fields: Fields) -> Vectors:
     fields.forbid("encoding_format", "use /v1/embeddings", ("float",))
     proto = read_embed(fields, "inputs")
     proto.normalize = proto.normalize or not proto.HasField("normalize")
-    return Vectors(proto, lambda embedded: [row.values for row in embedded.embeddings])
+    return Vectors(proto, Embedded.rows)
 
 
 def read_sparse(fields: Fields) -> Vectors:
     proto = read_embed(fields, "inputs")
     proto.sparse = True
-    return Vectors(proto, lambda embedded: LongList(lambda: map(_entries, embedded.embeddings)))
+    return Vectors(proto, lambda embedded: embedded.rows(_entries))
 
 
 def read_similarity(fields: Fields) -> Vectors:

@@ -8,7 +8,7 @@ from aiohttp import web
 from lastword.core.errors import Reason, Refusal, invalid
 from lastword.http.exchange import Exchange
 from lastword.http.fields import Fields
-from lastword.http.listing import named_model, tasks_of, usable_models
+from lastword.http.listing import as_text, named_model, tasks_of, usable_models
 from lastword.v1 import inference_pb2 as pb
 from lastword.v1 import models_pb2
 
@@ -32,8 +32,7 @@ async def run(read: Callable[[Fields], Job], exchange: Exchange, model: str = ""
 
 
 def addressed_name(exchange: Exchange) -> str:
-    # A path may hold bytes that are not UTF-8.
-    return exchange.request.match_info.get("model", "").encode(errors="replace").decode()
+    return as_text(exchange.request.match_info.get("model", ""))
 
 
 async def addressed_model(exchange: Exchange) -> models_pb2.Model:

@@ -48,7 +48,7 @@ class Embedding:
         try:
             async with (
                 asyncio.timeout(self._timeout.total_seconds() or None),
-                inference.embed(self._proto, headers) as events,
+                inference.embed(self._proto, headers, is_gathered=True) as events,
             ):
                 async for event in events:
                     rows += map(self._row, event.batch.embeddings)

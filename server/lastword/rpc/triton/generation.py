@@ -58,7 +58,7 @@ class Generation:
         # Those who count tokens expect some in every response, the final one too.
         keeps_last = self._proto.max_tokens and _OF_TOKENS.intersection(self._outputs)
         tokens_left = self._proto.max_tokens if keeps_last else math.inf
-        async with inference.generate(self._proto, headers) as events:
+        async with inference.generate(self._proto, headers, is_gathered=not self._streams) as events:
             started = (await anext(events)).started
             async for event in events:
                 delta = event.delta

@@ -18,10 +18,11 @@ from lastword.rpc.triton.generation import Generation
 from lastword.rpc.triton.jobs import Responses, version_number
 from lastword.rpc.triton.protocol_pb2_grpc import GRPCInferenceServiceServicer
 from lastword.rpc.triton.statistics import Statistics
-from lastword.rpc.triton.streaming import answer_all
+from lastword.rpc.triton.streaming import Answers, Request
 from lastword.service import Catalog, Embedder, Version
 from lastword.service.calls import CallTracker, Headers
 from lastword.service.inference import Inference
+from lastword.service.keys import Key
 from lastword.service.models import Models
 from lastword.v1 import inference_pb2, models_pb2
 
@@ -150,13 +151,19 @@ class TritonService(GRPCInferenceServiceServicer):
             return response
 
     async def ModelStreamInfer(  # type: ignore[override]
-        self, requests: AsyncIterator[triton.ModelInferRequest], context: Context
+        self, requests: AsyncIterator[Request], context: Context
     ) -> None:
         async with self._call(context) as headers:
             with self._reading("ModelStreamInfer", headers):
                 self._check_key(headers)  # and again for each request, since keys can be withdrawn
                 self._tracker.check_accepting()
-            await answer_all(requests, lambda request: self._run(request, headers, can_stream=True), context)
+            run = functools.partial(self._run_from_stream, headers)
+            await Answers(run, context, self._tracker.replies).to_all(requests)
+
+    def _run_from_stream(self, headers: Headers, received: Request) -> Responses:
+        with self._reading("ModelStreamInfer", headers, received.request.id):
+            self._tracker.requests.hold(self._check_key(headers).digest, received.size)
+        return self._run(received.request, headers, can_stream=True)
 
     async def _run(
         self, request: triton.ModelInferRequest, headers: Headers, *, can_stream: bool
@@ -212,8 +219,8 @@ class TritonService(GRPCInferenceServiceServicer):
         model = self._catalog.named(described.name).version(described.version).model
         return isinstance(model, Embedder) and model.gives_spans
 
-    def _check_key(self, headers: Headers) -> None:
-        self._tracker.keys.check(headers.get("authorization", ""))
+    def _check_key(self, headers: Headers) -> Key:
+        return self._tracker.keys.check(headers.get("authorization", ""))
 
     @contextmanager
     def _reading(self, method: str, headers: Headers, request_id: str = "") -> Iterator[None]:
