@@ -158,8 +158,8 @@ def _pictures(count: int, make: Callable[[], bytes]) -> Load:
     return Load(volley, (SEEING,))
 
 
-def _largest_picture(kind: str, **options: object) -> Load:
-    side = math.isqrt(limits.IMAGE_PIXELS)
+def _largest_picture(kind: str, pixels: int, **options: object) -> Load:
+    side = math.isqrt(pixels)
     return _pictures(8, lambda: saved(Image.new("RGBA", (side, side), (200, 0, 0, 100)), kind, **options))
 
 
@@ -180,8 +180,8 @@ LOADS = {
     "open-streams": _same(_open_streams),
     "http-vectors": _same(lambda: [over_http("/v1/embeddings", model=EMBEDDER, input=["a"] * 16_384)] * 3),
     "photos": _pictures(60, lambda: saved(drawn(size=(4032, 3024)), "JPEG")),
-    "largest-pngs": _largest_picture("PNG", compress_level=1),
-    "largest-webps": _largest_picture("WEBP", lossless=True, method=0),
+    "largest-pngs": _largest_picture("PNG", limits.IMAGE_PIXELS, compress_level=1),
+    "largest-webps": _largest_picture("WEBP", limits.WEBP_PIXELS, lossless=True, method=0),
     "32-answers": _same(lambda: _answers(32)),
     "288-answers": _same(lambda: _answers(288)),
     "long-prompt": Load(_long_prompt),

@@ -115,7 +115,8 @@ async def _call(channel: grpc.aio.Channel, shot: Shot, target: Target, reads: bo
         async for _ in call:
             pass
     except grpc.RpcError as error:
-        return error.code().name
+        # gRPC's asyncio client puts an INTERNAL of its own in place of a status that ends a write.
+        return "cut off" if "execute_batch" in (error.debug_error_string() or "") else error.code().name
     finally:
         call.cancel()
     return "OK"

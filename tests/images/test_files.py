@@ -75,6 +75,21 @@ def test_a_picture_is_set_upright_as_its_exif_says(kind, orientation):
     np.testing.assert_array_equal(shown(data), ImageOps.exif_transpose(Image.open(io.BytesIO(data))))
 
 
+@pytest.mark.parametrize("resample", [Image.Resampling(number) for number in range(6)])
+def test_a_huge_picture_goes_in_bands_and_has_the_same_pixels(monkeypatch, resample):
+    files = [saved(noise((61, 47), bands=4), "PNG", orientation) for orientation in range(1, 9)]
+    files += [data for data, _ in SAME_PICTURE.values()]
+
+    def all_decoded():
+        sizes = (25, 33), (40, 90), (100, 70)
+        return [decoding.decode(read_header("it", data), size, resample) for data in files for size in sizes]
+
+    whole = all_decoded()
+    monkeypatch.setattr(decoding, "_HUGE_PIXELS", 0)
+    monkeypatch.setattr(decoding, "_BAND_PIXELS", 500)
+    assert [image.tobytes() for image in all_decoded()] == [image.tobytes() for image in whole]
+
+
 def test_a_huge_jpeg_is_decoded_at_half_its_size_but_never_below_what_is_wanted(monkeypatch):
     data = saved(drawn(size=(640, 480)), "JPEG", 6)
     small, large = shown(data, (120, 160)), shown(data, (300, 400))
@@ -99,6 +114,7 @@ BAD = {
     "a changed byte": (NOISY["PNG"][:99] + b"?" + NOISY["PNG"][100:], "is damaged"),
     "endless scans": (PROGRESSIVE[:-2] + LAST_SCAN * 300 + PROGRESSIVE[-2:], "over 256 scans"),
     "too large": (png_claiming(9000, 8000), "is 9,000 by 8,000 pixels: scale it down to 67,108,864"),
+    "too large a webp": (saved(Image.new("1", (4097, 4096)), "WEBP", lossless=True, method=0), "16,777,216"),
     "far too large": (png_claiming(30_000, 30_000), "has too many pixels"),
     "too long": (png_claiming(1, 40_000), "32,768 on a side"),
 }

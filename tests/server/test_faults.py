@@ -1,5 +1,6 @@
 """A fault at any place where a stream's events are made or delivered ends that stream, and no other."""
 
+import http.client
 import re
 import struct
 from contextlib import contextmanager
@@ -155,6 +156,14 @@ def test_a_fault_in_writing_http_is_an_error_event_or_a_500(server, route):
     assert last["lastword"] == {"reason": "STEP_FAILED"}
     assert server.fetch(route, body, {"X-Request-Id": whole}).status == 500
     assert [logged_outcome(server, request_id) for request_id in (streamed, whole)] == ["ERROR"] * 2
+
+
+def test_a_fault_after_the_start_of_a_long_reply_cuts_its_body(server):
+    route, request_id = "/v1/chat/completions", "Exchange.take:1"
+    body = scripted_body(route, "", max_tokens=1000, n=8, logprobs=True, top_logprobs=20)
+    with pytest.raises((http.client.IncompleteRead, ConnectionResetError)):
+        server.fetch(route, body, {"X-Request-Id": f"{request_id}/"})
+    assert logged_outcome(server, f"{request_id}/.0") == "ERROR"
 
 
 def test_a_fault_in_writing_tritons_reply_is_internal(server):

@@ -66,7 +66,7 @@ def main():
     for observer in (Metrics, RequestLog):
         inject(observer, "call_ended", lambda _, call: call.request_id)
     inject(generation, "_frames", lambda writer, answer, event: answer.started.request_id)
-    inject(Exchange, "build_reply", lambda exchange, *_: exchange.request_id)
+    inject(Exchange, "build_reply take", lambda exchange, *_: exchange.request_id)
     inject(Generation, "_response", lambda job, started, *_: started.request_id)
 
     class Context:

@@ -35,6 +35,8 @@ SHORT_TEXT_BYTES = 1024
 IMAGES = 128
 IMAGE_PIXELS = 8192 * 8192
 """Above the 50 and 64 megapixels of phones' cameras."""
+WEBP_PIXELS = 4096 * 4096
+"""Pillow decodes a WebP into four copies."""
 IMAGE_SIDE = 32_768
 PIXEL_BYTES_PER_REQUEST = 128 << 20
 """For a prompt's images, as resized for the model."""
@@ -43,7 +45,7 @@ PIXEL_BYTES_PER_REQUEST = 128 << 20
 REQUEST_BYTES = 128 << 20
 ARRIVING_BYTES = 136 << 20
 UNREAD_BYTES = 192 << 20
-PIXEL_BYTES = 512 << 20
+PIXEL_BYTES = 320 << 20
 CALLS_BEING_PREPARED = 2048
 """With those that wait for that, or for a model to load on demand."""
 CALLS_ARRIVING = 8192
@@ -54,6 +56,8 @@ PREPARING_THREADS = 4
 
 SMALL_REQUEST_BYTES = 32 << 10
 """The part of each request that REQUEST_BYTES does not count."""
+WHOLE_BODY_BYTES = 8 << 20
+"""A longer HTTP reply is encoded as it is read, and so has no Content-Length."""
 QUICK_SECONDS = 0.05
 BULK_BYTES = 256 << 10
 """A larger request is long work from the start."""

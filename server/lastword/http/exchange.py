@@ -32,7 +32,6 @@ _Result = TypeVar("_Result")
 _REQUEST_ID = re.compile(r"[ -~]{1,256}")
 _COPIES = 2  # a body is kept as JSON's values, and as a proto
 _INLINE_BYTES = 4 << 10  # a body that is parsed sooner than a thread is woken
-_WHOLE_BYTES = 8 << 20  # a longer reply has no Content-Length
 _PART_BYTES = 1 << 20
 
 
@@ -150,9 +149,9 @@ class Exchange:
         def encoding() -> Iterator[bytes]:
             yield from body.pieces(build())
 
-        data = await self.take(pieces := encoding(), _WHOLE_BYTES)
+        data = await self.take(pieces := encoding(), limits.WHOLE_BODY_BYTES)
         self.services.tracker.unread.hold_reply(self.key_digest, len(data))
-        if len(data) < _WHOLE_BYTES:
+        if len(data) < limits.WHOLE_BODY_BYTES:
             return self._respond(data, HTTPStatus.OK)
         reply = UnfinishedReply(body=data, content_type="application/json")
         reply.more = functools.partial(self.take, pieces)

@@ -14,23 +14,52 @@ from lastword.system.stopping import may_stop
 _SECONDS_PER_PIXEL = 2e-8
 _LARGE_PIXELS = 4 << 20
 _HUGE_PIXELS = 24 << 20
+_BAND_PIXELS = 1 << 20
+_FROM_THE_END = (
+    Image.Transpose.ROTATE_180,
+    Image.Transpose.FLIP_TOP_BOTTOM,
+    Image.Transpose.TRANSVERSE,
+    Image.Transpose.ROTATE_90,
+)
+"""After these turns, the top row is the file's last row or column."""
 _POLL_SECONDS = 0.02
 
 # A pixel takes up to 16 bytes while it is decoded. The memory is the process's, and so is this lock.
 _one_large_picture = threading.Lock()
 
+# glibc gives back only blocks of over 32 MiB at once. Smaller ones would stay with each thread that decodes.
+Image.core.set_block_size(64 << 20)  # type: ignore[attr-defined]
+
 
 def decode(file: ImageFile, size: Size, resample: Image.Resampling) -> Image.Image:
-    """At `size`. Each step lets go of the picture before it, so there are never more than two."""
+    """At `size`. Only one copy of a huge picture is ever whole."""
     pixel_count = math.prod(file.size)
     may_stop(_SECONDS_PER_PIXEL * (pixel_count + math.prod(size)))
     with _alone() if pixel_count > _LARGE_PIXELS else nullcontext():
-        image = _in_rgb(_loaded(file, size))
-        if file.turn is not None:
-            may_stop()
-            image = image.transpose(file.turn)
+        image = _loaded(file, size)
+        is_huge = math.prod(image.size) > _HUGE_PIXELS
+        image = _resized_across(image, file, size[0], resample) if is_huge else _upright(image, file)
         may_stop()
         return image.resize(size, resample)
+
+
+def _resized_across(
+    stored: Image.Image, file: ImageFile, width: int, resample: Image.Resampling
+) -> Image.Image:
+    """In bands. Pillow too goes across first, but for tall pictures, which may so be rounded otherwise."""
+    old_width, height = file.turned(stored.size)
+    resized, rows = Image.new("RGB", (width, height)), _BAND_PIXELS // old_width
+    for top in range(0, height, rows):
+        bottom = min(top + rows, height)
+        start, end = (height - bottom, height - top) if file.turn in _FROM_THE_END else (top, bottom)
+        band = _upright(stored.crop((*file.turned((0, start)), *file.turned((old_width, end)))), file)
+        resized.paste(band.resize((width, band.height), resample), (0, top))
+    return resized
+
+
+def _upright(stored: Image.Image, file: ImageFile) -> Image.Image:
+    image = _in_rgb(stored)
+    return image if file.turn is None else image.transpose(file.turn)
 
 
 @contextmanager

@@ -71,6 +71,9 @@ def read_header(field: str, data: bytes) -> ImageFile:
         width, height = image.size
         if width * height > limits.IMAGE_PIXELS or max(width, height) > limits.IMAGE_SIDE:
             raise invalid(field, f"is {width:,} by {height:,} pixels: {_SIZE_LIMIT}")
+        if isinstance(image, WebPImagePlugin.WebPImageFile) and width * height > limits.WEBP_PIXELS:
+            remedy = f"scale it down to {limits.WEBP_PIXELS:,} pixels, or convert it to JPEG or PNG"
+            raise invalid(field, f"is a WebP of {width:,} by {height:,} pixels: {remedy}")
         if isinstance(image, JpegImagePlugin.JpegImageFile):
             _check_scans(data, stream.tell())
         file = ImageFile(field, data, image.size, _turn(image))

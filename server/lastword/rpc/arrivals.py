@@ -124,7 +124,9 @@ class Arrivals:
             own = [read for read in self._reads if read.key == key and read.looks > 1]
             largest = max((read.estimate for read in own), default=0)
             large = [read for read in own if 2 * read.estimate > largest]
-            while large and not budget.has_room(key, 0):
+            # They are cut back at once, since it may be just a few of them that are growing.
+            spared = len(large) if budget.has_room(key, 0) else _FEW_READS
+            while len(large) > spared or (large and not budget.has_room(key, 0)):
                 read = large.pop()
                 budget.add(key, -read.estimate)
                 self._end(read)

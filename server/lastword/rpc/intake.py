@@ -52,12 +52,13 @@ class _Method(NamedTuple):
     def name(self) -> str:
         return self.path.rpartition("/")[2]
 
-    async def parse(self, data: bytes) -> Received[Any]:
+    async def parse(self, data: bytes, hold: Callable[[int], object]) -> Received[Any]:
+        """`hold` gets its size first, and may refuse."""
         if self.path.startswith(_ONLY_SMALL):
             limits.check_bytes("the request", len(data), limits.SMALL_REQUEST_BYTES)
         parse = self.handler.request_deserializer
         try:
-            size = await weigh(data, parse(b"").DESCRIPTOR)
+            hold(size := await weigh(data, parse(b"").DESCRIPTOR))
             return Received(parse(data), size)
         except DecodeError:
             raise invalid(
@@ -118,7 +119,6 @@ class Intake(grpc.aio.ServerInterceptor):
                 received = await self._read_in_turn(method, call, context, sender)
             if received is None:
                 raise invalid("the request", "is missing")
-            self._tracker.requests.hold(call.key_digest, received.size)
         except Refusal as refusal:
             await self._refuse(call, refusal, context)
         return received.request
@@ -186,6 +186,10 @@ class Intake(grpc.aio.ServerInterceptor):
                 patience.reschedule(0)
             refusals.append(refusal)
 
+        def hold(size: int) -> None:
+            if not may_be_silent:  # each of a stream's requests has a task of its own, which holds it
+                self._tracker.requests.hold(call.key_digest, size)
+
         def look() -> None:
             nonlocal next_look
             next_look = loop.call_later(limits.SILENT_SECONDS, look)
@@ -202,7 +206,7 @@ class Intake(grpc.aio.ServerInterceptor):
                     if not isinstance(data := await context.read(), bytes):
                         return None
                     read.size = len(data)
-                    return await method.parse(data)
+                    return await method.parse(data, hold)
         except TimeoutError:
             raise refusals[0] from None
         finally:

@@ -34,8 +34,13 @@ class _TaskBytes:
         if (task := task or this_task()) not in self._sizes:
             self._sizes[task] = 0
             task.add_done_callback(lambda ended: self.budget.add(key, -self._charge(self._sizes.pop(ended))))
-        if more := self._charge(self._sizes[task] + size) - self._charge(self._sizes[task]):
-            self.budget.check_room(key, more)
+        held = self._charge(self._sizes[task])
+        if more := self._charge(self._sizes[task] + size) - held:
+            if not self.budget.has_room(key, more):
+                # At once, or tasks that grow side by side would all be refused before the first had ended.
+                self.budget.add(key, -held)
+                self._sizes[task] = 0
+                raise self.budget.refusal()
             self.budget.add(key, more)
         self._sizes[task] += size
         return self._sizes[task]
