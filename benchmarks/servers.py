@@ -76,13 +76,18 @@ class Process:
 
 class Lastword(Process):
     def __init__(
-        self, repository: Path, threads: int, entry: Sequence[object] = ("lastword",), device: str = "cpu"
+        self,
+        repository: Path,
+        threads: int,
+        entry: Sequence[object] = ("lastword",),
+        device: str = "cpu",
+        python: Sequence[object] = (sys.executable,),
     ) -> None:
         """`entry` is the module to run, and any arguments of its own."""
         # As pip does when it installs. A checkout that may write no bytecode would compile at every start.
         compileall.compile_dir(lastword.__path__[0], quiet=2)
         command = [
-            sys.executable,
+            *python,
             "-m",
             *entry,
             "serve",
