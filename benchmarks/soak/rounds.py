@@ -23,7 +23,7 @@ from tests.support.gateway import Gateway
 
 _ADMIN = "9f2c41e07ab35d68"
 _NEIGHBOURS_KEY = "5d6809f2c41e7ab3"
-_BURST_SECONDS = 2.5
+_BURST_SECONDS = 4
 _LOOKS = 300  # not seconds, so that a loaded machine is not taken for a fault
 _NEVER = {"CANCELLED", "UNKNOWN", "INTERNAL", "UNAVAILABLE", "500", "503"}  # even for a neighbour
 

@@ -59,7 +59,8 @@ class _Text(logging.Formatter):
 
     def formatMessage(self, record: logging.LogRecord) -> str:
         """Whatever could pass for a new line or another field is escaped."""
-        line = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in super().formatMessage(record))
+        if not (line := super().formatMessage(record)).isprintable():
+            line = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in line)
         for name, value in _fields(record).items():
             line += f" {name}={value if _BARE_WORD.fullmatch(str(value)) else json.dumps(value)}"
         return line

@@ -78,9 +78,9 @@ class Entry:
     def version(self, tag: int | str | None = None) -> Version:
         """`tag` is a number, "latest", or None for the default."""
         self._check_ready()
-        ready = self.ready_versions
         if tag is None:
             return self.versions[self.acting_default or 0]
+        ready = self.ready_versions
         if tag == "latest":
             return self.versions[ready[-1]]
         if isinstance(tag, str) or tag not in self.versions:
