@@ -33,7 +33,7 @@ class Target(NamedTuple):
 
 class Shot(NamedTuple):
     route: str
-    """A gRPC service and method, or an HTTP path. Empty for a connection that says nothing."""
+    """A method of InferenceService, another SERVICE/METHOD, or an HTTP path. Empty to say nothing."""
     body: bytes = b""
     silence: float = 0
     """The seconds for which a gRPC call is open before its request is sent."""
@@ -48,8 +48,7 @@ class Volley:
 
 
 def over_grpc(request: Message) -> Shot:
-    method = request.DESCRIPTOR.name.removesuffix("Request")
-    return Shot(f"{_SERVICE}/{method}", request.SerializeToString())
+    return Shot(request.DESCRIPTOR.name.removesuffix("Request"), request.SerializeToString())
 
 
 def over_http(path: str, **body: object) -> Shot:
@@ -108,7 +107,8 @@ async def _call(channel: grpc.aio.Channel, shot: Shot, target: Target, reads: bo
 
     # On the wire, a unary request or reply is a stream of one.
     make, request = (channel.stream_stream, late()) if shot.silence else (channel.unary_stream, shot.body)
-    call = make(f"/{shot.route}")(request, metadata=[("authorization", f"Bearer {target.key}")])
+    path = f"/{shot.route}" if "/" in shot.route else f"/{_SERVICE}/{shot.route}"
+    call = make(path)(request, metadata=[("authorization", f"Bearer {target.key}")])
     try:
         if not reads:
             await asyncio.Event().wait()

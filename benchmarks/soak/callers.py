@@ -37,7 +37,8 @@ async def _call(fronts: Fronts, cases: Cases, number: int, books: Books) -> None
     else:
         case = rng.choice(cases.long if manner == "slow" else getattr(cases, manner))
     deadline = moment if manner == "deadline" else PATIENCE
-    attempt = Attempt(*case.shot, f"call-{number}", rng.choice(KEYS), deadline, is_slow=manner == "slow")
+    route, body, _ = case.shot
+    attempt = Attempt(route, body, f"call-{number}", rng.choice(KEYS), deadline, is_slow=manner == "slow")
     began = time.monotonic()
     try:
         async with asyncio.timeout(moment if manner == "cancel" else None):
