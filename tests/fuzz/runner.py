@@ -15,7 +15,7 @@ import atheris
 from tests.fuzz.mutations import mutated
 from tests.support.smollm import ROOT
 
-_FUZZED = ("app.key_lines", "core", "http", "requests", "rpc.triton", "text")
+_FUZZED = ("app.key_lines", "core", "http", "requests", "rpc.triton", "rpc.wire", "text")
 
 
 def _other_modules():

@@ -3,6 +3,7 @@
 import gc
 import threading
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -17,6 +18,7 @@ from lastword.runtime.encoder import GraphEncoder
 from tests.support.encoder_families import CASES, VOCABULARY
 from tests.support.encoder_tensors import SHAPES, write_encoder
 from tests.support.encoders import drain
+from tests.support.server import wait_for
 
 
 class Unchanged:
@@ -96,11 +98,55 @@ def test_a_very_long_text_pauses_inside_its_operators(load):
     np.testing.assert_array_equal([states], encoder.run([ids(5000)]))
 
 
-def test_a_short_text_takes_one_step_and_so_does_any_on_stock_operators(load):
-    for precision, length in (("fp16", 256), ("fp32", 300)):
-        engine, _ = load(precision=precision)
-        ask(engine, Text(ids(length)))
-        assert count_steps(engine) == 1
+def test_a_short_text_takes_one_step(load):
+    engine, _ = load()
+    ask(engine, Text(ids(256)))
+    assert count_steps(engine) == 1
+
+
+@pytest.fixture
+def stock(load, monkeypatch):
+    """On stock operators. A long text's run waits at its start until it is let go, or told to stop."""
+    engine, encoder = load(precision="fp32")
+    may_run, finished, run_pairs = threading.Event(), [], encoder.run_pairs
+
+    def waiting(texts, type_ids, options=None):
+        if options:
+            wait_for(lambda: may_run.is_set() or options.terminate)
+        finished.append(states := run_pairs(texts, type_ids, options))
+        return states
+
+    monkeypatch.setattr(encoder, "run_pairs", waiting)
+    return engine, encoder, may_run, finished
+
+
+def test_on_stock_operators_too_another_keys_word_passes_a_long_text(stock):
+    engine, encoder, may_run, _ = stock
+    ask(engine, Text(ids(300)), key="long")
+    assert not step(engine)
+    ask(engine, Text(ids(3)), key="short")
+    np.testing.assert_array_equal(results(step(engine)), encoder.run([ids(3)]))
+    may_run.set()
+    np.testing.assert_array_equal(results(drain(engine)), encoder.run([ids(300)]))
+
+
+def test_on_stock_operators_too_leaving_stops_the_run(stock):
+    engine, _, _, finished = stock
+    request = ask(engine, Text(ids(300)))
+    step(engine)
+    assert paused_runs() == 1
+    engine.cancel(request)
+    assert (paused_runs(), finished) == (0, [])
+
+
+def test_runs_that_overlap_on_stock_operators_keep_their_bits(load):
+    _, encoder = load(precision="fp32")
+    long, short = encoder.run([ids(2000)]), encoder.run([ids(100)])
+    with ThreadPoolExecutor(1) as thread:
+        reading = thread.submit(lambda: list(encoder.run_with_pauses(ids(2000), ()))[-1:])
+        while not reading.done():
+            np.testing.assert_array_equal(encoder.run([ids(100)]), short)
+    np.testing.assert_array_equal(reading.result(), long)
 
 
 def test_leaving_stops_the_run_at_any_pause(load, monkeypatch):

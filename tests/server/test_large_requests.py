@@ -115,6 +115,8 @@ def test_weighing_refuses_nothing_that_protobuf_can_parse():
         else:
             parsed += weight > 0
     assert 5000 < parsed < 19_000
+    in_a_group = b"{:\1\xff|"  # where field 7 is no message
+    assert request.FromString(in_a_group).ByteSize() < sum(wire._fields(in_a_group, request.DESCRIPTOR))
 
 
 def test_a_call_that_needs_no_key_takes_only_a_small_request(server):

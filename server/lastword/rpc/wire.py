@@ -19,8 +19,8 @@ _UNWEIGHED_BYTES = 1024
 _FIELDS_AT_ONCE = 2048
 _MEMORY_PER_FIELD = 128
 _MEMORY_PER_NUMBER = 8
-_VARINT, _DELIMITED = 0, 2
-_FIXED_BYTES = {1: 8, 3: 0, 4: 0, 5: 4}  # by wire type
+_VARINT, _DELIMITED, _GROUP, _END_OF_GROUP = 0, 2, 3, 4
+_FIXED_BYTES = {1: 8, 5: 4}  # by wire type
 _CONTINUING = bytes(range(0x80, 0x100))  # all bytes of a varint but its last
 _PIECE_BYTES = 1 << 20
 
@@ -30,6 +30,9 @@ class _Layout(NamedTuple):
 
     submessages: dict[int, Descriptor]
     lists_of_numbers: frozenset[int]
+
+
+_IN_A_GROUP = _Layout({}, frozenset())  # which none of our messages has, so that it is kept unparsed
 
 
 async def weigh(data: bytes, message: Descriptor) -> int:
@@ -68,6 +71,10 @@ def _fields(data: bytes, message: Descriptor) -> Iterator[int]:
                     yield _MEMORY_PER_NUMBER * len(ends)
         elif wire_type in _FIXED_BYTES:
             at += _FIXED_BYTES[wire_type]
+        elif wire_type == _GROUP:
+            within.append((within[-1][0], _IN_A_GROUP))
+        elif wire_type == _END_OF_GROUP and layout is _IN_A_GROUP:
+            within.pop()
         else:
             raise DecodeError
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import onnx_ir as ir
+import onnxruntime as ort
 from numpy.typing import NDArray
 
 from lastword.core.errors import ModelError, first_line
@@ -15,7 +16,7 @@ from lastword.modelfiles.encoder_output import EncoderOutput
 from lastword.runtime.lowering import lower_encoder
 from lastword.runtime.lowering.encoders import pads_activations, unpad_output
 from lastword.runtime.lowering.weights import matrix_of, pack_all
-from lastword.runtime.pausing import run_with_pauses
+from lastword.runtime.pausing import run_with_pauses, run_without_pauses
 from lastword.runtime.session import open_session
 from lastword.runtime.stored_graph import read_graph, weight_bytes
 
@@ -50,14 +51,15 @@ class GraphEncoder:
 
         self.kernels, self._gives_packed = "plain", False
         self._packed: dict[str, NDArray[np.uint8]] = {}
-        self.chunk_tokens: int | None = None
+        self.chunk_tokens = None if session_options.get("device") == "cuda" else _CHUNK_TOKENS
+        self._operators: Kernels | None = None
         if kernels and _suits_our_operators(model):
             self._gives_packed = unpad_output(model.graph)
             self.kernels, self._packed = kernels.instruction_set, pack_all(lower_encoder(model, kernels))
             if not pads_activations(model.graph):
                 self._max_padding = _PADDING_WORTH_A_LOWERED_RUN
             session_options["library"] = kernels.library
-            self.chunk_tokens, self._operators = _CHUNK_TOKENS, kernels
+            self._operators = kernels
             self._chunk_seconds = _CHUNK_CPU_SECONDS / session_options["threads"]
         self._session = open_session(model, path.parent, **session_options)
         self.output, self.width = self._measure(output)
@@ -65,21 +67,24 @@ class GraphEncoder:
     def run(self, texts: Ids) -> list[Floats]:
         return self.run_pairs(texts, [()] * len(texts))
 
-    def run_pairs(self, texts: Ids, type_ids: Ids) -> list[Floats]:
+    def run_pairs(self, texts: Ids, type_ids: Ids, options: ort.RunOptions | None = None) -> list[Floats]:
         """Gives [tokens, width] for each text, or [1, width] where the output is not for each token."""
         states: dict[int, Floats] = {}
         for batch in _batches([len(text) for text in texts], self._max_padding):
-            rows = self._run_padded([texts[i] for i in batch], [type_ids[i] for i in batch])
+            rows = self._run_padded([texts[i] for i in batch], [type_ids[i] for i in batch], options)
             for index, row in zip(batch, rows, strict=True):
                 states[index] = row[: len(texts[index])] if self.output.is_per_token else row[None]
         return [states[index] for index in range(len(texts))]
 
     def run_with_pauses(self, text: Sequence[int], type_ids: Sequence[int]) -> Iterator[Floats | None]:
-        return run_with_pauses(
-            lambda: self.run_pairs([text], [type_ids])[0], self._operators, self._chunk_seconds
-        )
+        def run(options: ort.RunOptions | None = None) -> Floats:
+            return self.run_pairs([text], [type_ids], options)[0]
 
-    def _run_padded(self, texts: Ids, type_ids: Ids) -> list[Floats]:
+        if self._operators:
+            return run_with_pauses(run, self._operators, self._chunk_seconds)
+        return run_without_pauses(run)
+
+    def _run_padded(self, texts: Ids, type_ids: Ids, options: ort.RunOptions | None = None) -> list[Floats]:
         lengths = np.array([len(text) for text in texts])
         positions = np.arange(lengths.max())
         inputs = {
@@ -89,7 +94,7 @@ class GraphEncoder:
             "position_ids": np.tile(positions, (len(texts), 1)),
         }
         feed = {name: inputs[name].astype(dtype) for name, dtype in self._input_types.items()}
-        result = np.asarray(self._session.run(None, feed | self._packed)[0], np.float32)
+        result = np.asarray(self._session.run(None, feed | self._packed, options)[0], np.float32)
         return np.split(result, np.cumsum(lengths[:-1])) if self._gives_packed else list(result)
 
     def _measure(self, name: str) -> tuple[EncoderOutput, int]:

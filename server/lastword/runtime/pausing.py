@@ -1,16 +1,19 @@
-"""Spreads one run of a graph over several steps, by pausing it inside our operators.
+"""Spreads one run of a graph over several steps. The graph is not cut, so no bit changes.
 
-The run has a thread of its own, but only so that it can keep its place: that thread works while the caller
-waits for it, and at no other time. The graph is not cut, so any model gives the bits of a run in one go, and
-the same session serves others during a pause. kernels/ort/operator.c has the other half.
+The run has a thread of its own, and meanwhile the same session serves others. Our operators can pause it
+(kernels/ort/operator.c), and then that thread works only while the caller waits for it. Stock operators
+cannot, so their run goes on between its steps, and shares the cores with whatever else is computed.
 """
 
 import ctypes
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from queue import SimpleQueue
+from contextlib import suppress
+from queue import Empty, SimpleQueue
 from typing import TypeVar
+
+import onnxruntime as ort
 
 from lastword.core.errors import first_line
 from lastword.kernels import Kernels
@@ -18,6 +21,7 @@ from lastword.kernels import Kernels
 Result = TypeVar("Result")
 
 _Pause = ctypes.CFUNCTYPE(ctypes.c_bool)
+_LOOK_SECONDS = 0.05
 
 
 def run_with_pauses(run: Callable[[], Result], kernels: Kernels, seconds: float) -> Iterator[Result | None]:
@@ -29,24 +33,60 @@ def run_with_pauses(run: Callable[[], Result], kernels: Kernels, seconds: float)
         reports.put(None)
         return may_go_on.get()
 
-    def work() -> None:
-        callback = _Pause(pause)  # which must outlive the run
-        try:
-            ctypes.CDLL(str(kernels.library)).lastword_pause_every(ctypes.c_double(seconds), callback)
-            reports.put(run())
-        except Exception as error:  # only its words, since its traceback would keep the model in a cycle
-            reports.put(RuntimeError(first_line(error)))
+    def work() -> Result:
+        ctypes.CDLL(str(kernels.library)).lastword_pause_every(ctypes.c_double(seconds), callback)
+        return run()
 
-    thread = threading.Thread(target=work, name="long text", daemon=True)
-    thread.start()
+    callback = _Pause(pause)  # which must outlive the run
+    thread = _start(work, reports.put)
     try:
         while (report := reports.get()) is None:
             yield None
             may_go_on.put(True)
     finally:
         may_go_on.put(False)
-        if not sys.is_finalizing():  # by then it could never wake
-            thread.join()
+        _join(thread)
+    yield _result(report)
+
+
+def run_without_pauses(run: Callable[[ort.RunOptions], Result]) -> Iterator[Result | None]:
+    """The same, but each None is only a wait. The run stops at the end of the operator that it is in."""
+    reports: SimpleQueue[Result | Exception] = SimpleQueue()
+    options = ort.RunOptions()
+    thread = _start(lambda: run(options), reports.put)
+    try:
+        while (report := _next_of(reports)) is None:
+            yield None
+    finally:
+        options.terminate = True
+        _join(thread)
+    yield _result(report)
+
+
+def _start(run: Callable[[], Result], report: Callable[[Result | Exception], None]) -> threading.Thread:
+    def work() -> None:
+        try:
+            report(run())
+        except Exception as error:  # only its words, since its traceback would keep the model in a cycle
+            report(RuntimeError(first_line(error)))
+
+    thread = threading.Thread(target=work, name="long text", daemon=True)
+    thread.start()
+    return thread
+
+
+def _next_of(reports: SimpleQueue[Result]) -> Result | None:
+    with suppress(Empty):
+        return reports.get(timeout=_LOOK_SECONDS)
+    return None
+
+
+def _join(thread: threading.Thread) -> None:
+    if not sys.is_finalizing():  # by then it could never wake
+        thread.join()
+
+
+def _result(report: Result | Exception) -> Result:
     if isinstance(report, Exception):
         raise report
-    yield report
+    return report
