@@ -16,6 +16,13 @@ def test_a_short_soak_finds_nothing(tmp_path, monkeypatch):
     assert set(soak.books.outcomes) > {"EOS", "MAX_TOKENS", "STOP_STRING", "STOP_TOKEN", "TIME_LIMIT", "left"}
 
 
+def test_large_requests_that_are_refused_as_they_arrive_are_freed(tmp_path):
+    with rounds.soaking(tmp_path) as soak:
+        for index, load in enumerate([None, "open-streams", "largest-chats", "open-streams", "large-probes"]):
+            assert soak.run_round(range(100 * index, 100 * (index + 1)), load) == []
+    assert soak.censuses[-1].malloc_kilobytes - soak.censuses[0].malloc_kilobytes < 10_000  # less than one
+
+
 def test_it_finds_faults_that_were_planted(tmp_path, monkeypatch):
     monkeypatch.setattr(rounds, "_LOOKS", 2)  # these will never clear
     with rounds.soaking(tmp_path, PLANTED) as soak:

@@ -196,4 +196,5 @@ def test_a_streams_request_counts_whole_though_little_of_it_is_used(server):
         requests.put(b"\xff")
     assert not triton.ModelStreamInferResponse.FromString(next(responses)).error_message
     assert "not this method's message" in refusal_of(lambda: next(responses)).message
+    server.wait_for_log('method=ModelStreamInfer .*outcome=REFUSED reason=INVALID_FIELD field="the request"')
     requests.put(None)

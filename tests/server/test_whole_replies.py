@@ -97,7 +97,7 @@ def test_whole_answers_that_outgrow_their_keys_share_are_pushed_back_and_one_is_
         server.sent(CHAT, scored_chat(6500), HOG) as second,
     ):
         assert sorted(each.getresponse().status for each in (first, second)) == [200, 429]
-    server.wait_for_log("key=hog .*reason=QUEUE_FULL")
+    server.wait_for_log("method=Generate model=model .*outcome=REFUSED reason=QUEUE_FULL")
 
 
 def test_tritons_vectors_count_too(server):

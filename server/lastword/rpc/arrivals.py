@@ -21,6 +21,7 @@ _LOOK_SECONDS = 0.025
 _SECONDS_PER_CONNECTION = 0.0005  # so that looking takes about 1% of the time, however many there are
 _FEW_READS = 2  # which fit a key's share, whatever their size
 _OVERHEAD_BYTES = 1024  # of headers and pings, for each read and between two looks
+_FRAMED = 1.02  # more than HTTP/2 and TLS add to a message, so that no remainder piles up
 _WINDOW_BYTES = 64 << 10  # what flow control lets a call send before it is read
 
 
@@ -87,7 +88,8 @@ class Arrivals:
         if (name := self._reads.pop(read, None)) is None:
             return
         peer = self._peers[name]
-        peer.unclaimed -= _OVERHEAD_BYTES + (read.estimate if read.size is None else read.size)
+        size = read.estimate if read.size is None else read.size
+        peer.unclaimed -= _OVERHEAD_BYTES + int(size * _FRAMED)
         peer.reads.remove(read)
         if not peer.reads:
             del self._peers[name]
@@ -103,6 +105,8 @@ class Arrivals:
         self._look_up_new_peers()
         for peer in self._peers.values():
             peer.look()
+            if not self._next_look:  # what comes until the next will not be counted
+                peer.received = None
         if sum(peer.unclaimed for peer in self._peers.values()) > limits.ARRIVING_BYTES // 2:
             self._refuse_excess()
 

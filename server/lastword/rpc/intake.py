@@ -52,6 +52,10 @@ class _Method(NamedTuple):
     def name(self) -> str:
         return self.path.rpartition("/")[2]
 
+    @property
+    def function(self) -> Any:
+        return self.handler.unary_unary or self.handler.unary_stream or self.handler.stream_stream
+
     async def parse(self, data: bytes, hold: Callable[[int], object]) -> Received[Any]:
         """`hold` gets its size first, and may refuse."""
         if self.path.startswith(_ONLY_SMALL):
@@ -61,9 +65,8 @@ class _Method(NamedTuple):
             hold(size := await weigh(data, parse(b"").DESCRIPTOR))
             return Received(parse(data), size)
         except DecodeError:
-            raise invalid(
-                "the request", "is not this method's message, or has text that is not UTF-8"
-            ) from None
+            complaint = "is not this method's message, or has text that is not UTF-8"
+            raise invalid("the request", complaint) from None
 
 
 class Intake(grpc.aio.ServerInterceptor):
@@ -85,9 +88,7 @@ class Intake(grpc.aio.ServerInterceptor):
 
     def _in_our_hands(self, method: _Method) -> _Handler:
         handler = method.handler
-        if not inspect.iscoroutinefunction(
-            handler.unary_unary or handler.unary_stream or handler.stream_stream
-        ):
+        if not inspect.iscoroutinefunction(method.function):
             return handler  # one that is not implemented, and reads nothing
         make = grpc.stream_unary_rpc_method_handler
         if handler.response_streaming:
@@ -96,11 +97,11 @@ class Intake(grpc.aio.ServerInterceptor):
         return make(functools.partial(serve, method), None, handler.response_serializer)
 
     async def _serve_one(self, method: _Method, _: object, context: Context) -> Any:
-        call, handler = Call(method.name, ""), method.handler
+        call = Call(method.name, "")
         try:
             request = await self._receive(method, call, context)
             with self._bursts.serving(call.key_digest):
-                reply = await (handler.unary_unary or handler.unary_stream)(request, context)
+                reply = await method.function(request, context)
         except grpc.aio.AbortError as error:  # gRPC keeps it, and with it this frame
             forget_frames(error)
             raise
@@ -138,7 +139,7 @@ class Intake(grpc.aio.ServerInterceptor):
                 reading.append(asyncio.create_task(read()))
 
         try:
-            await method.handler.stream_stream(requests(), context)
+            await method.function(requests(), context)
         except Refusal as refusal:
             await self._refuse(call, refusal, context)
         finally:
@@ -198,12 +199,11 @@ class Intake(grpc.aio.ServerInterceptor):
                 refuse(Refusal(Reason.QUEUE_FULL, f"{late}: retry shortly"))
 
         next_look = loop.call_later(limits.SILENT_SECONDS, look)
+        read = Read(call.key_digest, may_be_silent, refuse)
         try:
             async with asyncio.timeout(None) as patience:
-                with self._arrivals.reading(
-                    context.peer(), read := Read(call.key_digest, may_be_silent, refuse)
-                ):
-                    if not isinstance(data := await context.read(), bytes):
+                with self._arrivals.reading(context.peer(), read):
+                    if not isinstance(data := await _next_message(context), bytes):
                         return None
                     read.size = len(data)
                     return await method.parse(data, hold)
@@ -211,3 +211,15 @@ class Intake(grpc.aio.ServerInterceptor):
             raise refusals[0] from None
         finally:
             next_look.cancel()
+
+
+def _next_message(context: Context) -> Awaitable[object]:
+    """The read goes on if this is cancelled, since gRPC never frees what comes for a cancelled one."""
+
+    def ended(read: asyncio.Future[object]) -> None:
+        if not read.cancelled() and (error := read.exception()):
+            forget_frames(error)
+
+    read = asyncio.ensure_future(context.read())
+    read.add_done_callback(ended)
+    return asyncio.shield(read)

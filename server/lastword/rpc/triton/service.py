@@ -157,8 +157,8 @@ class TritonService(GRPCInferenceServiceServicer):
             with self._reading("ModelStreamInfer", headers):
                 self._check_key(headers)  # and again for each request, since keys can be withdrawn
                 self._tracker.check_accepting()
-            run = functools.partial(self._run_from_stream, headers)
-            await Answers(run, context, self._tracker.replies).to_all(requests)
+                run = functools.partial(self._run_from_stream, headers)
+                await Answers(run, context, self._tracker.replies).to_all(requests)
 
     def _run_from_stream(self, headers: Headers, received: Request) -> Responses:
         with self._reading("ModelStreamInfer", headers, received.request.id):
