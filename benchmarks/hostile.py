@@ -139,12 +139,22 @@ def _probes() -> list[Shot]:
     return [Shot("grpc.health.v1.Health/Check", request.SerializeToString())] * 60
 
 
+def _over_triton(method: str, **texts: str) -> Shot:
+    inputs = [{"name": name, "datatype": "BYTES", "shape": [1]} for name in texts]
+    request = ModelInferRequest(
+        model_name=CHAT, inputs=inputs, raw_input_contents=map(packed, texts.values())
+    )
+    return Shot(f"inference.GRPCInferenceService/{method}", request.SerializeToString())
+
+
 def _open_streams() -> list[Shot]:
-    text = {"name": "text_input", "datatype": "BYTES", "shape": [1]}
-    request = ModelInferRequest(model_name=CHAT, inputs=[text], raw_input_contents=[packed(_huge_text())])
-    shot = Shot("inference.GRPCInferenceService/ModelStreamInfer", request.SerializeToString())
-    # Only once the last has been opened is any sent.
-    return [shot._replace(silence=3.5)] * 60
+    """Only once the last has been opened is any sent."""
+    return [_over_triton("ModelStreamInfer", text_input=_huge_text())._replace(silence=3.5)] * 60
+
+
+def _triton_biases() -> list[Shot]:
+    settings = json.dumps({"logit_bias": dict.fromkeys(range(20_000), 1)})
+    return [_over_triton("ModelInfer", text_input="Hi", sampling_parameters=settings)] * 8
 
 
 def _pictures(count: int, make: Callable[[], bytes]) -> Load:
@@ -170,8 +180,12 @@ LOADS = {
     "writing-template": _same(lambda: [generate(TEMPLATED, messages=said("write"))] * 2, TEMPLATED),
     "messages": _same(lambda: [generate(messages=said("a") * 65_536, time_limit={"nanos": 10**8})] * 2),
     "biases": _same(_biases),
+    "triton-biases": _same(_triton_biases),
     "cut-texts": _same(lambda: [embed(["1," * (1 << 19)] * 15)] * 2),
     "digits": _same(lambda: [generate(prompt="1" * (1 << 20))]),
+    "tokenizing": _same(
+        lambda: [over_http("/tokenize", model=CHAT, content="1" * (1 << 20), with_pieces=True)] * 8
+    ),
     "large-chats": _same(lambda: [generate(messages=said(_huge_text()))] * 60),
     "large-http-chats": _same(lambda: [http_chat(_huge_text())] * 200),
     "largest-chats": _same(lambda: [generate(messages=said(_huge_text(33_000_000)))] * 30),

@@ -1,6 +1,7 @@
 """What a gRPC request may cost on its way in: as it arrives, and once it is parsed."""
 
 import asyncio
+import json
 import queue
 import random
 import sys
@@ -117,6 +118,40 @@ def test_weighing_refuses_nothing_that_protobuf_can_parse():
     assert 5000 < parsed < 19_000
     in_a_group = b"{:\1\xff|"  # where field 7 is no message
     assert request.FromString(in_a_group).ByteSize() < sum(wire._fields(in_a_group, request.DESCRIPTOR))
+
+
+@pytest.mark.parametrize(
+    "entries",
+    [
+        {"inputs": [{}] * 257},
+        {"outputs": [{"name": "text_output"}] * 257},
+        {"parameters": {str(number): {} for number in range(257)}},
+        {"outputs": [{"parameters": {str(number): {} for number in range(257)}}]},
+    ],
+)
+def test_a_triton_request_has_few_tensors_and_parameters(server, entries):
+    call = GRPCInferenceServiceStub(server.channel).ModelInfer
+    refused = refusal_of(lambda: call(triton.ModelInferRequest(**entries), PATIENCE, server.metadata))
+    assert "at most 256 entries" in refused.message
+
+
+def test_translating_a_triton_request_stops_when_its_caller_leaves(server):
+    request, process = infer("biased"), psutil.Process(server.process.pid)
+    settings = json.dumps({"logit_bias": dict.fromkeys(range(20_000), 1)}).encode()
+    request.inputs.add(
+        name="sampling_parameters", datatype="BYTES", shape=[1], contents={"bytes_contents": [settings]}
+    )
+    call = GRPCInferenceServiceStub(server.channel).ModelInfer
+
+    before = process.cpu_times().user
+    assert "logit_bias" in refusal_of(lambda: call(request, PATIENCE, server.metadata)).message
+    each = process.cpu_times().user - before
+    calls = [call.future(request, PATIENCE, server.metadata) for _ in range(20)]
+    wait_for(lambda: server.ask("GetLoad").request_bytes > 10 * len(settings))
+    for call in calls:
+        call.cancel()
+    wait_for(lambda: not server.ask("GetLoad").request_bytes)
+    assert process.cpu_times().user - before < 10 * each
 
 
 def test_a_call_that_needs_no_key_takes_only_a_small_request(server):

@@ -110,3 +110,10 @@ def test_tritons_vectors_count_too(server):
     call = stub.ModelInfer.future(request, PATIENCE, server.metadata)
     wait_for(lambda: (load := server.ask("GetLoad")).running_request_count and load.unread_bytes > 300_000)
     assert call.result().outputs[0].shape == [len(TEXTS), 16]
+
+
+def test_tokens_that_are_not_read_count_too_and_a_batch_of_texts_is_bounded(server):
+    with server.sent("/tokenize", {"model": "model", "content": "1" * 400_000, "with_pieces": True}, HOG):
+        wait_for(lambda: server.ask("GetLoad").unread_bytes > 2_500_000)
+    reply = server.fetch("/models/model/tokenize", {"inputs": ["1" * 800_000] * 3}, OTHER)
+    assert "at most 2,097,152 bytes" in reply.complaint

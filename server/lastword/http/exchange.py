@@ -31,7 +31,6 @@ _Result = TypeVar("_Result")
 
 _REQUEST_ID = re.compile(r"[ -~]{1,256}")
 _COPIES = 2  # a body is kept as JSON's values, and as a proto
-_INLINE_BYTES = 4 << 10  # a body that is parsed sooner than a thread is woken
 _PART_BYTES = 1 << 20
 
 
@@ -124,11 +123,7 @@ class Exchange:
         tracker, key = self.services.tracker, self.key_digest
         with self.reporting():
             data = await body.receive(self.request, lambda size: tracker.requests.hold(key, _COPIES * size))
-            result, ignored_names = (
-                await tracker.preparation.run(key, work, is_long=len(data) > limits.BULK_BYTES)
-                if len(data) > _INLINE_BYTES
-                else work()
-            )
+            result, ignored_names = await tracker.preparation.read(key, work, len(data))
         self.services.ignored_fields.note(self._route.path, ignored_names)
         return result
 

@@ -42,6 +42,8 @@ _Proto = (
 )
 _Result = TypeVar("_Result")
 
+_MEMORY_PER_OFFSET = 48
+
 
 class Inference:
     def __init__(
@@ -125,9 +127,12 @@ class Inference:
         """`work` also gets the digest of the caller's key."""
         with self._tracker.receive(method, headers, proto.request_id) as (call, _):
             async with self._admit(proto, call, Task.GENERATE) as version:
-                return await self._prepare(
+                reply = await self._prepare(
                     functools.partial(work, version.model, call.key_digest), proto, call
                 )
+            if isinstance(reply, pb.TokenizeResponse):  # which may be fifty times its request
+                self._tracker.unread.gatherer(call.key_digest)(_MEMORY_PER_OFFSET * len(reply.offsets))
+            return reply
 
     @asynccontextmanager
     async def _run(

@@ -21,6 +21,7 @@ _Result = TypeVar("_Result")
 
 # The loop lets go of the GIL at every system call, and by default would wait 5 ms to have it back.
 _SWITCH_SECONDS = 0.001
+_INLINE_BYTES = 4 << 10  # a request that is translated sooner than a thread is woken
 
 
 class Preparation:
@@ -28,6 +29,12 @@ class Preparation:
         sys.setswitchinterval(_SWITCH_SECONDS)
         self._quick = _Threads("quick", limits.QUICK_SECONDS)
         self._long = _Threads("long", math.inf)
+
+    async def read(self, key: Hashable, work: Callable[[], _Result], size: int) -> _Result:
+        """For a front's translation of a request of so many bytes."""
+        return (
+            work() if size <= _INLINE_BYTES else await self.run(key, work, is_long=size > limits.BULK_BYTES)
+        )
 
     async def run(
         self, key: Hashable, work: Callable[[], _Result], *, is_long: bool, deadline: float | None = None

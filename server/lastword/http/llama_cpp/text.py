@@ -26,13 +26,13 @@ async def tokenize(exchange: Exchange) -> web.Response:
 
     def write() -> Json:
         data = proto.text.encode()
-        tokens = [
+        tokens = (
             {"id": token_id, "piece": _piece(data[span.start : span.end])} if with_pieces else token_id
             for token_id, span in (
                 zip(found.token_ids, found.offsets, strict=True) if adds_special else own_tokens(found)
             )
-        ]
-        return {"tokens": tokens}
+        )
+        return {"tokens": LongList(lambda: tokens)}
 
     return await exchange.build_reply(write, is_large=len(found.token_ids) > _BULK_TOKENS)
 
@@ -40,9 +40,8 @@ async def tokenize(exchange: Exchange) -> web.Response:
 async def detokenize(exchange: Exchange) -> web.Response:
     proto = await exchange.read(_read_detokenize)
     proto.request_id = exchange.request_id
-    return exchange.reply(
-        {"content": (await exchange.services.inference.detokenize(proto, exchange.headers)).text}
-    )
+    text = (await exchange.services.inference.detokenize(proto, exchange.headers)).text
+    return await exchange.build_reply(lambda: {"content": text}, is_large=len(proto.token_ids) > _BULK_TOKENS)
 
 
 async def apply_template(exchange: Exchange) -> web.Response:

@@ -15,6 +15,7 @@ from lastword.v1 import inference_pb2 as pb
 from lastword.v1 import models_pb2
 
 _BATCH = 1024
+_BATCH_BYTES = 2 << 20  # since all their tokens are kept for one reply
 """The texts that a client is told to send at once. Each that it tokenizes is a call of its own."""
 
 
@@ -74,6 +75,8 @@ def _read_tokenize(fields: Fields) -> tuple[list[str], bool]:
     fields.forbid("prompt_name", "write the prompt into the text")
     texts = read_texts(fields.need("inputs", becomes="text"))
     limits.check_count("inputs", texts, _BATCH)
+    if len(texts) > 1:
+        limits.check_bytes("inputs", sum(len(text.encode()) for text in texts), _BATCH_BYTES)
     return texts, fields.flag("add_special_tokens", default=True)
 
 

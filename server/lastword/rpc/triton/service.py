@@ -2,7 +2,7 @@
 
 import functools
 import importlib.metadata
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import aclosing, contextmanager, suppress
 
 from lastword.core.errors import Refusal, invalid
@@ -168,33 +168,38 @@ class TritonService(GRPCInferenceServiceServicer):
     async def _run(
         self, request: triton.ModelInferRequest, headers: Headers, *, can_stream: bool
     ) -> Responses:
+        reading = functools.partial(
+            self._reading, "ModelStreamInfer" if can_stream else "ModelInfer", headers, request.id
+        )
+        with reading():
+            key = self._check_key(headers)
+            tensors.check_counts(request)
         if self._catalog.loads_on_demand and _depends_on_model(request):
             await self._demand(request, headers)
-        with self._reading("ModelStreamInfer" if can_stream else "ModelInfer", headers, request.id):
-            job = self._job(request, can_stream=can_stream)
+        with reading():
+            translate = functools.partial(self._kind_of_job(request, can_stream=can_stream), request)
+            job = await self._tracker.preparation.read(key.digest, translate, self._tracker.requests.size)
         async with aclosing(job.run(self._inference, headers)) as responses:
             async for response in responses:
                 yield response
 
-    def _job(
+    def _kind_of_job(
         self, request: triton.ModelInferRequest, *, can_stream: bool
-    ) -> Generation | Embedding | Classification:
+    ) -> Callable[[triton.ModelInferRequest], Generation | Embedding | Classification]:
         """Triton has one call for every job, so the tensors decide, and failing that the model."""
         named = {output.name for output in request.outputs}
         if is_embedding_request(request) or tensors.EMBEDDING.name in named:
-            return Embedding(request)
+            return Embedding
         if tensors.SPARSE_EMBEDDING.name in named:
-            return Embedding(request, is_sparse=True)
+            return functools.partial(Embedding, is_sparse=True)
         if _depends_on_model(request):
             version = self._version(request)
             model = version.runner(Task.CLASSIFY).model if named else version.model
+            if isinstance(model, Embedder) and model.labels:
+                return functools.partial(Classification, model=model)
             if isinstance(model, Embedder):
-                return (
-                    Classification(request, model)
-                    if model.labels
-                    else Embedding(request, is_sparse=model.is_sparse)
-                )
-        return Generation(request, can_stream=can_stream)
+                return functools.partial(Embedding, is_sparse=model.is_sparse)
+        return functools.partial(Generation, can_stream=can_stream)
 
     async def _demand(self, request: triton.ModelInferRequest, headers: Headers) -> None:
         """What a model can do is known only once it is loaded, and Tokenize is the least call that loads."""

@@ -12,9 +12,10 @@ from lastword.core.errors import first_line, invalid, quoted
 from lastword.core.limits import check_bytes
 from lastword.rpc.triton import protocol_pb2 as triton
 from lastword.rpc.triton.tensors import EMBEDDING_REQUEST, SAMPLING
+from lastword.system.stopping import may_stop
 from lastword.v1 import inference_pb2 as pb
 
-_JSON_BYTES = 256 << 10  # it is parsed on the event loop
+_JSON_BYTES = 256 << 10
 
 _PRIORITY_LEVELS = 1000
 _LONGEST_TIMEOUT = 10**15  # microseconds, or 31 years
@@ -170,6 +171,7 @@ def _set_biases(sampling: pb.Sampling, biases: Any) -> None:
 
 def _set(message: Message, name: str, value: Any, within: str = "") -> None:
     """A value may be spelt as a string, as Triton's own examples do, and one item may stand for a list."""
+    may_stop()
     field = message.DESCRIPTOR.fields_by_name[name]
     if field.is_repeated and not isinstance(value, list):
         value = [value]

@@ -11,6 +11,7 @@ from lastword.rpc.triton import protocol_pb2 as triton
 
 _LENGTH = struct.Struct("<I")
 _DIMENSIONS = 8
+_ENTRIES = 256  # far more than there are names for
 
 _Input = triton.ModelInferRequest.InferInputTensor
 
@@ -95,6 +96,17 @@ class Inputs:
             return [element.decode() for element in self._elements.get(tensor, ())]
         except UnicodeDecodeError:
             raise invalid(tensor.name, "must be UTF-8") from None
+
+
+def check_counts(request: triton.ModelInferRequest) -> None:
+    for field in ("inputs", "outputs", "parameters"):
+        limits.check_count(field, getattr(request, field), _ENTRIES)
+    tensors: list[_Input | triton.ModelInferRequest.InferRequestedOutputTensor] = [
+        *request.inputs,
+        *request.outputs,
+    ]
+    for tensor in tensors:
+        limits.check_count("parameters", tensor.parameters, _ENTRIES)
 
 
 def wanted_outputs(
