@@ -12,12 +12,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 from lastword import cli
+from lastword.core.lru import Lru
 from tests.support.server import wait_for
 
 COMMAND = (sys.executable, "-m", "benchmarks.soak.census")
 PATH_VARIABLE = "SOAK_CENSUS"
-VARIABLES = {"GLIBC_TUNABLES": "glibc.malloc.tcache_count=0"}
-"""malloc counts the freed chunks in each thread's cache as in use, and those fill over many rounds."""
+VARIABLES = {"GLIBC_TUNABLES": "glibc.malloc.tcache_count=0:glibc.malloc.arena_max=1"}
+"""Each thread keeps freed memory, in its cache and at the top of its arena. Those fill over many rounds."""
+_CACHE_BYTES = 64 << 10
 _SIGNAL = signal.SIGUSR1
 
 
@@ -82,6 +84,8 @@ def main() -> None:
         path.with_suffix(".new").write_text(json.dumps(_take()))
         path.with_suffix(".new").replace(path)
 
+    # Caches this small are full after a neighbour's first round, so that their filling is no rise.
+    Lru.__init__ = lambda cache, _, size_of, make=Lru.__init__: make(cache, _CACHE_BYTES, size_of)
     signal.signal(_SIGNAL, answer)
     cli.main()
 

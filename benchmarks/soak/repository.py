@@ -31,6 +31,7 @@ def write_repository(root: Path, sources: Path) -> None:
     for name, vocabulary in ((CHAT, VOCABULARY), (REPLACED_CHAT, 1024)):  # neighbours name ids of the whole
         pull(str(_write_decoder(sources / name, vocabulary)), root / name, precision="int8")
     write_config(root / CHAT, aliases=f"{DECODER},{TEMPLATED}", pooling="lasttoken", kv_cache_megabytes=3)
+    write_config(root / SEEING, kv_cache_megabytes=1)
     write_config(root / REPLACED_CHAT, "max_batch_size: 12", context_length=128)  # so that calls queue
 
 

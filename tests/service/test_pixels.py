@@ -8,7 +8,11 @@ from lastword.core import limits
 from lastword.core.errors import Reason, Refusal
 from lastword.service.pixels import PixelBytes
 
-LARGEST = limits.PIXEL_BYTES_PER_REQUEST
+QUARTER = limits.PIXEL_BYTES // 4
+
+
+def test_the_largest_request_fits_alone():
+    assert PixelBytes().budget.has_room(b"a", limits.PIXEL_BYTES_PER_REQUEST)
 
 
 def test_a_key_gets_its_share_for_as_long_as_its_requests_last():
@@ -19,7 +23,7 @@ def test_a_key_gets_its_share_for_as_long_as_its_requests_last():
         async def request(key):
             holds.append(hold := pixels.holder())
             for _ in range(2):  # as when preparing is begun again
-                await asyncio.to_thread(hold, key, LARGEST)
+                await asyncio.to_thread(hold, key, QUARTER)
             held.put_nowait(key)
             await done.wait()
 

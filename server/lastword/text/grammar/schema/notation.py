@@ -1,12 +1,12 @@
 """Ways other than JSON in which models write a call's arguments, for both the grammar and the reader."""
 
-import functools
 import json
 import math
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
+from lastword.core.lru import Lru
 from lastword.text.grammar.lark import ANYTHING, all_of, either
 from lastword.text.grammar.schema.parser import read_schema
 from lastword.text.grammar.schema.shapes import Demand, Shape, Shapes
@@ -39,7 +39,7 @@ _CONTAINERS = {
     "object": r"""\{[}"' \n]?""",
     **{f"[{name}": rf"\[[{first}]" for name, first in _FIRST_CHARACTERS.items()},
 }
-_CACHED_SCHEMAS = 256
+_CACHE_BYTES, _MEMORY_PER_PARAMETER = 4 << 20, 400
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -92,10 +92,12 @@ def read_as_strings(types: Types) -> list[str]:
     return terminals
 
 
-@functools.lru_cache(_CACHED_SCHEMAS)
+_known_types = Lru[ParameterTypes](_CACHE_BYTES, lambda types: _MEMORY_PER_PARAMETER * (1 + len(types.listed)))
+
+
 def parameter_types(schema: str) -> ParameterTypes:
     """Only for a schema that has been translated, and so is known not to take long."""
-    return types_in((read_schema(json.loads(schema)),), Shapes(math.inf))
+    return _known_types.get(schema, lambda: types_in((read_schema(json.loads(schema)),), Shapes(math.inf)))
 
 
 def types_in(arguments: Demand, shapes: Shapes) -> ParameterTypes:
