@@ -63,7 +63,7 @@ def unread_reply(gateway):
         body = {"query": "a", "documents": ["a" + "\x1f" * 21_000] * 100, "return_documents": True}
         connection.request("POST", "/v1/rerank", json.dumps(body), {"X-Request-Id": "large"})
         with connection.getresponse() as response:
-            assert (response.status, response.length > 12e6) == (200, True)
+            assert (response.status, response.chunked) == (200, True)  # as only the longest are
             yield response
 
 
