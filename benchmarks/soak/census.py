@@ -17,8 +17,8 @@ from tests.support.server import wait_for
 
 COMMAND = (sys.executable, "-m", "benchmarks.soak.census")
 PATH_VARIABLE = "SOAK_CENSUS"
-VARIABLES = {"GLIBC_TUNABLES": "glibc.malloc.tcache_count=0"}
-"""malloc counts the freed chunks in each thread's cache as in use, and those fill over many rounds."""
+VARIABLES = {"GLIBC_TUNABLES": "glibc.malloc.tcache_count=0:glibc.malloc.arena_max=1"}
+"""Each thread keeps freed memory, in its cache and at the top of its arena. Those fill over many rounds."""
 _CACHE_BYTES = 64 << 10
 _SIGNAL = signal.SIGUSR1
 

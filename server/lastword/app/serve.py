@@ -29,7 +29,6 @@ from lastword.rpc.server import create_server
 from lastword.rpc.triton.statistics import Statistics
 from lastword.runtime.devices import choose_device
 from lastword.runtime.load import GraphFile
-from lastword.runtime.memory import limit_arenas
 from lastword.service.calls import CallTracker, Observer
 from lastword.service.inference import Inference
 from lastword.service.models import Models
@@ -47,7 +46,6 @@ async def serve(
 ) -> NoReturn:
     stderr = configure_logging(options.log_format)
     signals = Signals()
-    limit_arenas(options.threads or default_threads())
 
     credentials = Credentials(options)
     catalog = Catalog(loads_on_demand=options.load_on_demand, strict_readiness=options.strict_readiness)

@@ -16,7 +16,7 @@ from lastword.core import limits
 from lastword.core.errors import invalid
 
 _UNWEIGHED_BYTES = 1024
-_FIELDS_AT_ONCE = 2048
+_FIELDS_AT_ONCE = 1024
 _MEMORY_PER_FIELD = 128
 _MEMORY_PER_NUMBER = 8
 _VARINT, _DELIMITED, _GROUP, _END_OF_GROUP = 0, 2, 3, 4
@@ -81,6 +81,8 @@ def _fields(data: bytes, message: Descriptor) -> Iterator[int]:
 
 def _varint(data: bytes, at: int) -> tuple[int, int]:
     """Its value, and where it ends."""
+    if at < len(data) and data[at] < 0x80:
+        return data[at], at + 1
     value = 0
     for index, byte in enumerate(data[at : at + 10]):
         value |= (byte & 0x7F) << 7 * index

@@ -5,7 +5,6 @@ import gc
 import math
 import mmap
 import os
-import platform
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -14,8 +13,6 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from lastword.system.cgroups import memory_limits
-
-_M_ARENA_MAX = -8
 
 
 def memory_limit(root: Path = Path("/")) -> int:
@@ -40,12 +37,3 @@ def return_freed_memory() -> None:
     gc.collect()
     with suppress(AttributeError):
         ctypes.CDLL(None).malloc_trim(0)
-
-
-def limit_arenas(threads: int) -> None:
-    """glibc makes eight for each core, and each keeps up to 64 MiB of what a large request has freed.
-
-    The operators allocate in their tasks, so there is still one for each of a model's threads.
-    """
-    if "MALLOC_ARENA_MAX" not in os.environ and platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, max(2, threads))
