@@ -16,6 +16,7 @@ from lastword.core import limits
 from lastword.core.errors import invalid
 
 _UNWEIGHED_BYTES = 1024
+_UNWEIGHED_FLAT_BYTES = 64 << 10  # with no submessages, a request grows far less
 _FIELDS_AT_ONCE = 1024
 _MEMORY_PER_FIELD = 128
 _MEMORY_PER_NUMBER = 8
@@ -38,7 +39,9 @@ _IN_A_GROUP = _Layout({}, frozenset())  # which none of our messages has, so tha
 async def weigh(data: bytes, message: Descriptor) -> int:
     """About its memory once it is parsed. Others run meanwhile. Raises DecodeError, or a Refusal."""
     weight = len(data)
-    for count, more in enumerate(_fields(data, message) if len(data) > _UNWEIGHED_BYTES else (), 1):
+    if weight <= (_UNWEIGHED_BYTES if _layout(message).submessages else _UNWEIGHED_FLAT_BYTES):
+        return weight
+    for count, more in enumerate(_fields(data, message), 1):
         if (weight := weight + more) > limits.PARSED_BYTES:
             most = f"{limits.PARSED_BYTES >> 20} MiB"
             raise invalid("the request", f"has so many entries that it would take over {most}: send fewer")
