@@ -92,7 +92,9 @@ def read_as_strings(types: Types) -> list[str]:
     return terminals
 
 
-_known_types = Lru[ParameterTypes](_CACHE_BYTES, lambda types: _MEMORY_PER_PARAMETER * (1 + len(types.listed)))
+_known_types = Lru[ParameterTypes](
+    _CACHE_BYTES, lambda types: _MEMORY_PER_PARAMETER * (1 + len(types.listed))
+)
 
 
 def parameter_types(schema: str) -> ParameterTypes:
