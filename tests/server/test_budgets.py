@@ -17,13 +17,13 @@ from lastword.rpc.triton.protocol_pb2 import ModelInferRequest
 from lastword.rpc.triton.protocol_pb2_grpc import GRPCInferenceServiceStub
 from lastword.v1 import inference_pb2 as pb
 from tests.support.encoders import write_bert
-from tests.support.gateway import TEMPLATE, Gateway, write_model
+from tests.support.gateway import TEMPLATE, write_model
 from tests.support.scripted import held, script
 from tests.support.server import PATIENCE, finish, finish_embedding, refusal_of, wait_for
 from tests.support.small_budgets import SMALL_BUDGETS, UNREAD_BYTES
 from tests.support.smollm import EOS, WORLD
+from tests.support.two_keys import HOG, OTHER, serving_two_keys
 
-HOG, OTHER = ({"authorization": f"Bearer {key}"} for key in ("hog", "other"))
 NARROW = [("grpc.http2.bdp_probe", 0), ("grpc.http2.lookahead_bytes", 1024)]  # so that writes soon block
 CHAT = "/v1/chat/completions"
 
@@ -43,12 +43,8 @@ def root(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def server(root):
-    with Gateway(
-        root, "--threads", 1, "--api-key", "hog", "--api-key", "other", command=SMALL_BUDGETS
-    ) as server:
-        server.metadata = tuple(OTHER.items())
+    with serving_two_keys(root, command=SMALL_BUDGETS) as server:
         yield server
-        assert "Traceback" not in server.log
 
 
 @pytest.fixture

@@ -17,13 +17,13 @@ from lastword.rpc import wire
 from lastword.rpc.triton import protocol_pb2 as triton
 from lastword.rpc.triton.protocol_pb2_grpc import GRPCInferenceServiceStub
 from lastword.v1 import inference_pb2 as pb
-from tests.support.gateway import Gateway, write_model
+from tests.support.gateway import write_model
 from tests.support.http2 import Http2
 from tests.support.scripted import held, script
 from tests.support.server import PATIENCE, refusal_of, wait_for
 from tests.support.smollm import EOS, WORLD
+from tests.support.two_keys import HOG, serving_two_keys
 
-HOG, OTHER = ({"authorization": f"Bearer {key}"} for key in ("hog", "other"))
 GENERATE, CHECK = "/lastword.v1.InferenceService/Generate", "/grpc.health.v1.Health/Check"
 STREAM = "/inference.GRPCInferenceService/ModelStreamInfer"
 MEBIBYTE = 1 << 20
@@ -34,10 +34,8 @@ on_linux = pytest.mark.skipif(sys.platform != "linux", reason="no other tells wh
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
     write_model((root := tmp_path_factory.mktemp("large")) / "model")
-    with Gateway(root, "--threads", 1, "--api-key", "hog", "--api-key", "other") as server:
-        server.metadata = tuple(OTHER.items())
+    with serving_two_keys(root) as server:
         yield server
-        assert "Traceback" not in server.log
 
 
 @pytest.fixture(autouse=True)

@@ -2,7 +2,6 @@
 
 import json
 import queue
-import struct
 import time
 
 import grpc
@@ -17,78 +16,19 @@ from tests.support.scripted import FAIL, script
 from tests.support.scripted_server import scripted_server, write_scripted_version
 from tests.support.server import PATIENCE, SCRIPTED, Server, refusal_of, wait_for
 from tests.support.smollm import APPLE, EOS, HELLO, WORLD
+from tests.support.triton_calls import (
+    ask,
+    endings,
+    infer,
+    open_stream,
+    outputs,
+    packed,
+    request,
+    scheduled,
+    streamed,
+)
 
 TEXTS = [" ".join(WORDS[-3:]), WORDS[-1]]
-
-
-def packed(*elements):
-    return b"".join(struct.pack("<I", len(element)) + element for element in elements)
-
-
-def request(text="Hi", model="model", *, fields=None, settings=None, embedding_request=None, **flags):
-    texts = [text] if isinstance(text, str) else text
-    proto = triton.ModelInferRequest(model_name=model, **(fields or {}))
-    inputs = [("text_input", "BYTES", len(texts), packed(*map(str.encode, texts)))]
-    inputs += [(name, "BOOL", 1, bytes([flag])) for name, flag in flags.items()]
-    for name, given in (("sampling_parameters", settings), ("embedding_request", embedding_request)):
-        if given is not None:
-            spelt = given if isinstance(given, str) else json.dumps(given)
-            inputs.append((name, "BYTES", 1, packed(spelt.encode())))
-    for name, datatype, count, raw in inputs:
-        proto.inputs.add(name=name, datatype=datatype, shape=[count])
-        proto.raw_input_contents.append(raw)
-    return proto
-
-
-def streamed(request_id, text="Hi", model="model", **settings):
-    return request(text, model, fields={"id": request_id}, settings=settings, stream=True)
-
-
-def ask(server, method, metadata=(), **fields):
-    proto = getattr(triton, f"{method}Request")(**fields)
-    return getattr(GRPCInferenceServiceStub(server.channel), method)(proto, PATIENCE, metadata)
-
-
-def infer(server, proto, metadata=()):
-    return GRPCInferenceServiceStub(server.channel).ModelInfer(proto, PATIENCE, metadata)
-
-
-def open_stream(server, requests):
-    return GRPCInferenceServiceStub(server.channel).ModelStreamInfer(iter(requests), PATIENCE)
-
-
-def outputs(response):
-    pairs = zip(response.outputs, response.raw_output_contents, strict=True)
-    numbers = {"FP32": "<f", "UINT32": "<I"}
-    return {
-        output.name: raw[4:].decode()
-        if output.datatype == "BYTES"
-        else struct.unpack(numbers[output.datatype], raw)[0]
-        for output, raw in pairs
-    }
-
-
-def scheduled(**parameters):
-    return {"parameters": {name: {"int64_param": value} for name, value in parameters.items()}}
-
-
-def is_final(message):
-    return message.infer_response.parameters["triton_final_response"].bool_param
-
-
-def endings(messages):
-    """Each request's text, and its finish reason or error. Only its last response may be final."""
-    by_id = {}
-    for message in messages:
-        by_id.setdefault(message.infer_response.id, []).append(message)
-    results = {}
-    for request_id, own in by_id.items():
-        assert [is_final(message) for message in own] == [False] * (len(own) - 1) + [True]
-        parts = [outputs(message.infer_response) for message in own]
-        assert sum("finish_reason" in part for part in parts) == (not own[-1].error_message)
-        text = "".join(part.get("text_output", "") for part in parts)
-        results[request_id] = (text, own[-1].error_message or parts[-1]["finish_reason"])
-    return results
 
 
 @pytest.fixture
