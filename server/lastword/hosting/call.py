@@ -6,10 +6,21 @@ It holds no prompt, answer or key, so none of those can leak through them.
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from google.protobuf.duration_pb2 import Duration
 
 from lastword.core.endings import Ending
 from lastword.core.errors import Refusal
 from lastword.v1 import inference_pb2 as pb
+
+
+class Microseconds(NamedTuple):
+    """Since a call's arrival."""
+
+    queue: int
+    first_result: int
+    total: int
 
 
 @dataclass
@@ -55,14 +66,20 @@ class Call:
         return self.ending.reason.name if self.ending else "REFUSED" if self.refusal else "CANCELLED"
 
     @property
-    def timings(self) -> pb.Timings:
+    def microseconds(self) -> Microseconds:
         """A phase that was never reached takes no time."""
         ended = self.ended_at or time.monotonic()
         moments = (self.started_at or ended, self.first_result_at or ended, ended)
-        queue, until_first, total = (round((moment - self.arrived_at) * 1e6) for moment in moments)
-        phases = pb.Timings()
-        phases.queue.FromMicroseconds(queue)
-        phases.prefill.FromMicroseconds(until_first - queue)
-        phases.decode.FromMicroseconds(total - until_first)
-        phases.total.FromMicroseconds(total)
-        return phases
+        return Microseconds(*[round((moment - self.arrived_at) * 1e6) for moment in moments])
+
+    @property
+    def timings(self) -> pb.Timings:
+        queue, until_first, total = self.microseconds
+        phases = queue, until_first - queue, total - until_first, total
+        queued, prefill, decode, whole = map(_duration, phases)
+        return pb.Timings(queue=queued, prefill=prefill, decode=decode, total=whole)
+
+
+def _duration(microseconds: int) -> Duration:
+    seconds, rest = divmod(microseconds, 1_000_000)
+    return Duration(seconds=seconds, nanos=1000 * rest)

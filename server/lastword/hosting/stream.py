@@ -66,8 +66,10 @@ class Stream(ABC, Generic[Response]):
             raise self._refusal
         try:
             while await self._until(self._has_unsent):
-                self._gather(response := self._take())
-                yield self._writing(response)
+                response = self._take()
+                self._gather(size := response.ByteSize())
+                self._note_writing(size)
+                yield response
                 self._writing_bytes = 0
                 self.on_unread(self)
                 self._has_sent = True
@@ -77,7 +79,8 @@ class Stream(ABC, Generic[Response]):
                 assert self.call.ending is not None, "only the reader closes a stream without ending it"
                 done = self._done(self.call.ending)
                 self._is_told = True
-                yield self._writing(done)
+                self._note_writing(done.ByteSize())
+                yield done
                 return
         except Refusal:
             raise
@@ -85,19 +88,18 @@ class Stream(ABC, Generic[Response]):
             self.fail(error)
         yield self._done_after_fault()
 
-    def _gather(self, response: Response) -> None:
+    def _gather(self, size: int) -> None:
         try:
             if self.gather:
-                self.gather(response.ByteSize())
+                self.gather(size)
         except Refusal as refusal:
             self.call.refusal, self.call.ending = refusal, None
             self._close()
             raise
 
-    def _writing(self, response: Response) -> Response:
-        self._writing_bytes = _WRITE_BYTES + _COPIES * response.ByteSize()
+    def _note_writing(self, size: int) -> None:
+        self._writing_bytes = _WRITE_BYTES + _COPIES * size
         self.on_unread(self)
-        return response
 
     def _done_after_fault(self) -> Response:
         assert self.call.ending is not None

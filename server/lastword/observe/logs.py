@@ -21,6 +21,9 @@ def configure_logging(log_format: str) -> StderrHandler:
     logging.basicConfig(handlers=[handler])
     logging.getLogger("lastword").setLevel(logging.INFO)
     logging.captureWarnings(True)
+    # No line names its source, thread or process, so they need not be found.
+    logging._srcfile = None
+    logging.logThreads = logging.logProcesses = logging.logMultiprocessing = False
     return handler
 
 
@@ -28,7 +31,7 @@ class RequestLog:
     def call_ended(self, call: Call) -> None:
         # A refusal's message may quote the request, so only its reason is logged.
         trace = _TRACEPARENT.fullmatch(call.trace_headers.get("traceparent", ""))
-        timings = call.timings
+        queue, _, total = call.microseconds
         fields = {
             "id": call.request_id,
             "method": call.method,
@@ -45,8 +48,8 @@ class RequestLog:
             "truncated_tokens": call.usage.truncated_token_count or None,
             "dropped_messages": call.usage.dropped_message_count or None,
             "resumed_tokens": call.resumed_token_count or None,
-            "queue_ms": call.started_at and timings.queue.ToMilliseconds(),
-            "total_ms": timings.total.ToMilliseconds(),
+            "queue_ms": call.started_at and queue // 1000,
+            "total_ms": total // 1000,
             "trace_id": trace and trace[1],
         }
         level = logging.ERROR if call.outcome == "ERROR" else logging.INFO

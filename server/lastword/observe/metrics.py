@@ -1,5 +1,6 @@
 """Prometheus metrics. docs/operations.md lists them."""
 
+import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -35,6 +36,7 @@ class Metrics:
         prometheus.ProcessCollector(registry=self._registry)
         self._by_version: list[prometheus.Counter | prometheus.Histogram] = []
         self._versions = CountedVersions(catalog, self._forget)
+        self._series: Any = functools.cache(lambda metric, *labels: metric.labels(*labels))
 
         self._requests = self._counter(
             "requests", "Requests that ran, by how they ended.", "method", "stop_reason"
@@ -61,26 +63,30 @@ class Metrics:
         if call.refusal:
             self._refusals.labels(*version, call.method, call.refusal.reason.name).inc()
             return
-        self._requests.labels(*version, call.method, call.outcome).inc()
+        self._series(self._requests, *version, call.method, call.outcome).inc()
         if call.started_at is None or call.ended_at is None:
             return
-        self._prompt_tokens.labels(*version).inc(call.usage.prompt_token_count)
-        self._cached_tokens.labels(*version).inc(call.usage.cached_token_count)
-        self._completion_tokens.labels(*version).inc(
-            call.usage.completion_token_count - call.resumed_token_count
-        )
-        self._draft_tokens.labels(*version).inc(call.draft_token_count)
-        self._accepted_draft_tokens.labels(*version).inc(call.accepted_draft_token_count)
-        self._queue.labels(*version).observe(call.started_at - call.arrived_at)
-        self._total.labels(*version).observe(call.ended_at - call.arrived_at)
+        for counter, amount in (
+            (self._prompt_tokens, call.usage.prompt_token_count),
+            (self._cached_tokens, call.usage.cached_token_count),
+            (self._completion_tokens, call.usage.completion_token_count - call.resumed_token_count),
+            (self._draft_tokens, call.draft_token_count),
+            (self._accepted_draft_tokens, call.accepted_draft_token_count),
+        ):
+            series = self._series(counter, *version)  # so that it is there, at zero
+            if amount:
+                series.inc(amount)
+        self._series(self._queue, *version).observe(call.started_at - call.arrived_at)
+        self._series(self._total, *version).observe(call.ended_at - call.arrived_at)
         if call.first_result_at and call.usage.completion_token_count:
-            self._first_token.labels(*version).observe(call.first_result_at - call.arrived_at)
+            self._series(self._first_token, *version).observe(call.first_result_at - call.arrived_at)
 
     def _labels_of(self, call: Call) -> tuple[str, str]:
         self._versions.add(call.model, call.model_version)
         return _labels(call.model, call.model_version)
 
     def _forget(self, model: str, version: int) -> None:
+        self._series.cache_clear()
         for metric in self._by_version:
             metric.remove_by_labels({"model": model, "version": str(version)})
 

@@ -21,7 +21,7 @@ class Budget:
         self._what = what
 
     def has_room(self, key: Hashable, amount: int = 1) -> bool:
-        return self.held[key] + amount <= self.total - self.used
+        return self.held.get(key, 0) + amount <= self.total - self.used
 
     def check_room(self, key: Hashable, amount: int = 1) -> None:
         if not self.has_room(key, amount):
@@ -33,9 +33,8 @@ class Budget:
     def add(self, key: Hashable, amount: int) -> None:
         """With or without room. A negative amount is given back."""
         self.used += amount
-        self.held[key] += amount
-        if not self.held[key]:
-            del self.held[key]
+        if held := self.held.pop(key, 0) + amount:
+            self.held[key] = held
 
     @contextmanager
     def one_more(self, key: Hashable) -> Iterator[None]:
@@ -67,6 +66,9 @@ class Turns:
             self.give_back(key)
 
     async def take(self, key: Hashable) -> None:
+        if not self._waiting and self._places.has_room(key):
+            self._places.add(key, 1)
+            return
         granted = asyncio.get_running_loop().create_future()
         self._waiting.setdefault(key, deque()).append(granted)
         self._grant()

@@ -28,8 +28,7 @@ class Statistics:
         self._versions.add(call.model, call.model_version)
         counted = self._by_version[call.model, call.model_version]
         counted.last_inference = time.time_ns() // 1_000_000
-        timings, sums = call.timings, counted.inference_stats
-        total, queue = timings.total.ToNanoseconds(), timings.queue.ToNanoseconds()
+        (queue, _, total), sums = call.microseconds, counted.inference_stats
         if call.ending is None or call.ending.reason.is_interruption:
             _add(sums.fail, total)
             return
@@ -40,6 +39,6 @@ class Statistics:
         _add(sums.compute_infer, total - queue)
 
 
-def _add(duration: triton.StatisticDuration, nanoseconds: int) -> None:
+def _add(duration: triton.StatisticDuration, microseconds: int) -> None:
     duration.count += 1
-    duration.ns += nanoseconds
+    duration.ns += 1000 * microseconds
