@@ -5,12 +5,13 @@ import pytest
 from lastword.convert.pull import pull
 from lastword.rpc.triton.protocol_pb2 import ModelInferRequest
 from lastword.rpc.triton.protocol_pb2_grpc import GRPCInferenceServiceStub
+from tests.support import triton_calls
 from tests.support.encoders import write_bert
-from tests.support.gateway import Gateway, events, scripted_body, write_model
-from tests.support.server import PATIENCE, wait_for
+from tests.support.gateway import events, scripted_body, write_model
+from tests.support.server import PATIENCE, refusal_of, wait_for
 from tests.support.small_budgets import SMALL_BUDGETS
+from tests.support.two_keys import HOG, OTHER, serving_two_keys
 
-HOG, OTHER = ({"authorization": f"Bearer {key}"} for key in ("hog", "other"))
 CHAT = "/v1/chat/completions"
 TEXTS = ["a", "b c", "d e f"] * 5000
 
@@ -20,11 +21,8 @@ def server(tmp_path_factory):
     root, sources = tmp_path_factory.mktemp("whole"), tmp_path_factory.mktemp("sources")
     write_model(root / "model", is_free=True)
     pull(str(write_bert(sources / "bert")), root / "embedder")
-    flags = "--threads", 1, "--api-key", "hog", "--api-key", "other"
-    with Gateway(root, *flags, command=SMALL_BUDGETS) as server:
-        server.metadata = tuple(OTHER.items())
+    with serving_two_keys(root, command=SMALL_BUDGETS) as server:
         yield server
-        assert "Traceback" not in server.log
 
 
 @pytest.fixture(autouse=True)
@@ -89,6 +87,13 @@ def test_too_many_scores_for_one_reply_are_refused_but_can_be_streamed(server):
     with server.sent(CHAT, scored_chat(2500, n=4, stream=True), HOG) as connection:
         *_, last, _ = connection.getresponse().read().split(b"\n\n")
     assert last == b"data: [DONE]"
+
+
+def test_too_many_scores_for_one_tensor_are_refused_and_logged_as_that(server):
+    settings = {"max_tokens": 5000, "logprobs": 20, "temperature": 0}
+    request = triton_calls.request(fields={"id": "scored"}, settings=settings, return_logprobs=True)
+    assert "ask for fewer" in refusal_of(lambda: triton_calls.infer(server, request, server.metadata)).message
+    server.wait_for_log("id=scored .*outcome=REFUSED reason=INVALID_FIELD field=logprobs")
 
 
 def test_whole_answers_that_outgrow_their_keys_share_are_pushed_back_and_one_is_served(server):

@@ -24,6 +24,7 @@ def main():
     limits.UNREAD_BYTES, limits.SILENT_SECONDS = UNREAD_BYTES, 3
     limits.WHOLE_ANSWER_BYTES, limits.WHOLE_BODY_BYTES = UNREAD_BYTES // 2, 128 << 10
     limits.PIXEL_BYTES = 20_000
+    limits.TRITON_LOGPROBS_BYTES = UNREAD_BYTES // 8
     resource.setrlimit(resource.RLIMIT_NOFILE, (1024, 1024))
     scripted_server.main()
 

@@ -13,6 +13,8 @@ PARSED_BYTES = 96 << 20
 """For a gRPC request, as rpc/wire.py weighs it."""
 WHOLE_ANSWER_BYTES = 64 << 20
 """For the messages of answers that a front gathers into one reply. Only logprobs can come to that."""
+TRITON_LOGPROBS_BYTES = 32 << 20
+"""For the JSON in one response."""
 MAX_TOKENS = 65_536
 TEXTS = 16_384
 LOGPROBS = 100
@@ -51,6 +53,7 @@ CALLS_BEING_PREPARED = 2048
 CALLS_ARRIVING = 8192
 """gRPC calls whose request is yet to be received."""
 REQUESTS_RECEIVED_AT_ONCE = 8
+REQUESTS_DECOMPRESSED_AT_ONCE = 2
 PREPARING_THREADS = 4
 """For quick work, and as many again for long work."""
 

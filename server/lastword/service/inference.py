@@ -43,6 +43,7 @@ _Proto = (
 _Result = TypeVar("_Result")
 
 _MEMORY_PER_OFFSET = 48
+_QUERY_BYTES = 1024  # a text that is tokenized about as soon as a thread is woken
 
 
 class Inference:
@@ -168,7 +169,11 @@ class Inference:
             try:
                 async with aclosing(stream.responses()) as responses:
                     yield responses
-            except (Refusal, ConnectionError):
+            except Refusal as refusal:
+                stream.leave()
+                call.refusal = None if call.ending else refusal
+                raise
+            except ConnectionError:
                 raise
             except Exception as error:  # the front's own, which it tells its caller of
                 call.ending = ending_for(error)
@@ -226,11 +231,13 @@ class Inference:
             self._tracker.check_accepting()
             return work()
 
-        seconds = _time_limit(proto)
+        seconds, size = _time_limit(proto), self._tracker.requests.size
+        if isinstance(proto, pb.EmbedRequest) and len(proto.texts) == 1 and size <= _QUERY_BYTES:
+            return unless_draining()
         return await self._tracker.preparation.run(
             call.key_digest,
             unless_draining,
-            is_long=self._tracker.requests.size > limits.BULK_BYTES,
+            is_long=size > limits.BULK_BYTES,
             deadline=seconds and call.arrived_at + seconds,
         )
 

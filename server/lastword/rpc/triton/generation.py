@@ -105,8 +105,8 @@ class _Unsent:
         self._cumulative_logprob += sum(record.logprob for record in records)
         for record in records if self._lists_logprobs else ():
             self._logprobs += f"{json.dumps(_by_token_id(record))},".encode()
-        if len(self._logprobs) > limits.MESSAGE_BYTES:
-            raise invalid("logprobs", f"took over {limits.MESSAGE_BYTES >> 20} MiB: ask for fewer, or stream")
+        if len(self._logprobs) > (most := limits.TRITON_LOGPROBS_BYTES):
+            raise invalid("logprobs", f"took over {most >> 20} MiB: ask for fewer, or stream")
 
     def take(self) -> dict[tensors.Tensor, str | float]:
         values: dict[tensors.Tensor, str | float] = {
