@@ -4,6 +4,7 @@ Each load gives the volley for a round, for `volleys.keep_sending`. Rounds diffe
 """
 
 import functools
+import gzip
 import json
 import math
 import random
@@ -152,6 +153,12 @@ def _open_streams() -> list[Shot]:
     return [_over_triton("ModelStreamInfer", text_input=_huge_text())._replace(silence=3.5)] * 60
 
 
+def _gzipped_streams() -> list[Shot]:
+    """Compressed beforehand, and so not flagged as that. The server goes by the first byte."""
+    shot = _over_triton("ModelStreamInfer", text_input="a" * 33_000_000)
+    return [shot._replace(body=gzip.compress(shot.body), silence=1)] * 60
+
+
 def _triton_biases() -> list[Shot]:
     settings = json.dumps({"logit_bias": dict.fromkeys(range(20_000), 1)})
     return [_over_triton("ModelInfer", text_input="Hi", sampling_parameters=settings)] * 8
@@ -192,6 +199,7 @@ LOADS = {
     "empty-messages": _same(_empty_messages),
     "large-probes": _same(_probes),
     "open-streams": _same(_open_streams),
+    "gzipped-streams": _same(_gzipped_streams),
     "http-vectors": _same(lambda: [over_http("/v1/embeddings", model=EMBEDDER, input=["a"] * 16_384)] * 3),
     "photos": _pictures(60, lambda: saved(drawn(size=(4032, 3024)), "JPEG")),
     "largest-pngs": _largest_picture("PNG", limits.IMAGE_PIXELS, compress_level=1),

@@ -41,8 +41,8 @@ class Http2:
     def announce(self, call, size):
         self._write(call, _PREFIX.pack(0, size))
 
-    def send_message(self, call, data):
-        self._write(call, _PREFIX.pack(0, len(data)) + data)
+    def send_message(self, call, data, *, is_compressed=False):
+        self._write(call, _PREFIX.pack(is_compressed, len(data)) + data)
 
     def send(self, call, size):
         self._write(call, bytes(size))

@@ -7,6 +7,7 @@ import json
 import re
 import sys
 from collections.abc import Container, Iterator
+from dataclasses import dataclass, field
 from typing import Any, NoReturn, TypeVar
 
 from lastword.core import limits
@@ -38,10 +39,20 @@ _KINDS = {
 }
 
 
+@dataclass
+class _Family:
+    """What one request's objects share. It leads back to none, or a body would last until a collection."""
+
+    unread: list[tuple[str, Json]] = field(default_factory=list)
+    """With each object's prefix."""
+    their_names: dict[str, str] = field(default_factory=dict)
+    image_paths: list[str] = field(default_factory=list)
+
+
 class Value:
     """A value that is there, and its path."""
 
-    def __init__(self, raw: Any, path: str, family: list["Fields"]) -> None:
+    def __init__(self, raw: Any, path: str, family: _Family) -> None:
         may_stop()
         self.raw = raw
         self.path = path
@@ -114,7 +125,7 @@ class Value:
         return Value(raw, self.path, self._family)
 
     def note_image(self) -> None:
-        self._family[0].image_paths.append(self.path)
+        self._family.image_paths.append(self.path)
 
     def expected(self, kind: str) -> NoReturn:
         self.refuse(f"must be {kind}, not {_KINDS[type(self.raw)]}")
@@ -134,16 +145,18 @@ def _whole_characters(text: str) -> str:
 
 
 class Fields:
-    """An object. All those of one request are a family, whose first is the body."""
+    """The body, or an object in it."""
 
-    def __init__(self, given: Json, prefix: str = "", family: list["Fields"] | None = None) -> None:
+    def __init__(self, given: Json, prefix: str = "", family: _Family | None = None) -> None:
         self._unread = dict(given)
         self._prefix = prefix
-        self._family = [] if family is None else family
-        self._family.append(self)
-        self._their_names: dict[str, str] = {}
-        self.image_paths: list[str] = []
-        """Of the whole family, if this is the body."""
+        self._family = family or _Family()
+        self._family.unread.append((prefix, self._unread))
+
+    @property
+    def image_paths(self) -> list[str]:
+        """Of the whole request."""
+        return self._family.image_paths
 
     def take(self, *names: str, becomes: str | None = None) -> Value | None:
         """The first of these names that is set. `becomes` is what the service calls it."""
@@ -160,7 +173,7 @@ class Fields:
         return self._unread.get(name)
 
     def rename(self, ours: str, theirs: str) -> None:
-        self._family[0]._their_names[ours] = theirs
+        self._family.their_names[ours] = theirs
 
     def need(self, *names: str, becomes: str | None = None) -> Value:
         if value := self.take(*names, becomes=becomes):
@@ -199,7 +212,8 @@ class Fields:
 
     def leave_out(self, kind: str) -> None:
         """For an object of a type that we pass over whole. The log names the type, and not its fields."""
-        self._unread = {f"type={kind}": True}
+        self._unread.clear()
+        self._unread[f"type={kind}"] = True
 
     def forbid(self, name: str, remedy: str, neutral: Container[object] = OFF) -> None:
         """For fields that cannot be ignored without giving another answer than was asked for."""
@@ -207,15 +221,15 @@ class Fields:
             value.refuse(f"is not supported: {remedy}")
 
     def ignored(self) -> Iterator[str]:
-        for member in self._family:
-            names = (name for name, raw in member._unread.items() if raw is not None)
-            yield from (_INDEX.sub("[]", member._prefix) + name for name in names)
+        for prefix, unread in self._family.unread:
+            names = (name for name, raw in unread.items() if raw is not None)
+            yield from (_INDEX.sub("[]", prefix) + name for name in names)
 
     def in_their_words(self, refusal: Refusal) -> Refusal:
         """Has a refusal from the service name the field that the caller wrote."""
-        field = refusal.field or ""
-        for step in reversed([*_END_OF_STEP.finditer(field)]):
-            ours = field[: step.start()]
-            if (theirs := self._their_names.get(ours)) and str(refusal).startswith(ours):
-                return refusal.reworded(theirs + str(refusal)[len(ours) :], theirs + field[len(ours) :])
+        path = refusal.field or ""
+        for step in reversed([*_END_OF_STEP.finditer(path)]):
+            ours = path[: step.start()]
+            if (theirs := self._family.their_names.get(ours)) and str(refusal).startswith(ours):
+                return refusal.reworded(theirs + str(refusal)[len(ours) :], theirs + path[len(ours) :])
         return refusal

@@ -15,9 +15,12 @@ import grpc
 from google.protobuf.message import DecodeError
 
 from lastword.core import limits
-from lastword.core.errors import Reason, Refusal, forget_frames, invalid
+from lastword.core.errors import Refusal, forget_frames, invalid
 from lastword.rpc.arrivals import Arrivals, Read
 from lastword.rpc.bursts import Bursts
+from lastword.rpc.compression import Decompression, is_compressed
+from lastword.rpc.patience import Patience
+from lastword.rpc.reader import Reader
 from lastword.rpc.status import Context, abort_with
 from lastword.rpc.wire import weigh
 from lastword.service import Call
@@ -56,10 +59,13 @@ class _Method(NamedTuple):
     def function(self) -> Any:
         return self.handler.unary_unary or self.handler.unary_stream or self.handler.stream_stream
 
+    @property
+    def most_bytes(self) -> int:
+        return limits.SMALL_REQUEST_BYTES if self.path.startswith(_ONLY_SMALL) else limits.MESSAGE_BYTES
+
     async def parse(self, data: bytes, hold: Callable[[int], object]) -> Received[Any]:
         """`hold` gets its size first, and may refuse."""
-        if self.path.startswith(_ONLY_SMALL):
-            limits.check_bytes("the request", len(data), limits.SMALL_REQUEST_BYTES)
+        limits.check_bytes("the request", len(data), self.most_bytes)
         parse = self.handler.request_deserializer
         try:
             hold(size := await weigh(data, parse(b"").DESCRIPTOR))
@@ -76,6 +82,7 @@ class Intake(grpc.aio.ServerInterceptor):
         self._turns = Turns(limits.REQUESTS_RECEIVED_AT_ONCE)
         self._arrivals = Arrivals()
         self._bursts = Bursts()
+        self._reader, self._decompression = Reader(), Decompression()
         self._handlers: dict[str, _Handler] = {}
 
     async def intercept_service(
@@ -178,48 +185,21 @@ class Intake(grpc.aio.ServerInterceptor):
     async def _read(
         self, method: _Method, call: Call, context: Context, *, may_be_silent: bool = False
     ) -> Received[Any] | None:
-        """None at the end. A request may take its time for as long as it keeps no other waiting."""
-        loop, refusals = asyncio.get_running_loop(), list[Refusal]()
-        next_look: asyncio.TimerHandle
-
-        def refuse(refusal: Refusal) -> None:
-            if not refusals:
-                patience.reschedule(0)
-            refusals.append(refusal)
+        """None at the end."""
 
         def hold(size: int) -> None:
             if not may_be_silent:  # each of a stream's requests has a task of its own, which holds it
                 self._tracker.requests.hold(call.key_digest, size)
 
-        def look() -> None:
-            nonlocal next_look
-            next_look = loop.call_later(limits.SILENT_SECONDS, look)
-            if self._turns.is_wanted and not may_be_silent:
-                late = f"the request took over {limits.SILENT_SECONDS} s to arrive, and others were waiting"
-                refuse(Refusal(Reason.QUEUE_FULL, f"{late}: retry shortly"))
-
-        next_look = loop.call_later(limits.SILENT_SECONDS, look)
-        read = Read(call.key_digest, may_be_silent, refuse)
-        try:
-            async with asyncio.timeout(None) as patience:
-                with self._arrivals.reading(context.peer(), read):
-                    if not isinstance(data := await _next_message(context), bytes):
-                        return None
-                    read.size = len(data)
+        peer = context.peer()
+        sender = call.key_digest or peer
+        with Patience(None if may_be_silent else self._turns) as patience:
+            read = Read(call.key_digest, may_be_silent, patience.refuse)
+            with self._arrivals.reading(peer, read):
+                if (data := await self._reader.next_message(context, sender)) is None:
+                    return None
+                read.size = len(data)
+                if not is_compressed(data):
                     return await method.parse(data, hold)
-        except TimeoutError:
-            raise refusals[0] from None
-        finally:
-            next_look.cancel()
-
-
-def _next_message(context: Context) -> Awaitable[object]:
-    """The read goes on if this is cancelled, since gRPC never frees what comes for a cancelled one."""
-
-    def ended(read: asyncio.Future[object]) -> None:
-        if not read.cancelled() and (error := read.exception()):
-            forget_frames(error)
-
-    read = asyncio.ensure_future(context.read())
-    read.add_done_callback(ended)
-    return asyncio.shield(read)
+                async with self._decompression.of(data, method.most_bytes, sender) as data:
+                    return await method.parse(data, hold)

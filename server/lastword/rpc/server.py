@@ -45,6 +45,7 @@ _OPTIONS = (
     ("grpc.server_max_unrequested_time_in_server", 3600),
     # Or it would widen every call's window to megabytes, and take in requests that Intake has not asked for.
     ("grpc.http2.bdp_probe", 0),
+    ("grpc.per_message_decompression", 0),  # which is left to Intake
     ("grpc.server_handshake_timeout_ms", limits.SILENT_SECONDS * 1000),
 )
 

@@ -161,18 +161,17 @@ class TritonService(GRPCInferenceServiceServicer):
                 await Answers(run, context, self._tracker.replies).to_all(requests)
 
     def _run_from_stream(self, headers: Headers, received: Request) -> Responses:
-        with self._reading("ModelStreamInfer", headers, received.request.id):
-            self._tracker.requests.hold(self._check_key(headers).digest, received.size)
-        return self._run(received.request, headers, can_stream=True)
+        return self._run(received.request, headers, can_stream=True, unheld_bytes=received.size)
 
     async def _run(
-        self, request: triton.ModelInferRequest, headers: Headers, *, can_stream: bool
+        self, request: triton.ModelInferRequest, headers: Headers, *, can_stream: bool, unheld_bytes: int = 0
     ) -> Responses:
         reading = functools.partial(
             self._reading, "ModelStreamInfer" if can_stream else "ModelInfer", headers, request.id
         )
         with reading():
             key = self._check_key(headers)
+            self._tracker.requests.hold(key.digest, unheld_bytes)
             tensors.check_counts(request)
         if self._catalog.loads_on_demand and _depends_on_model(request):
             await self._demand(request, headers)

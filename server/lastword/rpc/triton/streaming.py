@@ -11,7 +11,7 @@ from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from contextlib import aclosing, suppress
 
 from lastword.core import limits
-from lastword.core.errors import Reason, Refusal, first_line
+from lastword.core.errors import Reason, Refusal, first_line, forget_frames
 from lastword.rpc.intake import Received
 from lastword.rpc.status import Context, code_of
 from lastword.rpc.triton import protocol_pb2 as triton
@@ -60,13 +60,24 @@ class Answers:
         return None
 
     async def _answer(self, received: Request) -> None:
-        async with aclosing(_messages(received, self._run)) as messages:
-            async for message in messages:
-                async with self._writing:
-                    await self._context.write(message)
-                    if message.infer_response.parameters[_FINAL].bool_param:
-                        del self._open_ids[this_task()]
+        messages = _messages(received, self._run)
+        del received  # or the error of a failed write would keep it
+        try:
+            async with aclosing(messages):
+                async for message in messages:
+                    await self._write(message)
+        except asyncio.CancelledError as error:  # which its task keeps, and some of the frames keep the task
+            forget_frames(error)
+            raise
+        finally:
+            self._open_ids.pop(this_task(), None)
         self._room.release()
+
+    async def _write(self, message: triton.ModelStreamInferResponse) -> None:
+        async with self._writing:
+            await self._context.write(message)
+            if message.infer_response.parameters[_FINAL].bool_param:
+                del self._open_ids[this_task()]
 
     async def _cut_all(self, refusal: Refusal) -> None:
         """A caller who does not read gets only the call's status."""
