@@ -76,7 +76,8 @@ def on_a_stream(server, ending):
     if ending == "left":
         leave(server, begin, lambda call: call.cancel())
         return requests, None
-    assert (b"INVALID_ARGUMENT" in next(call := begin())) == (ending == "refused")
+    call = begin()
+    assert (b"INVALID_ARGUMENT" in next(call)) == (ending == "refused")
     return requests, call
 
 

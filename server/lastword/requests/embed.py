@@ -9,8 +9,11 @@ from lastword.core.limits import check_count, check_range
 from lastword.core.requests import EmbeddingRequest
 from lastword.requests.checks import check_fingerprint, check_text_size
 from lastword.requests.model import Embedder
+from lastword.system.stopping import may_stop
 from lastword.text.embedding_inputs import EmbeddingInputs
 from lastword.v1 import inference_pb2 as pb
+
+_LEAST_SECONDS_PER_TEXT = 1e-5
 
 
 def validate_embed(proto: pb.EmbedRequest, model: Embedder) -> EmbeddingRequest:
@@ -58,6 +61,7 @@ def check_texts(field: str, texts: Sequence[str], model: Embedder) -> None:
     if not texts:
         raise invalid(field, "is empty: send at least one")
     check_count(field, texts, limits.TEXTS)
+    may_stop(len(texts) * _LEAST_SECONDS_PER_TEXT)
     for index, text in enumerate(texts):
         check_text_size(f"{field}[{index}]", len(text.encode()), model)
 

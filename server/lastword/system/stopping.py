@@ -39,10 +39,13 @@ class Watch:
         self._seconds = -math.inf
 
     def check(self, next_seconds: float) -> None:
-        left = self._seconds - next_seconds
+        left, now = self._seconds - next_seconds, time.monotonic()
         # The thread's own clock takes a system call to read, and is never ahead of the wall's.
-        if time.monotonic() - self._began > left and time.thread_time() - self._began_cpu > left:
-            raise Stopped
+        if now - self._began > left:
+            used = time.thread_time() - self._began_cpu
+            if used > left:
+                raise Stopped
+            self._began = now - used
 
 
 def may_stop(next_seconds: float = 0) -> None:
