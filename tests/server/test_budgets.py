@@ -116,6 +116,13 @@ def test_the_bytes_of_waiting_requests_are_bounded(server, root, hog):
         assert 55e6 < server.ask("GetLoad").request_bytes <= limits.REQUEST_BYTES / 2
         refused = refusal_of(lambda: next(hog.call(**fields)))
         assert (refused.reason, "grpc-retry-pushback-ms" in refused.trailers) == ("QUEUE_FULL", True)
+        unread = pb.EmbedRequest(
+            model="embedder", texts=["a " * 1000, *["a"] * 16_000]
+        )  # or it would be too long
+        assert (
+            refusal_of(lambda: next(hog.inference.Embed(unread, PATIENCE, hog.metadata))).reason
+            == "QUEUE_FULL"
+        )
         reply = server.fetch(CHAT, LARGE, HOG)
         assert (reply.status, reply.headers["Retry-After"]) == (429, "1")
         text = {"name": "text_input", "datatype": "BYTES", "shape": [1]}

@@ -20,7 +20,6 @@ from lastword.v1 import inference_pb2 as pb
 
 _BATCH_BYTES = 512 << 10  # a batch closes once it is this large, which keeps it under 1 MiB
 _BYTES_PER_RECORD = 24
-_MEMORY_PER_TEXT = 1024  # with something for its vector, which a front may keep for a whole reply
 _MEMORY_PER_VECTOR = 200
 _MEMORY_PER_LABEL = 100
 _MEMORY_PER_ID = 4
@@ -35,7 +34,7 @@ class _EmbeddingStream(Stream[Response]):
     @property
     def request_bytes(self) -> int:
         """Ids take about as much as the text that they came from, which is counted already."""
-        return _MEMORY_PER_TEXT * len(self._texts) + self._word_bytes
+        return self._word_bytes
 
     def _add(self, event: Event, at: float) -> None:
         assert isinstance(event, Embedded)

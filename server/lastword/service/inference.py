@@ -43,6 +43,7 @@ _Proto = (
 _Result = TypeVar("_Result")
 
 _MEMORY_PER_OFFSET = 48
+_MEMORY_PER_TEXT = 1024  # with something for its vector, which a front may keep for a whole reply
 _QUERY_BYTES = 1024  # a text that is tokenized about as soon as a thread is woken
 
 
@@ -232,7 +233,9 @@ class Inference:
             return work()
 
         seconds, size = _time_limit(proto), self._tracker.requests.size
-        if isinstance(proto, pb.EmbedRequest) and len(proto.texts) == 1 and size <= _QUERY_BYTES:
+        if text_count := _text_count(proto):  # before the work, which would be in vain if there is no room
+            self._tracker.requests.hold(call.key_digest, _MEMORY_PER_TEXT * min(text_count, limits.TEXTS))
+        if isinstance(proto, pb.EmbedRequest) and text_count == 1 and size <= _QUERY_BYTES:
             return unless_draining()
         return await self._tracker.preparation.run(
             call.key_digest,
@@ -240,6 +243,12 @@ class Inference:
             is_long=size > limits.BULK_BYTES,
             deadline=seconds and call.arrived_at + seconds,
         )
+
+
+def _text_count(proto: _Proto) -> int:
+    if isinstance(proto, pb.RerankRequest):
+        return len(proto.documents)
+    return len(proto.texts) if isinstance(proto, pb.EmbedRequest | pb.ClassifyRequest) else 0
 
 
 def _time_limit(proto: _Proto) -> float | None:
