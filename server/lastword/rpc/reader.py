@@ -15,8 +15,10 @@ import grpc
 from lastword.core import limits
 from lastword.core.errors import forget_frames
 from lastword.rpc.status import Context
+from lastword.system import malloc
 
 _REST = 2  # times as long as the copying took, since parsing is still to come
+_HUGE_BYTES = 8 << 20  # whose pieces would stay, in the arenas of gRPC's many threads
 
 _Steps = Coroutine[asyncio.Future[None], None, object]
 
@@ -50,6 +52,8 @@ class Reader:
         try:
             message = _last_step(steps)
             is_large = message is not None and len(message) > limits.BULK_BYTES
+            if message and len(message) > _HUGE_BYTES:
+                arrival.get_loop().run_in_executor(None, malloc.trim)
             return message
         finally:
             if is_large:

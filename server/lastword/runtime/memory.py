@@ -1,6 +1,5 @@
 """Takes memory from the system as late as possible, and gives it back early."""
 
-import ctypes
 import gc
 import math
 import mmap
@@ -12,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from lastword.system import malloc
 from lastword.system.cgroups import memory_limits
 
 
@@ -33,7 +33,6 @@ def allocate(shape: tuple[int, ...], dtype: DTypeLike, *, huge_pages: bool) -> N
 
 
 def return_freed_memory() -> None:
-    """Graphs are full of cycles, and glibc keeps what is freed unless it is asked."""
+    """Graphs are full of cycles."""
     gc.collect()
-    with suppress(AttributeError):
-        ctypes.CDLL(None).malloc_trim(0)
+    malloc.trim()
