@@ -1,13 +1,13 @@
 """How messages are taken from gRPC, with reads that end when the test says."""
 
 import asyncio
+import time
 
 import grpc
 
-from lastword.core import limits
 from lastword.rpc.reader import Reader
 
-LARGE = bytes(limits.BULK_BYTES + 1)
+LARGE = b"slow to copy"
 
 
 class Context:
@@ -17,6 +17,7 @@ class Context:
 
     async def read(self):
         await self.arrival
+        time.sleep(0.002 * (self._message is LARGE))  # noqa: ASYNC251
         self._copied.append(self)
         return self._message
 

@@ -81,5 +81,5 @@ class Call:
 
 
 def _duration(microseconds: int) -> Duration:
-    seconds, rest = divmod(microseconds, 1_000_000)
+    seconds, rest = divmod(max(0, microseconds), 1_000_000)
     return Duration(seconds=seconds, nanos=1000 * rest)

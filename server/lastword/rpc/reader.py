@@ -12,11 +12,11 @@ from weakref import WeakValueDictionary
 
 import grpc
 
-from lastword.core import limits
 from lastword.core.errors import forget_frames
 from lastword.rpc.status import Context
 from lastword.system import malloc
 
+_BRIEF_SECONDS = 0.001
 _REST = 2  # times as long as the copying took, since parsing is still to come
 _HUGE_BYTES = 8 << 20  # whose pieces would stay, in the arenas of gRPC's many threads
 
@@ -48,16 +48,15 @@ class Reader:
     async def _finish(self, steps: _Steps, arrival: asyncio.Future[None], sender: Hashable) -> bytes | None:
         await _until_done(arrival)
         await (lock := self._senders.setdefault(sender, asyncio.Lock())).acquire()
-        began, is_large = time.monotonic(), True  # if this raises, it may have copied first
+        loop, began = arrival.get_loop(), time.monotonic()
         try:
             message = _last_step(steps)
-            is_large = message is not None and len(message) > limits.BULK_BYTES
             if message and len(message) > _HUGE_BYTES:
-                arrival.get_loop().run_in_executor(None, malloc.trim)
+                loop.run_in_executor(None, malloc.trim)
             return message
         finally:
-            if is_large:
-                arrival.get_loop().call_later(_REST * (time.monotonic() - began), lock.release)
+            if (seconds := time.monotonic() - began) > _BRIEF_SECONDS:
+                loop.call_later(_REST * seconds, lock.release)
             else:
                 lock.release()
 
