@@ -15,7 +15,7 @@ _PROSE = (pb.TEXT_KIND_PROSE, pb.TEXT_KIND_UNSPECIFIED)
 
 
 class Deltas:
-    """Kept as they are on the wire, where they take a fifth of the memory or less."""
+    """Kept as they are on the wire, which is the size that the budget counts."""
 
     def __init__(self) -> None:
         self._encoded: list[bytes] = []
