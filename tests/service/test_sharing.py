@@ -7,6 +7,7 @@ import sys
 import threading
 import time
 from contextlib import ExitStack
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -76,6 +77,32 @@ def test_a_burst_waits_for_its_end_only_where_another_key_calls():
         assert not await is_held_back(bursts, b"a")
 
     run(scenario())
+
+
+def test_a_steady_flow_of_calls_is_held_only_for_a_moment_and_a_slow_one_never(monkeypatch):
+    async def calls_until_the_first_is_let_in(seconds_apart, each_look):
+        async def look(_):
+            nonlocal now
+            for _ in range(each_look):
+                now += seconds_apart
+                calls.append(asyncio.create_task(bursts.wait_out(b"a")))
+            await pause(0)
+
+        bursts, now, calls = Bursts(), 0, []
+        monkeypatch.setattr("lastword.rpc.bursts.time", SimpleNamespace(monotonic=lambda: now))
+        with ExitStack() as served, monkeypatch.context() as patch:
+            for _ in range(100):
+                now += seconds_apart
+                await bursts.wait_out(b"a")
+                served.enter_context(bursts.serving(b"a"))
+            await bursts.wait_out(b"b")
+            patch.setattr(asyncio, "sleep", look)
+            await bursts.wait_out(b"a")
+        return len(calls)
+
+    pause = asyncio.sleep
+    flows = (0.1, 1), (0.005, 5), (0.00025, 100)
+    assert [run(calls_until_the_first_is_let_in(*flow)) for flow in flows] == [0, 2 * 5, 80 * 100]
 
 
 class Endless:

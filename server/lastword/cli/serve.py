@@ -18,6 +18,8 @@ from lastword.system.pinning import PinningError, pin
 
 _Command = Callable[..., None]
 
+_YOUNG_COLLECTIONS = 100  # for each full one. With Python's 10, a burst of calls sets off several in a row.
+
 
 class _Seconds(click.FloatRange):
     name = "seconds"
@@ -184,6 +186,7 @@ def lean_imports() -> Iterator[None]:
         yield
     finally:
         gc.freeze()
+        gc.set_threshold(*gc.get_threshold()[:2], _YOUNG_COLLECTIONS)
         gc.enable()
 
 

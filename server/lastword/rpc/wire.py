@@ -17,6 +17,7 @@ from lastword.core.errors import invalid
 
 _UNWEIGHED_BYTES = 1024
 _UNWEIGHED_FLAT_BYTES = 64 << 10  # with no submessages, a request grows far less
+_SLOW_BYTES, _PROBE_SECONDS = 8 << 20, 0.02
 _FIELDS_AT_ONCE = 1024
 _MEMORY_PER_FIELD = 128
 _MEMORY_PER_NUMBER = 8
@@ -41,6 +42,8 @@ async def weigh(data: bytes, message: Descriptor) -> int:
     weight = len(data)
     if weight <= (_UNWEIGHED_BYTES if _layout(message).submessages else _UNWEIGHED_FLAT_BYTES):
         return weight
+    if weight > _SLOW_BYTES:  # gRPC has just copied it, and parsing is about to
+        await asyncio.sleep(_PROBE_SECONDS)
     for count, more in enumerate(_fields(data, message), 1):
         if (weight := weight + more) > limits.PARSED_BYTES:
             most = f"{limits.PARSED_BYTES >> 20} MiB"
