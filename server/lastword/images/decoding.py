@@ -9,6 +9,7 @@ import numpy as np
 from PIL import Image
 
 from lastword.images.files import ImageFile, Size, opened
+from lastword.system import malloc
 from lastword.system.stopping import may_stop
 
 _SECONDS_PER_PIXEL = 2e-8
@@ -67,6 +68,7 @@ def _alone() -> Iterator[None]:
     while not _one_large_picture.acquire(timeout=_POLL_SECONDS):
         may_stop()
     try:
+        malloc.trim()  # or what other threads have freed would add to its peak
         yield
     finally:
         _one_large_picture.release()

@@ -2,6 +2,7 @@
 
 import logging
 import math
+from typing import Any
 
 import grpc
 from grpc_health.v1 import health_pb2_grpc
@@ -30,6 +31,9 @@ _SERVICES = (
     "grpc.health.v1.Health",
 )
 
+_PROBES = "Check", "Watch", "ServerLive", "ServerReady", "ModelReady"
+_REGISTERED = *_PROBES, "Generate", "Embed", "Rerank", "ModelInfer"
+
 _NO_LIMIT = 2**31 - 1
 
 # gRPC ignores an option that it does not know, so each of these has a test of its effect.
@@ -50,6 +54,21 @@ _OPTIONS = (
 )
 
 
+class _Registry:
+    """gRPC has a queue of calls for each registered method, and looks at every queue for each call.
+
+    So only probes and the busiest methods are registered. The rest share the queue of generic handlers.
+    """
+
+    def __init__(self, server: grpc.aio.Server) -> None:
+        self._server: Any = server
+        self.add_generic_rpc_handlers = server.add_generic_rpc_handlers
+
+    def add_registered_method_handlers(self, service: str, handlers: dict[str, object]) -> None:
+        chosen = {name: handler for name, handler in handlers.items() if name in _REGISTERED}
+        self._server.add_registered_method_handlers(service, chosen)
+
+
 def create_server(
     catalog: Catalog,
     tracker: CallTracker,
@@ -65,13 +84,14 @@ def create_server(
     server = grpc.aio.server(options=[*_OPTIONS, *age, connections], interceptors=[Intake(tracker)])
     logging.getLogger("grpc._cython.cygrpc").addFilter(_is_worth_logging)
     replies = tracker.replies
+    registry: Any = _Registry(server)
     inference_pb2_grpc.add_InferenceServiceServicer_to_server(
-        InferenceService(inference, reports, replies), server
+        InferenceService(inference, reports, replies), registry
     )
-    models_pb2_grpc.add_ModelServiceServicer_to_server(ModelService(models, reports, replies), server)
+    models_pb2_grpc.add_ModelServiceServicer_to_server(ModelService(models, reports, replies), registry)
     triton = TritonService(catalog, tracker, inference, models, statistics, reports)
-    add_GRPCInferenceServiceServicer_to_server(triton, server)
-    health_pb2_grpc.add_HealthServicer_to_server(Health(catalog, _SERVICES), server)
+    add_GRPCInferenceServiceServicer_to_server(triton, registry)
+    health_pb2_grpc.add_HealthServicer_to_server(Health(catalog, _SERVICES), registry)
     reports.add_to(server)
     add_reflection(server, _SERVICES)
     return server
