@@ -61,7 +61,7 @@ class Entry:
 
     @property
     def state(self) -> State:
-        if self.ready_versions:
+        if not all(version.failure for version in self.versions.values()):
             return State.READY
         return State.LOADING if self.is_loading else State.FAILED if self.failure else State.UNLOADED
 

@@ -12,6 +12,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Hashable
 from typing import Any, Generic, NamedTuple, NoReturn, TypeVar
 
 import grpc
+from google.protobuf.descriptor import Descriptor
 from google.protobuf.message import DecodeError
 
 from lastword.core import limits
@@ -48,28 +49,30 @@ class Received(NamedTuple, Generic[_Request]):
 
 
 class _Method(NamedTuple):
-    path: str
-    handler: _Handler
+    name: str
+    function: Any
+    deserialize: Callable[[bytes], Any]
+    message: Descriptor
+    most_bytes: int
+    is_probe: bool
 
-    @property
-    def name(self) -> str:
-        return self.path.rpartition("/")[2]
-
-    @property
-    def function(self) -> Any:
-        return self.handler.unary_unary or self.handler.unary_stream or self.handler.stream_stream
-
-    @property
-    def most_bytes(self) -> int:
-        return limits.SMALL_REQUEST_BYTES if self.path.startswith(_ONLY_SMALL) else limits.MESSAGE_BYTES
+    @classmethod
+    def of(cls, path: str, handler: _Handler) -> "_Method":
+        return cls(
+            path.rpartition("/")[2],
+            handler.unary_unary or handler.unary_stream or handler.stream_stream,
+            handler.request_deserializer,
+            handler.request_deserializer(b"").DESCRIPTOR,
+            limits.SMALL_REQUEST_BYTES if path.startswith(_ONLY_SMALL) else limits.MESSAGE_BYTES,
+            path.startswith(_PROBES),
+        )
 
     async def parse(self, data: bytes, hold: Callable[[int], object]) -> Received[Any]:
         """`hold` gets its size first, and may refuse."""
         limits.check_bytes("the request", len(data), self.most_bytes)
-        parse = self.handler.request_deserializer
         try:
-            hold(size := await weigh(data, parse(b"").DESCRIPTOR))
-            return Received(parse(data), size)
+            hold(size := await weigh(data, self.message))
+            return Received(self.deserialize(data), size)
         except DecodeError:
             complaint = "is not this method's message, or has text that is not UTF-8"
             raise invalid("the request", complaint) from None
@@ -90,11 +93,10 @@ class Intake(grpc.aio.ServerInterceptor):
     ) -> _Handler:
         path = handler_call_details.method
         if path not in self._handlers and (handler := await continuation(handler_call_details)):
-            self._handlers[path] = self._in_our_hands(_Method(path, handler))
+            self._handlers[path] = self._in_our_hands(_Method.of(path, handler), handler)
         return self._handlers.get(path)
 
-    def _in_our_hands(self, method: _Method) -> _Handler:
-        handler = method.handler
+    def _in_our_hands(self, method: _Method, handler: _Handler) -> _Handler:
         if not inspect.iscoroutinefunction(method.function):
             return handler  # one that is not implemented, and reads nothing
         make = grpc.stream_unary_rpc_method_handler
@@ -121,7 +123,7 @@ class Intake(grpc.aio.ServerInterceptor):
     async def _receive(self, method: _Method, call: Call, context: Context) -> Any:
         sender = self._sender(call, context)
         try:
-            if method.path.startswith(_PROBES):
+            if method.is_probe:
                 received = await self._read(method, call, context)
             else:
                 received = await self._read_in_turn(method, call, context, sender)

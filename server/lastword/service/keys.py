@@ -37,6 +37,8 @@ class Keys:
     def check(self, authorization: str, *, needs_admin: bool = False) -> Key:
         if self.lockout:
             raise Refusal(Reason.KEY_INVALID, self.lockout)
+        if not (self._by_source or self.guard_every_call):
+            return NOBODY
         scheme, _, secret = authorization.strip().partition(" ")
         digest = digest_of(secret.strip())
         matches = [key for key in self._all() if hmac.compare_digest(key.digest, digest)]
