@@ -119,7 +119,8 @@ class Stream(ABC, Generic[Response]):
             case _:
                 self._add(event, at)
                 self.on_unread(self)
-        self._news.set()
+        if self._has_unsent():
+            self._news.set()
 
     def refuse(self, refusal: Refusal) -> None:
         """Does nothing to a stream that has started."""

@@ -44,7 +44,10 @@ class Version:
 
     @property
     def failure(self) -> str | None:
-        return next((runner.failure for runner in self.runners.values() if runner.failure), None)
+        for runner in self.runners.values():
+            if runner.failure:
+                return runner.failure
+        return None
 
     @property
     def idle_seconds(self) -> float:

@@ -65,7 +65,8 @@ class _Text(logging.Formatter):
         if not (line := super().formatMessage(record)).isprintable():
             line = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in line)
         for name, value in _fields(record).items():
-            line += f" {name}={value if _BARE_WORD.fullmatch(str(value)) else json.dumps(value)}"
+            is_bare = isinstance(value, int) or _BARE_WORD.fullmatch(str(value))
+            line += f" {name}={value if is_bare else json.dumps(value)}"
         return line
 
 

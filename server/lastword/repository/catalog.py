@@ -73,13 +73,18 @@ class Entry:
         return self.idle_limit - min(version.idle_seconds for version in self.versions.values())
 
     def may_do(self, task: Task | None) -> bool:
-        return task is None or task in (self.version().runners if self.ready_versions else self.likely_tasks)
+        is_ready = self.state is State.READY
+        return task is None or task in (self._default.runners if is_ready else self.likely_tasks)
+
+    @property
+    def _default(self) -> Version:
+        return self.versions[self.acting_default or 0]
 
     def version(self, tag: int | str | None = None) -> Version:
         """`tag` is a number, "latest", or None for the default."""
         self._check_ready()
         if tag is None:
-            return self.versions[self.acting_default or 0]
+            return self._default
         ready = self.ready_versions
         if tag == "latest":
             return self.versions[ready[-1]]

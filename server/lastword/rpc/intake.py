@@ -102,8 +102,9 @@ class Intake(grpc.aio.ServerInterceptor):
         make = grpc.stream_unary_rpc_method_handler
         if handler.response_streaming:
             make = grpc.stream_stream_rpc_method_handler
-        serve = self._serve_stream if handler.request_streaming else self._serve_one
-        return make(functools.partial(serve, method), None, handler.response_serializer)
+        # gRPC inspects it at every call, which is slower for a bound method.
+        serve = Intake._serve_stream if handler.request_streaming else Intake._serve_one
+        return make(functools.partial(serve, self, method), None, handler.response_serializer)
 
     async def _serve_one(self, method: _Method, _: object, context: Context) -> Any:
         call = Call(method.name, "")

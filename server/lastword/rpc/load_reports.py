@@ -1,6 +1,7 @@
 """ORCA load reports, which turn a client's `weighted_round_robin` away from busy and failing replicas."""
 
 import asyncio
+import functools
 import time
 from collections import Counter
 
@@ -36,13 +37,11 @@ class LoadReports:
             self._recent_errors()[int(time.monotonic())] += 1
 
     def trailer(self) -> tuple[str, bytes]:
-        return "endpoint-load-metrics-bin", self._report().SerializeToString()
+        return "endpoint-load-metrics-bin", self._report()
 
     def add_to(self, server: grpc.aio.Server) -> None:
         """It needs no key, since a client's balancer calls it with none."""
-        handler = grpc.unary_stream_rpc_method_handler(
-            self._stream, LoadReportRequest.FromString, LoadReport.SerializeToString
-        )
+        handler = grpc.unary_stream_rpc_method_handler(self._stream, LoadReportRequest.FromString)
         service = grpc.method_handlers_generic_handler(
             "xds.service.orca.v3.OpenRcaService", {"StreamCoreMetrics": handler}
         )
@@ -54,16 +53,19 @@ class LoadReports:
             await context.write(self._report())
             await asyncio.sleep(max(interval, _SHORTEST_INTERVAL))
 
-    def _report(self) -> LoadReport:
-        load = Load.of(self._catalog.runners)
-        named = {"running": len(load.running), "queued": load.queued, "kv_cache_usage": load.cache_usage}
-        eps = self._recent_errors().total() / _ERROR_SECONDS
-        return LoadReport(
-            rps_fractional=1, eps=eps, application_utilization=load.utilization, named_metrics=named
-        )
+    def _report(self) -> bytes:
+        load, eps = Load.of(self._catalog.runners), self._recent_errors().total() / _ERROR_SECONDS
+        return _encoded(len(load.running), load.queued, load.cache_usage, load.utilization, eps)
 
     def _recent_errors(self) -> Counter[int]:
         horizon = time.monotonic() - _ERROR_SECONDS
         for second in [second for second in self._errors_by_second if second < horizon]:
             del self._errors_by_second[second]
         return self._errors_by_second
+
+
+@functools.lru_cache(256)
+def _encoded(running: int, queued: int, cache_usage: float, utilization: float, eps: float) -> bytes:
+    named = {"running": running, "queued": queued, "kv_cache_usage": cache_usage}
+    report = LoadReport(rps_fractional=1, eps=eps, application_utilization=utilization, named_metrics=named)
+    return report.SerializeToString()

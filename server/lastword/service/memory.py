@@ -91,6 +91,8 @@ class UnreadBytes:
     def update(self, stream: Stream[Any]) -> None:
         key, size = stream.call.key_digest, stream.unread_bytes
         streams = self._streams[key]
+        if size == streams.get(stream, 0):
+            return
         growth = size - streams.pop(stream, 0)
         self.budget.add(key, growth)
         if size:
