@@ -41,7 +41,9 @@ class LoadReports:
 
     def add_to(self, server: grpc.aio.Server) -> None:
         """It needs no key, since a client's balancer calls it with none."""
-        handler = grpc.unary_stream_rpc_method_handler(self._stream, LoadReportRequest.FromString)
+        handler: grpc.RpcMethodHandler[LoadReportRequest, bytes] = grpc.unary_stream_rpc_method_handler(
+            self._stream, LoadReportRequest.FromString
+        )
         service = grpc.method_handlers_generic_handler(
             "xds.service.orca.v3.OpenRcaService", {"StreamCoreMetrics": handler}
         )
