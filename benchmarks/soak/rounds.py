@@ -44,8 +44,11 @@ class Soak:
         """Gives what went wrong."""
         self._loop.run(self._traffic(numbers, load))
         self.books.problems += self._settled()
-        self.censuses.append(census.ask(self._server.process, self._census_path))
+        self.censuses.append(self.take_census())
         return self.books.close_round()
+
+    def take_census(self) -> Census:
+        return census.ask(self._server.process, self._census_path)
 
     async def _traffic(self, numbers: range, load: str | None) -> None:
         halfway = asyncio.Event()

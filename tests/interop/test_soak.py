@@ -3,6 +3,7 @@
 from benchmarks.soak import rounds
 from benchmarks.soak.census import leaks
 from tests.support.gateway import ROUTES
+from tests.support.server import wait_for
 from tests.support.planted_faults import PLANTED
 
 
@@ -20,7 +21,9 @@ def test_large_requests_that_are_refused_as_they_arrive_are_freed(tmp_path):
     with rounds.soaking(tmp_path) as soak:
         for index, load in enumerate([None, "open-streams", "largest-chats", "open-streams", "large-probes"]):
             assert soak.run_round(range(100 * index, 100 * (index + 1)), load) == []
-    assert soak.censuses[-1].malloc_kilobytes - soak.censuses[0].malloc_kilobytes < 10_000  # less than one
+        # Those whose callers have just left are freed one by one.
+        most = soak.censuses[0].malloc_kilobytes + 10_000  # less than one more
+        wait_for(lambda: soak.take_census().malloc_kilobytes < most)
 
 
 def test_it_finds_faults_that_were_planted(tmp_path, monkeypatch):
