@@ -3,8 +3,8 @@
 from benchmarks.soak import rounds
 from benchmarks.soak.census import leaks
 from tests.support.gateway import ROUTES
-from tests.support.server import wait_for
 from tests.support.planted_faults import PLANTED
+from tests.support.server import wait_for
 
 
 def test_a_short_soak_finds_nothing(tmp_path, monkeypatch):
